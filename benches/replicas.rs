@@ -24,6 +24,10 @@ const USERS: usize = 1000;
 const CONNECTIONS: usize = 64;
 const WARM_UP: Duration = Duration::from_secs(5);
 const MEASURE: Duration = Duration::from_secs(10);
+/// The machine's speed drifts, so the two fleets that are compared take turns.
+const TURNS: u32 = 5;
+/// Lets one fleet's ledger catch up before the other is timed.
+const REST: Duration = Duration::from_secs(2);
 
 const KEY: &str = "sg-bench-key-0123456789";
 const MODEL: &str = "gpt-6-luna";
@@ -65,23 +69,55 @@ async fn calls_a_second(span: Duration, replicas: &[Running]) -> Result<u64> {
     Ok(calls / span.as_secs())
 }
 
-async fn measure(name: &str, count: usize, mut config: Value, provider: &Simulator) -> Result<()> {
-    let folder = TempDir::new()?;
-    config["listen"] = json!("127.0.0.1:0");
-    config["admin"] = json!({ "listen": "127.0.0.1:0" });
-    config["keys"] = json!([{ "name": "bench", "secret": KEY }]);
-    config["providers"] = json!({ "openai": { "base_url": provider.base_url(), "api_key": "simulated" } });
-    let mut replicas = Vec::new();
-    for number in 0..count {
-        let settings = Settings::from_text(&config.to_string(), POLICY, &folder.path().join(number.to_string()))?;
-        replicas.push(Running::start(settings, Clock::system()).await?);
+struct Fleet {
+    replicas: Vec<Running>,
+    _folder: TempDir,
+}
+
+impl Fleet {
+    async fn start(count: usize, mut config: Value, provider: &Simulator) -> Result<Self> {
+        let folder = TempDir::new()?;
+        config["listen"] = json!("127.0.0.1:0");
+        config["admin"] = json!({ "listen": "127.0.0.1:0" });
+        config["keys"] = json!([{ "name": "bench", "secret": KEY }]);
+        config["providers"] = json!({ "openai": { "base_url": provider.base_url(), "api_key": "simulated" } });
+        let mut replicas = Vec::new();
+        for number in 0..count {
+            let settings = Settings::from_text(&config.to_string(), POLICY, &folder.path().join(number.to_string()))?;
+            replicas.push(Running::start(settings, Clock::system()).await?);
+        }
+        calls_a_second(WARM_UP, &replicas).await?;
+        Ok(Self { replicas, _folder: folder })
     }
-    calls_a_second(WARM_UP, &replicas).await?;
-    let rate = calls_a_second(MEASURE, &replicas).await?;
-    let mut times = tokio::spawn(call_for(MEASURE, replicas[0].address)).await??;
+
+    async fn time_a_turn(&self) -> Result<Vec<Duration>> {
+        tokio::time::sleep(REST).await;
+        tokio::spawn(call_for(MEASURE / TURNS, self.replicas[0].address)).await?
+    }
+
+    async fn stop(self) -> Result<()> {
+        try_join_all(self.replicas.into_iter().map(Running::stop)).await.map(drop)
+    }
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
     times.sort_unstable();
-    println!("{name:<15} {count:>8} {:>12.1?} {rate:>15}", times[times.len() / 2]);
-    try_join_all(replicas.into_iter().map(Running::stop)).await.map(drop)
+    times[times.len() / 2]
+}
+
+async fn compare(name: &str, shared: Fleet, alone: &Fleet) -> Result<()> {
+    let rate = calls_a_second(MEASURE, &shared.replicas).await?;
+    let (mut times, mut times_alone) = (Vec::new(), Vec::new());
+    for _ in 0..TURNS {
+        times_alone.extend(alone.time_a_turn().await?);
+        times.extend(shared.time_a_turn().await?);
+    }
+    let (call, call_alone) = (median(times), median(times_alone));
+    let added = call.saturating_sub(call_alone);
+    println!(
+        "{name}: {rate} calls a second; the median call takes {call:.2?}, {added:.2?} over {call_alone:.2?} in memory"
+    );
+    shared.stop().await
 }
 
 #[tokio::main]
@@ -89,8 +125,13 @@ async fn main() -> Result<()> {
     let url = |name| std::env::var(name).context("run this under .ci/with-stores");
     let (database, redis) = (url("SPENDGATE_TEST_POSTGRES")?, url("SPENDGATE_TEST_REDIS")?);
     let provider = Simulator::start(Setup::selling([(MODEL, Tariff::cents(10, 50))])).await?;
-    println!("{:<15} {:>8} {:>12} {:>15}", "counters", "replicas", "median call", "calls a second");
-    measure("in memory", 1, json!({}), &provider).await?;
-    measure("Redis", 2, json!({ "database": database, "redis": redis }), &provider).await?;
-    measure("Postgres alone", 2, json!({ "database": database }), &provider).await
+    let alone = Fleet::start(1, json!({}), &provider).await?;
+    println!("One replica, in memory: {} calls a second", calls_a_second(MEASURE, &alone.replicas).await?);
+    for (name, config) in [
+        ("Two, with Redis", json!({ "database": database, "redis": redis })),
+        ("Two, with Postgres alone", json!({ "database": database })),
+    ] {
+        compare(name, Fleet::start(2, config, &provider).await?, &alone).await?;
+    }
+    alone.stop().await
 }

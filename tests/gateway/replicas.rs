@@ -238,8 +238,7 @@ impl Tap {
             let mut bytes = vec![0; 1 << 16];
             while let length @ 1.. = from_gateway.read(&mut bytes).await? {
                 to_redis.write_all(&bytes[..length]).await?;
-                // A sheet's name comes after its length, unlike a list's.
-                let is_step = String::from_utf8_lossy(&bytes[..length]).contains("\x08\0\0\0user:ada");
+                let is_step = String::from_utf8_lossy(&bytes[..length]).contains(":sheet:user:ada");
                 if is_step && self.steps.fetch_add(1, SeqCst) + 1 == self.lose_reply_to.load(SeqCst) {
                     break;
                 }

@@ -122,7 +122,7 @@ impl SharedCounters {
         live.retain(|entry| !kept.contains(&entry.row.id));
         // The counters know nothing of these changes.
         self.books.lock().slips += u64::from(!stray.is_empty() || !live.is_empty());
-        self.trim(session, &stray.iter().map(|entry| entry.address(me)).collect::<Vec<_>>()).await?;
+        self.trim(session, me, &stray.into_iter().map(|entry| entry.row).collect::<Vec<_>>()).await?;
         for some in live.chunks(STEPS_AT_ONCE) {
             let post = async |entry: &Entry| {
                 self.link.insist(session, Step { entry: Some(entry.put(me, Stage::Absent)?), ..Step::default() }).await
@@ -136,7 +136,7 @@ impl SharedCounters {
     /// The ledger doesn't say how full a bucket is, but the replica that last took from it remembers.
     async fn post_buckets(&self, session: &Session) -> Result<(), StoreError> {
         let now = Wide::from_ms(self.link.fleet_time());
-        let edit = |(name, sheet): (Arc<Name>, Arc<Sheet>)| {
+        let edit = |(name, sheet): (&Name, &Arc<Sheet>)| {
             let marks = sheet.marks.iter().filter(|(_, mark)| mark.time > now);
             let push = |(name, from): (&Name, &Mark)| Change::Push {
                 name: name.clone(),
@@ -144,9 +144,9 @@ impl SharedCounters {
                 by: Wide(0),
                 replaces: false,
             };
-            Edit { sheet: Name::clone(&name), checks: Vec::new(), changes: marks.map(push).collect() }
+            Edit { sheet: name.clone(), checks: Vec::new(), changes: marks.map(push).collect() }
         };
-        let edits: Vec<_> = self.link.sheets.iter().map(edit).filter(|edit| !edit.changes.is_empty()).collect();
+        let edits: Vec<_> = self.link.sheets.lock().iter().map(edit).filter(|edit| !edit.changes.is_empty()).collect();
         for some in edits.chunks(STEPS_AT_ONCE) {
             self.link.insist(session, Step { edits: some.to_vec(), ..Step::default() }).await?;
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use compact_str::format_compact;
+use hashlink::LruCache;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -20,7 +21,7 @@ use crate::types::Name;
 
 /// Starts the names of the sheets that are no subject's.
 pub(super) const UNREMEMBERED: char = '_';
-const MAX_SHEETS_KEPT: u64 = 100_000;
+const MAX_SHEETS_KEPT: usize = 100_000;
 /// How long calls wait for a rebuild or a rejoin, while the store itself answers.
 const WAIT_FOR_REPAIR: Duration = Duration::from_secs(1);
 const REPAIR_POLL: Duration = Duration::from_millis(10);
@@ -31,7 +32,7 @@ pub(super) const MAX_TRIES: usize = 200;
 pub(super) struct Link {
     pub replica: Name,
     pub store: Box<dyn Store>,
-    pub sheets: moka::sync::Cache<Name, Arc<Sheet>>,
+    pub sheets: Mutex<LruCache<Name, Arc<Sheet>, foldhash::fast::RandomState>>,
     /// Rung when a session ends.
     pub needs_repair: tokio::sync::Notify,
     clock: Clock,
@@ -89,11 +90,10 @@ impl Link {
             lost_epoch: None,
             calls_wait_until: Instant::now(),
         };
-        let sheets = moka::sync::Cache::builder().max_capacity(MAX_SHEETS_KEPT);
         Self {
             replica: clock.new_id().to_string().into(),
             store,
-            sheets: sheets.eviction_policy(moka::policy::EvictionPolicy::lru()).build(),
+            sheets: Mutex::new(LruCache::with_hasher(MAX_SHEETS_KEPT, <_>::default())),
             needs_repair: <_>::default(),
             clock,
             known: Mutex::new(known),
@@ -168,7 +168,8 @@ impl Link {
 
     /// The sheets of these names as they were last seen, less any that never were.
     pub fn remembered(&self, names: Vec<Name>) -> View {
-        let sheets = names.into_iter().filter_map(|name| self.sheets.get(&name).map(|sheet| (name, sheet))).collect();
+        let recall = |name| self.sheets.lock().get(&name).map(|sheet| (name, sheet.clone()));
+        let sheets = names.into_iter().filter_map(recall).collect();
         View { sheets, clock: self.fleet_time() }
     }
 
@@ -251,7 +252,7 @@ impl Link {
             }
             // Nothing is decided on the last sight of these.
             if !edit.sheet.starts_with(UNREMEMBERED) {
-                self.sheets.insert(edit.sheet.clone(), after);
+                self.sheets.lock().insert(edit.sheet.clone(), after);
             }
             sheets.push((edit.sheet.clone(), before));
         }

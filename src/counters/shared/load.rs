@@ -10,6 +10,7 @@ use foldhash::HashSet;
 use sqlx::AnyConnection;
 
 use super::SharedCounters;
+use super::entry::subject_list;
 use super::link::{Answer, Session};
 use super::roster::Rule;
 use super::view::{Source, View, counters_of, sheet_name};
@@ -79,12 +80,13 @@ impl SharedCounters {
         let mut snapshot = crate::db::snapshot(&mut connection).await?;
 
         let opens = wanted.iter().map(|(id, _)| Change::Open { id: CounterId::clone(id) }).collect();
-        let step = Step { edits: edit(opens), list: Some(sheet.clone()), if_trims, ..Step::default() };
+        let step = Step { edits: edit(opens), list: Some(subject_list(subject)), if_trims, ..Step::default() };
         let answer = self.link.send(session, step).await?;
         if !answer.is_done() {
             return Ok(());
         }
         let Answer { view, listed: mut entries, sent_at, .. } = answer;
+        entries.retain(|entry| entry.row.counts_toward(subject));
         let settled = entries.iter().filter(|entry| !entry.is_held).map(|entry| entry.row.id).collect::<Vec<_>>();
         let stored = ledger::find_all(&mut snapshot, settled.into_iter()).await?;
         let stored: HashSet<_> = stored.iter().map(|row| row.id).collect();

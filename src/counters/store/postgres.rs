@@ -26,7 +26,7 @@ const READ: &str = "
     WHERE id = ANY(ARRAY(SELECT json_array_elements_text($2::json)))
     UNION ALL
     SELECT NULL, row_to_json(counter_entries)::text FROM counter_entries, json_array_elements_text($3::json) AS list
-    WHERE lists @> ARRAY[list]";
+    WHERE lists @> array_remove(ARRAY[list], '*')";
 
 const WRITE: &str = "
     WITH sheets AS (

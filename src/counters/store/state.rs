@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Reply, Sheet, Stage, Step};
+use super::{EVERY_ENTRY, Outcome, Reply, Sheet, Stage, Step};
 use crate::types::Name;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -41,8 +41,14 @@ impl State {
             step.edits.iter().map(|edit| self.sheets.get(&edit.sheet).cloned().unwrap_or_default()).collect();
         let mut current = sheets.clone();
         current.iter_mut().for_each(|sheet| sheet.enter_generation(step.generation));
-        let on_list = |list| self.entries.values().filter(move |entry| entry.lists.contains(list));
-        let listed: Vec<_> = step.list.iter().flat_map(on_list).map(|entry| entry.body.clone()).collect();
+        let on_list =
+            |entry: &&Entry| step.list.as_ref().is_some_and(|list| list == EVERY_ENTRY || entry.lists.contains(list));
+        let listed: Vec<_> = step
+            .list
+            .iter()
+            .flat_map(|_| self.entries.values().filter(on_list))
+            .map(|entry| entry.body.clone())
+            .collect();
         let roster = (self.head.token != step.token).then(|| self.head.roster.clone());
         let outcome = self.judge(step, &current, &listed);
         if outcome == Outcome::Applied && step.writes() {
@@ -82,12 +88,12 @@ impl State {
             self.sheets.insert(edit.sheet.clone(), sheet);
         }
         if let Some(change) = &step.entry {
-            let (id, lists, body) = (change.id.clone(), change.lists.clone(), change.body.clone());
+            let (id, body) = (change.id.clone(), change.body.clone());
+            let lists = self.entries.remove(&id).map_or_else(|| change.lists.clone(), |entry| entry.lists);
             self.written_entries.insert(id.clone());
-            match change.to {
-                Stage::Absent => self.entries.remove(&id),
-                stage => self.entries.insert(id.clone(), Entry { id, is_held: stage == Stage::Held, lists, body }),
-            };
+            if change.to != Stage::Absent {
+                self.entries.insert(id.clone(), Entry { id, is_held: change.to == Stage::Held, lists, body });
+            }
         }
         for (id, _) in &step.trim {
             self.entries.remove(id);

@@ -6,6 +6,9 @@
 use super::{Edit, Sheet};
 use crate::types::Name;
 
+/// The list that every entry is on, without naming it.
+pub const EVERY_ENTRY: &str = "*";
+
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     /// The latest version that the replica has seen. A store with a lower one has lost something.
@@ -35,9 +38,9 @@ pub struct Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    Absent,
-    Held,
-    Settled,
+    Absent = 0,
+    Held = 1,
+    Settled = 2,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +48,7 @@ pub struct EntryChange {
     pub id: String,
     pub from: Stage,
     pub to: Stage,
+    /// Read only when the entry is made or removed.
     pub lists: Vec<Name>,
     pub body: String,
 }

@@ -92,6 +92,7 @@ impl Steps {
         use Stage::{Absent, Held, Settled};
         let moves = [(Absent, Held), (Absent, Settled), (Held, Settled), (Held, Absent)];
         let ((id, lists), (from, to)) = (self.address(), moves[self.random.usize(..moves.len())]);
+        let lists = if (from, to) == (Held, Settled) { Vec::new() } else { lists };
         EntryChange { body: format!("{id} is {to:?}"), id, from, to, lists }
     }
 
@@ -107,7 +108,7 @@ impl Steps {
             time: self.now - self.random.i64(0..3) * MINUTE,
             edits: sheets.into_iter().map(|name| self.edit(name, model)).collect(),
             entry: self.rarely(Self::entry),
-            list: self.rarely(|steps| steps.name(&SHEETS)),
+            list: self.rarely(|steps| steps.name(&[&SHEETS[..], &[EVERY_ENTRY]].concat())),
             if_unlisted: self.random.bool(),
             if_trims: self.rarely(|steps| last.trims + steps.random.u64(..2)),
             trim: self.rarely(|steps| steps.several(3, Self::address)).unwrap_or_default(),
@@ -128,19 +129,21 @@ async fn redis_for(fleet: &str) -> RedisStore {
 
 #[tokio::test]
 #[ignore = "needs Redis: run it under .ci/with-stores"]
-async fn a_step_that_fails_in_redis_leaves_no_other_half_made() {
+async fn a_step_that_fails_in_redis_leaves_none_half_made() {
     let fleet = fastrand::u64(..).to_string();
     let (redis, mut client) = (redis_for(&fleet).await, ::redis::Client::open(redis_url()).unwrap());
     ::redis::cmd("SET").arg(format!("{{spendgate:{fleet}}}:sheet:damaged")).arg("?").exec(&mut client).unwrap();
-    let sight =
-        |sheet: &str| vec![Edit { sheet: sheet.into(), checks: vec![], changes: vec![Change::Sight { keep: 1 }] }];
+    let from = Mark { tag: "".into(), time: Wide(0) };
+    let changes = vec![Change::Sight { keep: 9 }, Change::Push { name: "".into(), from, by: Wide(0), replaces: false }];
+    let sight = |sheet: &str| vec![Edit { sheet: sheet.into(), checks: vec![], changes: changes.clone() }];
     let entry = EntryChange { id: "1".into(), from: Stage::Absent, to: Stage::Held, lists: vec![], body: "".into() };
     let hold = Arc::new(Step { edits: sight("sound"), entry: Some(entry), ..Step::default() });
-    let doomed = Arc::new(Step { edits: sight("damaged"), ..Step::default() });
+    let doomed = Arc::new(Step { edits: [sight("sound"), sight("damaged")].concat(), ..Step::default() });
 
     let (first, second) = tokio::join!(redis.run(hold.clone()), redis.run(doomed));
     assert!(first.is_err() && second.is_err());
-    assert_eq!(redis.run(hold).await.unwrap().outcome, Outcome::Applied);
+    let again = redis.run(hold).await.unwrap();
+    assert_eq!((again.outcome, again.version, again.sheets[0].sightings.len()), (Outcome::Repeated, 1, 1));
 }
 
 #[tokio::test]
