@@ -35,6 +35,10 @@ pub struct Db {
     is_postgres: bool,
 }
 
+pub fn is_postgres(connection: &sqlx::AnyConnection) -> bool {
+    connection.backend_name() == <sqlx::Postgres as sqlx::Database>::NAME
+}
+
 impl Db {
     pub async fn open(config: &Config) -> anyhow::Result<Self> {
         match &config.fleet {

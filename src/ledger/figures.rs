@@ -56,7 +56,7 @@ impl Label {
 
 macro_rules! figures {
     ($($(#[$doc:meta])* $name:ident,)+) => {
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
         pub struct Figures {
             $($(#[$doc])* pub $name: i64,)+
         }

@@ -3,6 +3,7 @@
 //! A row is *staged* in memory, where counters that are being loaded can see it, and then written to the journal.
 //! A writer later moves staged rows into SQL, and copies the journal's rows into the cost log.
 
+mod arrays;
 mod cost_log;
 mod figures;
 mod files;

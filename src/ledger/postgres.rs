@@ -1,20 +1,20 @@
-//! Writing rows and their totals to Postgres, which takes a whole batch as one JSON value.
+//! Writing rows and their totals to Postgres, which takes a whole batch in one statement for each table.
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use serde::Serialize;
-use serde_json::json;
+use sqlx::Row as _;
 
+use super::arrays::Arrays;
 use super::{Cuts, rollups, rows, totals};
-use crate::db::{Db, DbError, Transaction, to_json};
+use crate::db::{Db, DbError, Transaction};
 use crate::limits::correction;
 use crate::types::{Outcome, Row, RowForm};
 
 /// Small, since other replicas wait for the totals that a transaction has changed.
 pub(super) const MAX_BATCH: usize = 2000;
 
-const ADD_TOTALS: &str = "INSERT INTO totals SELECT * FROM json_populate_recordset(NULL::totals, $1::json)
+const ADD_TO_TOTALS: &str = "
     ON CONFLICT (kind, name, run, since, item, item_name, grant_id, org, plan, task, model) DO UPDATE SET
         first_time = LEAST(totals.first_time, excluded.first_time),
         last_time = GREATEST(totals.last_time, excluded.last_time),
@@ -41,40 +41,21 @@ pub(super) async fn insert(db: &Db, batch: &[Entry]) -> Result<Transaction, DbEr
     }
     added.extend(insert_rows(&mut transaction, &corrections).await?.0);
 
-    // Replicas change totals in the same order, so they can't deadlock.
-    let totals: Vec<_> = (totals::of_rows(&added).into_iter())
-        .map(|(key, (first, last, amounts))| {
-            let ((kind, name, run), [org, plan, task, model]) = (key.subject.columns(), key.labels);
-            let [item, item_name, grant_id] = totals::item_columns(key.item);
-            json!({
-                "kind": kind, "name": name, "run": run, "since": key.since.unix_ms(),
-                "item": item, "item_name": item_name, "grant_id": grant_id,
-                "org": org, "plan": plan, "task": task, "model": model,
-                "first_time": first.unix_ms(), "last_time": last.unix_ms(),
-                "amount": amounts.amount, "tokens": amounts.tokens, "requests": amounts.requests,
-            })
-        })
-        .collect();
     rows::note_idempotency(&mut transaction, &added).await?;
-    sqlx::query(ADD_TOTALS).bind(to_json(&totals)?).execute(&mut *transaction).await?;
-    rollups::add(db, &mut transaction, &added).await?;
+    add_totals(&mut transaction, &added).await?;
+    rollups::add(&mut transaction, &added).await?;
     Ok(transaction)
 }
 
-#[derive(Serialize)]
-struct Stored<'a> {
-    id: String,
-    time: i64,
-    key: Option<&'a str>,
-    user: Option<&'a str>,
-    org: Option<&'a str>,
-    run: Option<&'a str>,
-    plan: Option<&'a str>,
-    task: Option<&'a str>,
-    model: Option<&'a str>,
-    outcome: Outcome,
-    cost_nanodollars: i64,
-    detail: String,
+/// Replicas change totals in the same order, so they can't deadlock.
+async fn add_totals(transaction: &mut Transaction, rows: &[&Entry]) -> Result<(), DbError> {
+    let mut arrays = Arrays::default();
+    for (key, (first, last, amounts)) in totals::of_rows(rows) {
+        let row = arrays.row().texts(<[&str; 3]>::from(key.subject.columns())).numbers([key.since.unix_ms()]);
+        row.texts(totals::item_columns(key.item)).texts(key.labels);
+        row.numbers([first.unix_ms(), last.unix_ms(), amounts.amount, amounts.tokens, amounts.requests]);
+    }
+    arrays.run(transaction, |totals| format!("INSERT INTO totals {totals} {ADD_TO_TOTALS}")).await.map(drop)
 }
 
 /// Returns the rows that were new, and then those that weren't.
@@ -82,26 +63,21 @@ async fn insert_rows<'a>(
     transaction: &mut Transaction,
     batch: &'a [Entry],
 ) -> Result<(Vec<&'a Entry>, Vec<&'a Entry>), DbError> {
-    if batch.is_empty() {
-        return Ok(<_>::default());
+    let mut sorted: Vec<_> = batch.iter().map(|(row, _)| row).collect();
+    sorted.sort_by_key(|row| row.id);
+    let mut arrays = Arrays::default();
+    for row in sorted {
+        let names = [&row.key, &row.user, &row.org, &row.run, &row.plan, &row.task, &row.model].map(Option::as_deref);
+        arrays.row().texts([row.id.encode(&mut [0; _])]).numbers([row.time.unix_ms()]).texts(names);
+        arrays.texts([row.outcome.as_str()]).numbers([row.cost_usd.nanodollars()]).texts([&*row.json(RowForm::Detail)]);
     }
-    let stored = batch.iter().map(|(row, _)| Stored {
-        id: row.id.to_string(),
-        time: row.time.unix_ms(),
-        key: row.key.as_deref(),
-        user: row.user.as_deref(),
-        org: row.org.as_deref(),
-        run: row.run.as_deref(),
-        plan: row.plan.as_deref(),
-        task: row.task.as_deref(),
-        model: row.model.as_deref(),
-        outcome: row.outcome,
-        cost_nanodollars: row.cost_usd.nanodollars(),
-        detail: row.json(RowForm::Detail),
-    });
-    let statement = "INSERT INTO ledger SELECT * FROM json_populate_recordset(NULL::ledger, $1::json)
-        ORDER BY id ON CONFLICT DO NOTHING RETURNING id";
-    let query = sqlx::query_scalar(statement).bind(to_json(&stored.collect::<Vec<_>>())?);
-    let mut new: HashSet<String> = query.fetch_all(&mut **transaction).await?.into_iter().collect();
-    Ok(batch.iter().partition(|(row, _)| new.remove(&row.id.to_string())))
+    let statement = |rows: &str| {
+        format!(
+            "WITH added AS (INSERT INTO ledger {rows} ON CONFLICT DO NOTHING RETURNING id)
+            SELECT concat(string_agg(id, ' ')) FROM added"
+        )
+    };
+    let found = arrays.run(transaction, statement).await?;
+    let mut new: HashSet<&str> = found.first().map_or(Ok(""), |ids| ids.try_get(0))?.split(' ').collect();
+    Ok(batch.iter().partition(|(row, _)| new.remove(row.id.encode(&mut [0; _]))))
 }

@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use super::arrays::Arrays;
 use super::groups::{SIZES, groups};
-use super::packed::{Unread, packed_name};
 use super::{Cuts, Figures, Label};
-use crate::db::{Db, DbError};
+use crate::db::{DbError, from_json, is_postgres};
 use crate::policy::Schedule;
 use crate::types::{Name, Row, Time, Window};
 
@@ -65,29 +65,27 @@ impl Span {
     }
 }
 
-/// For SQLite, and for Postgres.
-static ADDS: LazyLock<[[String; SIZES.len()]; 2]> =
-    LazyLock::new(|| [false, true].map(|is_postgres| SIZES.map(|size| add_statement(is_postgres, size))));
+static SQLITE_ADDS: LazyLock<[String; SIZES.len()]> = LazyLock::new(|| {
+    let one = format!("({})", ["?"].repeat(3 + LABELS.len() + Figures::COLUMNS.len()).join(","));
+    SIZES.map(|size| add_statement(&format!("VALUES {}", [&*one].repeat(size).join(",")), "tags"))
+});
 
-fn add_statement(is_postgres: bool, rollups: usize) -> String {
+/// `unique_tags` stands for the tags in the table's unique key.
+fn add_statement(rollups: &str, unique_tags: &str) -> String {
     let key = format!("by_user, span, start, {}", LABELS.map(|(_, column, _)| column).join(", "));
-    let unique = if is_postgres { key.replace("tags", "md5(tags)") } else { key.clone() };
-    let width = 3 + LABELS.len() + Figures::COLUMNS.len();
-    let placeholder = |index: usize| if is_postgres { format!("${}", index + 1).into() } else { Cow::from("?") };
-    let values = |rollup: usize| (rollup * width..).take(width).map(placeholder).collect::<Vec<_>>().join(",");
     let saturating_add = |column: &&str| {
         let (old, new, most) = (format!("rollups.{column}"), format!("excluded.{column}"), i64::MAX);
         format!("{column} = CASE WHEN {old} > {most} - abs({new}) THEN {most} ELSE {old} + {new} END")
     };
     format!(
-        "INSERT INTO rollups ({key}, {}) VALUES ({}) ON CONFLICT ({unique}) DO UPDATE SET {}",
+        "INSERT INTO rollups ({key}, {}) {rollups} ON CONFLICT ({}) DO UPDATE SET {}",
         Figures::COLUMNS.join(", "),
-        (0..rollups).map(values).collect::<Vec<_>>().join("),("),
+        key.replace("tags", unique_tags),
         Figures::COLUMNS.iter().map(saturating_add).collect::<Vec<_>>().join(", ")
     )
 }
 
-pub(super) async fn add(db: &Db, connection: &mut AnyConnection, rows: &[&(Arc<Row>, Cuts)]) -> Result<(), DbError> {
+pub(super) async fn add(connection: &mut AnyConnection, rows: &[&(Arc<Row>, Cuts)]) -> Result<(), DbError> {
     let mut hourly: HashMap<(i64, [Cow<'_, str>; LABELS.len()]), Figures> = HashMap::default();
     for (row, figures) in rows.iter().filter_map(|(row, _)| Some((row, Figures::of(row)?))) {
         let key = (row.time.unix_ms() / HOUR_MS, LABELS.map(|(label, ..)| label.of(row)));
@@ -107,8 +105,16 @@ pub(super) async fn add(db: &Db, connection: &mut AnyConnection, rows: &[&(Arc<R
     // In key order, so that replicas take their locks in the same order.
     let mut sums: Vec<_> = sums.iter().collect();
     sums.sort_unstable_by_key(|&(key, _)| key);
+    if is_postgres(connection) {
+        let mut arrays = Arrays::default();
+        for (&(by_user, span, start, labels), &(mut figures)) in sums {
+            arrays.row().numbers([by_user.into()]).texts([span.as_str()]).numbers([start.unix_ms()]);
+            arrays.texts(labels).numbers(figures.each().map(|figure| *figure));
+        }
+        return arrays.run(connection, |rollups| add_statement(rollups, "md5(tags)")).await.map(drop);
+    }
     for (size, group) in groups(&sums) {
-        let mut query = sqlx::query(ADDS[usize::from(db.is_postgres())][size].as_str());
+        let mut query = sqlx::query(SQLITE_ADDS[size].as_str());
         for &(&(by_user, span, start, labels), &(mut figures)) in group {
             query = query.bind(i64::from(by_user)).bind(span.as_str()).bind(start);
             query = labels.into_iter().fold(query, |query, label| query.bind(label));
@@ -145,19 +151,25 @@ impl Rollups<'_> {
         span: Span,
         window: Window,
     ) -> Result<Vec<(Vec<Name>, Figures)>, DbError> {
-        let grouped: Vec<_> = LABELS.iter().filter(|(label, ..)| self.labels.contains(label)).collect();
-        let columns: Vec<_> = grouped.iter().map(|(_, column, _)| (*column).to_owned()).collect();
-        let sums = Figures::COLUMNS.iter().map(|column| format!("COALESCE(SUM({column}), 0), ':'"));
+        let column = |wanted: &Label| LABELS.iter().find(|(label, ..)| label == wanted).map_or("''", |found| found.1);
+        let values: Vec<_> = self.labels.iter().map(column).collect();
+        // In the key's order, which spares a sort.
+        let grouped = LABELS.iter().filter(|(label, ..)| self.labels.contains(label));
+        let columns: Vec<_> = grouped.map(|(_, column, _)| *column).collect();
+        let sums: Vec<_> = Figures::COLUMNS.iter().map(|column| format!("COALESCE(SUM({column}), 0)")).collect();
+        let array = if is_postgres(connection) { "json_build_array" } else { "json_array" };
         // Listing the starts lets the key find one user's rollups without reading the others.
         let starts = std::iter::successors(Some(window.start), |&start| {
             Some(span.around(start).end).filter(|&next| next < window.end)
         });
         let filters = self.user.map(|user| ("\"user\"", user)).into_iter().chain(self.org.map(|org| ("org", org)));
         let statement = format!(
-            "SELECT string_agg(line, '') FROM (
-                SELECT concat({}) AS line FROM rollups WHERE by_user = $1 AND span = $2 AND start IN ({}) {} {} {}
+            "SELECT concat('[', string_agg(line, ','), ']') FROM (
+                SELECT concat('[', {array}({}), ',', {array}({}), ']') AS line
+                FROM rollups WHERE by_user = $1 AND span = $2 AND start IN ({}) {} {} {}
             ) AS lines",
-            sums.chain(columns.iter().map(|column| packed_name(column))).collect::<Vec<_>>().join(", "),
+            values.join(", "),
+            sums.join(", "),
             starts.map(|start| start.unix_ms().to_string()).collect::<Vec<_>>().join(","),
             filters
                 .clone()
@@ -171,18 +183,8 @@ impl Rollups<'_> {
         let query = query.bind(i64::from(self.is_by_user())).bind(span.as_str());
         let query = filters.fold(query, |query, (_, name)| query.bind(name));
 
-        let packed: Option<String> = query.fetch_one(connection).await?;
-        let (mut rest, mut groups) = (Unread(packed.as_deref().unwrap_or_default()), Vec::new());
-        let place = |label: &Label| grouped.iter().take_while(|it| it.0 != *label).count();
-        while !rest.0.is_empty() {
-            let mut figures = Figures::default();
-            for figure in figures.each() {
-                *figure = rest.until(b':').parse().map_err(|cause| DbError::Decode(Box::new(cause)))?;
-            }
-            let values: Vec<_> = grouped.iter().map(|_| rest.name().unwrap_or_default()).collect();
-            groups.push((self.labels.iter().map(|label| values[place(label)].clone()).collect(), figures));
-        }
-        Ok(groups)
+        let groups: String = query.fetch_one(connection).await?;
+        from_json(&groups)
     }
 
     /// From the start of the first hour with a call to the end of the last.

@@ -6,7 +6,7 @@ use sqlx::AnyConnection;
 
 use super::groups::{SIZES, groups};
 use super::{Cuts, PackedRows, postgres, rollups, totals};
-use crate::db::{Db, DbError, Transaction};
+use crate::db::{Db, DbError, Transaction, is_postgres};
 use crate::types::{Name, Outcome, Row, RowForm, RowId, Time};
 
 const MAX_BATCH: usize = 20_000;
@@ -50,7 +50,7 @@ pub(super) async fn insert(db: &Db, batch: &[(Arc<Row>, Cuts)]) -> Result<Transa
         }
     }
     totals::add(&mut transaction, &fresh).await?;
-    rollups::add(db, &mut transaction, &fresh).await?;
+    rollups::add(&mut transaction, &fresh).await?;
     note_idempotency(&mut transaction, &fresh).await?;
     Ok(transaction)
 }
@@ -90,7 +90,7 @@ pub async fn find_all(sql: &mut AnyConnection, ids: impl Iterator<Item = RowId>)
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let found = PackedRows::read(sql, "id = ANY(string_to_array($1, ' '))", [ids.join(" ")]).await?;
+    let found = PackedRows::read(sql, "ledger WHERE id = ANY(string_to_array($1, ' '))", [ids.join(" ")]).await?;
     found.map_or(Ok(Vec::new()), |found| found.unpack())
 }
 
@@ -137,35 +137,43 @@ impl Query {
         after: Option<RowId>,
         sql: &mut AnyConnection,
     ) -> Result<Option<PackedRows>, DbError> {
-        self.read(after, &format!("id LIMIT {ROWS_A_PAGE}"), sql).await
+        self.read(after, None, sql).await
     }
 
     /// The newest first.
     pub async fn newest(&self, db: &Db, most: usize) -> Result<Vec<Row>, DbError> {
-        let packed = self.read(None, &format!("id DESC LIMIT {most}"), &mut *db.pool().acquire().await?).await?;
+        let packed = self.read(None, Some(most), &mut *db.pool().acquire().await?).await?;
         Ok(packed.map_or(Ok(Vec::new()), |packed| packed.unpack())?.into_iter().rev().collect())
     }
 
+    /// The next page, or else so many of the `newest`.
     async fn read(
         &self,
         after: Option<RowId>,
-        order: &str,
+        newest: Option<usize>,
         sql: &mut AnyConnection,
     ) -> Result<Option<PackedRows>, DbError> {
         let Self { from, to, user, org, id, outcome } = self;
         let first_at = |time: Time| RowId::first_at(time).to_string();
         let conditions = [
-            ("id >", after.map(|id| id.to_string())),
-            ("id >=", from.filter(|_| after.is_none()).map(first_at)),
-            ("id <", Some(first_at(to.unwrap_or(Time::FAR_FUTURE)))),
-            ("id =", id.map(|id| id.to_string())),
-            ("\"user\" =", user.as_ref().map(Name::to_string)),
-            ("org =", org.as_ref().map(Name::to_string)),
-            ("outcome =", outcome.map(|outcome| outcome.as_str().to_owned())),
+            Some(after.map_or_else(|| ("id >=", first_at(from.unwrap_or(Time::EPOCH))), |id| ("id >", id.to_string()))),
+            Some(("id <", first_at(to.unwrap_or(Time::FAR_FUTURE)))),
+            id.map(|id| ("id =", id.to_string())),
+            user.as_ref().map(|user| ("\"user\" =", user.to_string())),
+            org.as_ref().map(|org| ("org =", org.to_string())),
+            outcome.map(|outcome| ("outcome =", outcome.as_str().to_owned())),
         ];
-        let (tests, values): (Vec<_>, Vec<_>) =
-            conditions.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
+        let (tests, values): (Vec<_>, Vec<_>) = conditions.into_iter().flatten().unzip();
         let tests: Vec<_> = tests.iter().zip(1..).map(|(test, number)| format!("{test} ${number}")).collect();
-        PackedRows::read(sql, &format!("{} ORDER BY {order}", tests.join(" AND ")), values).await
+        let order = newest.map_or_else(|| format!("id LIMIT {ROWS_A_PAGE}"), |most| format!("id DESC LIMIT {most}"));
+        let picked = format!("FROM ledger WHERE {} ORDER BY {order}", tests.join(" AND "));
+        let source = match &*tests {
+            // SQLite copies each value that passes through a subquery, so this one only finds the page's end.
+            [start, _end] if newest.is_none() && !is_postgres(sql) => {
+                format!("ledger WHERE {start} AND id <= (SELECT MAX(id) FROM (SELECT id {picked}))")
+            }
+            _ => format!("(SELECT * {picked}) AS page"),
+        };
+        PackedRows::read(sql, &source, values).await
     }
 }

@@ -88,8 +88,7 @@ pub struct NotReturned {
 }
 
 /// `docs/cost-log.md` describes each field.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Row {
     pub id: RowId,
     pub time: Time,

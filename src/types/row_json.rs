@@ -1,8 +1,10 @@
 //! A row as JSON. Each call's is written three times, and serde would spend most of that on escaping the keys.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use serde::{Serialize, Serializer, ser};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
 
 use super::record::is_default;
@@ -69,6 +71,57 @@ impl Row {
             None => out.push(b'{'),
         }
         out.push(b'}');
+    }
+
+    /// Sets the fields that the JSON has. A derived reader would build each field apart, and then move them all.
+    pub fn read_fields<'de, D: Deserializer<'de>>(&mut self, json: D) -> Result<(), D::Error> {
+        json.deserialize_map(Fields(self))
+    }
+}
+
+struct Fields<'a>(&'a mut Row);
+
+impl<'de> Visitor<'de> for Fields<'_> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a ledger row")
+    }
+
+    fn visit_map<Map: MapAccess<'de>>(self, mut map: Map) -> Result<(), Map::Error> {
+        macro_rules! read {
+            ($($field:ident),+) => {
+                #[derive(Deserialize)]
+                #[serde(field_identifier)]
+                #[expect(non_camel_case_types, reason = "these are the fields' own names")]
+                enum Field { $($field,)+ #[serde(other)] Unknown }
+
+                let Row { $($field),+ } = self.0;
+                while let Some(field) = map.next_key()? {
+                    match field {
+                        $(Field::$field => *$field = map.next_value()?,)+
+                        Field::Unknown => drop(map.next_value::<IgnoredAny>()?),
+                    }
+                }
+            };
+        }
+        read! {
+            id, time, count, key, user, org, plan, task, tags, route, stream, provider,
+            model_requested, model, input_tokens, cached_input_tokens, cache_write_tokens,
+            output_tokens, reasoning_tokens, cost_usd, hold_usd, usage_source, outcome, status,
+            error_code, limit, degraded, cap, truncated, attempts, provider_rate_limits, wait_ms,
+            first_byte_ms, duration_ms, policy, run, provider_request_id, service_tier, units,
+            request, scope, limit_amount, used, held, would_have, grant_draws, credit, budget,
+            amount, unit, not_returned, reason, idempotency, corrects
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        let mut row = Self::default();
+        row.read_fields(json).map(|()| row)
     }
 }
 
