@@ -154,7 +154,8 @@ impl<'a> Situation<'a> {
                 let fully_degraded = grace && !self.call.degrade_off && levels[index] == budget.rule.degrade.len();
                 let room = budget.room(standing, fully_degraded);
                 let buys = |room| self.buys(variant, &budget.rule.measure, room);
-                Purse { budget: index, buys: buys(room), unheld_buys: buys((room - standing.held).max(0)) }
+                let (unheld, whole) = ((room - standing.held).max(0), buys(room));
+                Purse { budget: index, buys: whole, unheld_buys: if unheld == room { whole } else { buys(unheld) } }
             })
             .collect()
     }

@@ -1,5 +1,7 @@
 //! When a budget resets, and which period an instant falls in.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,7 +11,7 @@ use jiff::tz::TimeZone;
 
 use super::number::{parse_period_ms, show_duration};
 use super::yaml::{quoted, unknown_name};
-use crate::types::{Time, Window};
+use crate::types::{Name, Time, Window};
 
 const LAST_DAY: i8 = 31;
 const A_LEAP_YEAR: i16 = 2000;
@@ -27,6 +29,13 @@ pub(super) const EXAMPLES: [&str; 11] = [
     "30days",
     "never",
 ];
+
+const PERIODS_REMEMBERED: usize = 8;
+
+thread_local! {
+    /// Nearly every call falls in the same periods as the last one, and the calendar is slow. Zones go by name.
+    static LATEST_PERIODS: RefCell<VecDeque<(Schedule, Name, Window)>> = const { RefCell::new(VecDeque::new()) };
+}
 
 /// Calendar periods start at midnight in the policy's zone. A `day` that a month lacks means its last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +75,22 @@ impl Schedule {
     /// The period that holds `now`. `anchor` is the subject's billing anchor for `Billing` (`None` means the 1st),
     /// and when it was first seen for `Interval`. `now` may be before it.
     pub fn window(&self, now: Time, zone: &TimeZone, anchor: Option<Time>) -> Window {
+        let is_anchored = matches!((self, anchor), (Self::Interval { .. }, _) | (Self::Billing, Some(_)));
+        let Some(name) = zone.iana_name().filter(|_| !is_anchored) else { return self.work_out(now, zone, anchor) };
+        LATEST_PERIODS.with_borrow_mut(|latest| {
+            let known = latest.iter().find(|it| it.0 == *self && it.2.contains(now) && it.1 == name);
+            known.map(|&(.., window)| window).unwrap_or_else(|| {
+                let window = self.work_out(now, zone, None);
+                if window != Window::ALL_TIME {
+                    latest.truncate(PERIODS_REMEMBERED - 1);
+                    latest.push_front((*self, name.into(), window));
+                }
+                window
+            })
+        })
+    }
+
+    fn work_out(&self, now: Time, zone: &TimeZone, anchor: Option<Time>) -> Window {
         let calendar = Calendar { now, zone, time_of_day: civil::Time::midnight() };
         let window = match (*self, anchor) {
             (Self::Never, _) => None,

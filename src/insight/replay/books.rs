@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::callers::Callers;
 use crate::ledger::Sums;
@@ -18,15 +19,32 @@ pub(super) struct Books {
     /// Budgets that count the same rows over the same periods are here once.
     pub budgets: Vec<Arc<Budget>>,
     scopes: Vec<Scope>,
-    subjects: HashMap<Subject, Book>,
+    subjects: Subjects,
     next_sweep: Time,
 }
 
 #[derive(Default)]
+struct Subjects {
+    named: HashMap<Subject, Book>,
+    global: Book,
+}
+
+impl Subjects {
+    fn book(&mut self, subject: &Subject) -> &mut Book {
+        if matches!(subject, Subject::Global) {
+            &mut self.global
+        } else {
+            self.named.entry(subject.clone()).or_default()
+        }
+    }
+}
+
+/// The usual one is all in one place, since fetching a subject's book from memory is the slowest part of a call.
+#[derive(Default)]
 struct Book {
     /// By the budget's place in `Books::budgets`.
-    counters: Vec<Option<Counter>>,
-    buckets: HashMap<Name, Bucket>,
+    counters: SmallVec<[Option<Counter>; 2]>,
+    buckets: SmallVec<[(Name, Bucket); 1]>,
     draws: HashMap<Name, i64>,
     last_call: Time,
 }
@@ -38,6 +56,17 @@ struct Counter {
 }
 
 impl Book {
+    fn bucket(&self, name: &Name) -> Bucket {
+        self.buckets.iter().find(|(found, _)| found == name).map(|&(_, bucket)| bucket).unwrap_or_default()
+    }
+
+    fn put_bucket(&mut self, name: Name, bucket: Bucket) {
+        match self.buckets.iter_mut().find(|(found, _)| *found == name) {
+            Some((_, stored)) => *stored = bucket,
+            None => self.buckets.push((name, bucket)),
+        }
+    }
+
     /// A period that only moved, as with a new billing anchor, keeps its sums.
     fn turn(&mut self, index: usize, window: Window) -> &mut Counter {
         if self.counters.len() <= index {
@@ -64,7 +93,7 @@ impl Books {
         let mut scopes: Vec<_> = budgets.iter().map(|budget| budget.per).collect();
         scopes.sort_unstable();
         scopes.dedup();
-        Self { budgets, scopes, subjects: HashMap::default(), next_sweep: Time::EPOCH }
+        Self { budgets, scopes, subjects: Subjects::default(), next_sweep: Time::EPOCH }
     }
 
     /// Nothing is ever held or running, since each call ends before the next begins.
@@ -72,20 +101,16 @@ impl Books {
         let mut standings = Standings::default();
         for budget in &applied.budgets {
             let index = self.budgets.iter().take_while(|known| !is_alike(known, &budget.rule)).count();
-            let book = self.subjects.entry(budget.subject.clone()).or_default();
+            let book = self.subjects.book(&budget.subject);
             let Sums { used, drawn, .. } = book.turn(index, budget.window).sums;
             let drawn_from = |grant: &Name| book.draws.get(grant).copied().unwrap_or(0);
             let balances = budget.grants.iter().map(|grant| grant.amount - drawn_from(&grant.id)).collect();
-            let pace = book.buckets.get(&budget.rule.name).copied().unwrap_or_default();
+            let pace = book.bucket(&budget.rule.name);
             standings.budgets.push(Standing { used: used.max(0), held: 0, drawn, balances, pace });
         }
         for governor in &applied.governors {
-            let stored = self.subjects.get(&governor.subject).and_then(|book| book.buckets.get(&governor.rule.name));
-            standings.buckets.push(stored.copied().unwrap_or_default().refilled(
-                governor.rate,
-                governor.burst,
-                applied.now,
-            ));
+            let stored = self.subjects.book(&governor.subject).bucket(&governor.rule.name);
+            standings.buckets.push(stored.refilled(governor.rate, governor.burst, applied.now));
         }
         standings.running.resize(applied.concurrency.len(), 0);
         standings
@@ -94,7 +119,7 @@ impl Books {
     pub fn count(&mut self, row: &Row, callers: &mut Callers) {
         for subject in self.scopes.iter().filter_map(|&scope| row.subject(scope)) {
             let scope = subject.scope();
-            let book = self.subjects.entry(subject.clone()).or_default();
+            let book = self.subjects.book(&subject);
             book.last_call = row.time;
             for tally in tallies(row, scope) {
                 for (index, budget) in self.budgets.iter().enumerate().filter(|(_, budget)| budget.per == scope) {
@@ -111,6 +136,7 @@ impl Books {
         if row.time >= self.next_sweep {
             self.next_sweep = row.time + RUN_MEMORY;
             self.subjects
+                .named
                 .retain(|subject, book| subject.scope() != Scope::Run || row.time < book.last_call + RUN_MEMORY);
         }
     }
@@ -119,9 +145,10 @@ impl Books {
     pub fn take(&mut self, taken: Taken, row: &Row) {
         for take in taken.takes {
             let amount = take.amount + take.correction(row);
-            let bucket = self.subjects.entry(take.subject).or_default().buckets.entry(take.name).or_default();
-            *bucket = bucket.refilled(take.rate, take.burst, row.time);
+            let book = self.subjects.book(&take.subject);
+            let mut bucket = book.bucket(&take.name).refilled(take.rate, take.burst, row.time);
             bucket.take(amount);
+            book.put_bucket(take.name, bucket);
         }
     }
 }

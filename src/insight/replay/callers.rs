@@ -58,13 +58,13 @@ impl Callers {
         }
     }
 
-    pub fn of(&self, row: &Row) -> Caller {
+    pub fn of(&mut self, row: &Row) -> Caller {
+        let unlisted = |name: &Name| Arc::new(Key { name: name.clone(), ..Key::default() });
+        let key = row.key.as_ref().map(|name| self.keys.entry(name.clone()).or_insert_with_key(unlisted).clone());
         let account =
             |name: &Option<Name>, subject: fn(Name) -> Subject| self.accounts.get(&subject(name.clone()?)).cloned();
         let mut caller = Caller {
-            key: row.key.as_ref().map(|name| {
-                self.keys.get(name).cloned().unwrap_or_else(|| Arc::new(Key { name: name.clone(), ..Key::default() }))
-            }),
+            key,
             user: row.user.clone(),
             org: row.org.clone(),
             run: row.run.clone(),

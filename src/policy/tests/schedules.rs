@@ -41,6 +41,21 @@ fn calendar_periods_clamp_to_each_month() {
 }
 
 #[test]
+fn a_period_owes_nothing_to_those_asked_for_before() {
+    for (schedule, zone, anchor, start) in [
+        ("daily", "UTC", None, "2027-01-15"),
+        ("daily", "Asia/Tokyo", None, "2027-01-14T15:00"),
+        ("billing", "UTC", None, "2027-01-01"),
+        ("billing", "UTC", Some("2026-12-10"), "2027-01-10"),
+        ("monthly:2", "UTC", None, "2027-01-02"),
+    ]
+    .repeat(2)
+    {
+        assert_eq!(window(schedule, zone, "2027-01-15T12:00", anchor).start, utc(start), "{schedule} in {zone}");
+    }
+}
+
+#[test]
 fn days_follow_clock_changes() {
     for (zone, now, start, end) in [
         ("America/New_York", "2027-03-14T12:00", "2027-03-14T05:00", "2027-03-15T04:00"),
