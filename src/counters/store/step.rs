@@ -1,7 +1,7 @@
 //! What a replica asks of a store, and the answer.
 //!
 //! A store has a *head* (the roster, and some counts), a *sheet* for each subject, and an *entry* for each call that
-//! SQL may not have yet. An entry is on several *lists*: its subjects' and its replica's.
+//! SQL may not have yet. An entry is on several *lists*, by which it is found for a subject or for its replica.
 
 use super::{Edit, Sheet};
 use crate::types::Name;

@@ -132,7 +132,7 @@ async fn redis_for(fleet: &str) -> RedisStore {
 async fn a_step_that_fails_in_redis_leaves_none_half_made() {
     let fleet = fastrand::u64(..).to_string();
     let (redis, mut client) = (redis_for(&fleet).await, ::redis::Client::open(redis_url()).unwrap());
-    ::redis::cmd("SET").arg(format!("{{spendgate:{fleet}}}:sheet:damaged")).arg("?").exec(&mut client).unwrap();
+    ::redis::cmd("SET").arg(format!("{{spendgate:1:{fleet}}}:sheet:damaged")).arg("?").exec(&mut client).unwrap();
     let from = Mark { tag: "".into(), time: Wide(0) };
     let changes = vec![Change::Sight { keep: 9 }, Change::Push { name: "".into(), from, by: Wide(0), replaces: false }];
     let sight = |sheet: &str| vec![Edit { sheet: sheet.into(), checks: vec![], changes: changes.clone() }];

@@ -16,6 +16,8 @@ use crate::counters::store::{
 };
 use crate::types::Name;
 
+/// In every key's name. Replicas with different ones would share nothing, so a new one rules out a rolling upgrade.
+const FORMAT: u32 = 1;
 const USUAL_STEP_BYTES: usize = 1536;
 
 pub(super) struct Keys {
@@ -28,7 +30,7 @@ pub(super) struct Keys {
 impl Keys {
     /// `fleet` keeps installations that share a Redis apart.
     pub fn of(fleet: &str) -> Self {
-        let head = format!("{{spendgate:{fleet}}}");
+        let head = format!("{{spendgate:{FORMAT}:{fleet}}}");
         Self { lists: format!("{head}:lists"), head }
     }
 }
