@@ -6,7 +6,7 @@ use sqlx::{FromRow, Row};
 use super::stored::{from_json, variant};
 use super::{CustomerKind, GrantRecord, KeyRecord};
 use crate::db::{Db, DbError};
-use crate::types::{Account, Grant, Key, Name, Subject, Time};
+use crate::types::{Account, Grant, Name, Subject, Time};
 
 /// One change to a user or an org.
 #[derive(Debug)]
@@ -39,9 +39,8 @@ pub async fn past_changes(db: &Db) -> Result<Vec<PastChange>, DbError> {
 }
 
 /// Every stored key, revoked or not, oldest first.
-pub async fn past_keys(db: &Db) -> Result<Vec<Key>, DbError> {
-    let keys: Vec<KeyRecord> = sqlx::query_as("SELECT * FROM api_keys ORDER BY id").fetch_all(db.pool()).await?;
-    Ok(keys.into_iter().map(Key::from).collect())
+pub async fn past_keys(db: &Db) -> Result<Vec<KeyRecord>, DbError> {
+    sqlx::query_as("SELECT * FROM api_keys ORDER BY id").fetch_all(db.pool()).await
 }
 
 /// When each subject was first seen, by its `Subject::columns`.

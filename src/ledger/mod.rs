@@ -38,7 +38,7 @@ pub use self::policies::{store_policy, stored_policy};
 pub use self::rollups::{Rollups, Span};
 pub use self::rows::{Query, Reader, find_all};
 pub use self::sums::{Steady, Sums, stored_sums};
-pub use self::totals::{Cuts, grant_draws};
+pub use self::totals::{Cuts, draws_before, grant_draws, runs_before};
 use crate::db::Db;
 use crate::types::{Row, RowId};
 

@@ -3,15 +3,20 @@
 use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
-use sqlx::{AnyConnection, Row as _};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, AssertSqlSafe, Row as _};
 
 use super::groups::{SIZES, groups};
-use crate::db::{DbError, Transaction};
+use crate::db::{DbError, Transaction, is_postgres};
 use crate::limits::{Amounts, Applied, Item, Tally, tallies};
 use crate::types::{Name, Row, Scope, Subject, Time};
 
 /// Shorter periods would make nearly as many totals as rows, and their rows are quick to scan.
 const SHORTEST_PERIOD_WITH_OWN_TOTALS_MS: i64 = 3_600_000;
+
+/// In the order that `Total::read` takes them.
+const TOTAL_COLUMNS: &str =
+    "item, item_name, grant_id, org, plan, task, model, first_time, last_time, amount, tokens, requests";
 
 static ADDS: LazyLock<[String; SIZES.len()]> = LazyLock::new(|| SIZES.map(add_statement));
 
@@ -47,7 +52,7 @@ pub(super) struct TotalKey<'a> {
 
 /// A stored total, less its subject.
 #[derive(Debug)]
-pub(super) struct Total {
+pub struct Total {
     item: [String; 3],
     pub has_org: bool,
     pub plan: String,
@@ -59,6 +64,19 @@ pub(super) struct Total {
 }
 
 impl Total {
+    fn read(stored: &AnyRow) -> Result<Self, DbError> {
+        Ok(Self {
+            item: [stored.try_get(0)?, stored.try_get(1)?, stored.try_get(2)?],
+            has_org: !stored.try_get::<String, _>(3)?.is_empty(),
+            plan: stored.try_get(4)?,
+            task: stored.try_get(5)?,
+            model: stored.try_get(6)?,
+            first: Time::from_unix_ms(stored.try_get(7)?),
+            last: Time::from_unix_ms(stored.try_get(8)?),
+            amounts: Amounts { amount: stored.try_get(9)?, tokens: stored.try_get(10)?, requests: stored.try_get(11)? },
+        })
+    }
+
     pub fn tally(&self) -> Tally<'_> {
         let [item, name, grant] = &self.item;
         let item = match item.as_str() {
@@ -143,23 +161,43 @@ pub(super) async fn add(transaction: &mut Transaction, rows: &[&(Arc<Row>, Cuts)
 
 /// The subject's totals that may hold rows from `from` on.
 pub(super) async fn since(sql: &mut AnyConnection, subject: &Subject, from: Time) -> Result<Vec<Total>, DbError> {
-    let statement = "SELECT item, item_name, grant_id, org, plan, task, model, first_time, last_time, amount, tokens,
-        requests FROM totals WHERE kind = $1 AND name = $2 AND run = $3 AND since >= $4";
+    let statement =
+        format!("SELECT {TOTAL_COLUMNS} FROM totals WHERE kind = $1 AND name = $2 AND run = $3 AND since >= $4");
     let (kind, name, run) = subject.columns();
-    let query = sqlx::query(statement).bind(kind).bind(name).bind(run).bind(from.start_of_utc_day().unix_ms());
-    let decode = |stored: sqlx::any::AnyRow| {
-        Ok(Total {
-            item: [stored.try_get(0)?, stored.try_get(1)?, stored.try_get(2)?],
-            has_org: !stored.try_get::<String, _>(3)?.is_empty(),
-            plan: stored.try_get(4)?,
-            task: stored.try_get(5)?,
-            model: stored.try_get(6)?,
-            first: Time::from_unix_ms(stored.try_get(7)?),
-            last: Time::from_unix_ms(stored.try_get(8)?),
-            amounts: Amounts { amount: stored.try_get(9)?, tokens: stored.try_get(10)?, requests: stored.try_get(11)? },
-        })
+    let query = sqlx::query(AssertSqlSafe(statement)).bind(kind).bind(name).bind(run);
+    query.bind(from.start_of_utc_day().unix_ms()).fetch_all(sql).await?.iter().map(Total::read).collect()
+}
+
+/// The totals of some runs, each given as its user and its name, from the UTC days before the one that holds `time`.
+pub async fn runs_before(
+    sql: &mut AnyConnection,
+    runs: &[[&str; 2]],
+    time: Time,
+) -> Result<Vec<(Subject, Total)>, DbError> {
+    let wanted = if is_postgres(sql) { "json_array_elements($1::json)" } else { "json_each($1)" };
+    let statement = format!(
+        "SELECT {TOTAL_COLUMNS}, name, run FROM {wanted} AS wanted CROSS JOIN totals
+        WHERE kind = 'run' AND name = wanted.value ->> 0 AND run = wanted.value ->> 1 AND since < $2"
+    );
+    let query = sqlx::query(AssertSqlSafe(statement)).bind(serde_json::json!(runs).to_string());
+    let decode = |stored: AnyRow| {
+        let name = |column| stored.try_get::<String, _>(column).map(Name::from);
+        Ok((Subject::Run { user: name("name")?, run: name("run")? }, Total::read(&stored)?))
     };
-    query.fetch_all(sql).await?.into_iter().map(decode).collect()
+    query.bind(time.start_of_utc_day().unix_ms()).try_map(decode).fetch_all(sql).await
+}
+
+/// What each subject drew from each grant in the UTC days before the one that holds `time`.
+pub async fn draws_before(sql: &mut AnyConnection, time: Time) -> Result<Vec<(Subject, Name, i64)>, DbError> {
+    let statement = "SELECT kind, name, grant_id, CAST(SUM(amount) AS BIGINT) FROM totals
+        WHERE item = 'draw' AND since < $1 GROUP BY kind, name, grant_id";
+    let query = sqlx::query_as::<_, (String, String, String, i64)>(statement).bind(time.start_of_utc_day().unix_ms());
+    let decode = |(kind, name, grant, drawn): (String, String, String, i64)| {
+        let mut holders =
+            [Subject::User, Subject::Org, Subject::OrgOfOne].map(|of| of(name.as_str().into())).into_iter();
+        Some((holders.find(|holder| holder.columns().0 == kind)?, grant.into(), drawn))
+    };
+    Ok(query.fetch_all(sql).await?.into_iter().filter_map(decode).collect())
 }
 
 /// What has ever been drawn from each of the subject's grants.

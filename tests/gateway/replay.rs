@@ -74,6 +74,93 @@ async fn so_it_does_on_postgres() {
     reproduces_the_ledger(Rig::on_postgres(elaborate()).await).await;
 }
 
+async fn assert_reproduced(rig: &Rig, flags: &str) {
+    let replay = rig.ask(&format!("replay --policy policy.yaml {flags}")).await;
+    assert_eq!((&replay["proposed"], &replay["users_affected"]), (&replay["actual"], &json!(0)), "{replay:#}");
+}
+
+#[tokio::test]
+async fn a_moved_billing_period_counts_the_rows_that_are_in_it() {
+    for per in ["user", "org", "key"] {
+        let rig =
+            Rig::start(plan(&format!("budgets: {{ paid: {{ limit: $0.03, per: {per}, resets: billing }} }}"))).await;
+        let key = rig.administer("POST /admin/keys", json!({ "name": "hers", "user": "ada" })).await.json();
+        let call = rig.chat().key(key["secret"].as_str().unwrap());
+        rig.set_time("2027-03-10T12:00:00Z");
+        assert_eq!(call.clone().times(2).await, [200, 200]);
+        // Later, back over the first calls, and later again.
+        for (day, anchor, served) in [(15, "03-15", 3), (16, "02-05", 0), (17, "03-16", 3)] {
+            rig.set_time(&format!("2027-03-{day}T12:00:00Z"));
+            let change = json!({ "billing_anchor": format!("2027-{anchor}T00:00:00Z") });
+            rig.administer("PATCH /admin/users/ada", change).await;
+            rig.pass_seconds(1);
+            assert_eq!(call.clone().times(4).await.iter().filter(|status| **status == 200).count(), served);
+        }
+        assert_reproduced(&rig, "").await;
+        assert_reproduced(&rig, "--from 2027-03-16").await;
+    }
+}
+
+fn monthly_and_per_run() -> PolicyText {
+    plan("budgets: { monthly: { limit: $0.03, resets: 'monthly:1' }, job: { limit: $0.02, per: run } }")
+}
+
+async fn remembers_old_spend(rig: Rig) {
+    let job = rig.chat().user("bob").naming("run", "job \"1\"");
+    rig.set_time("2027-03-10T12:00:00Z");
+    rig.administer("POST /admin/users/ada/grants", json!({ "budget": "monthly", "amount": "$0.02" })).await;
+    rig.pass_seconds(1);
+    assert_eq!(rig.chat().times(4).await, [200; 4]);
+    assert_eq!(job.clone().status().await, 200);
+    rig.set_time("2027-05-10T12:00:00Z");
+    assert_eq!(rig.chat().times(5).await, [200, 200, 200, 200, 402]);
+    assert_eq!(job.clone().times(2).await, [200, 402]);
+    rig.set_time("2027-05-20T12:00:00Z");
+    assert_eq!(job.status().await, 402);
+    for flags in ["", "--from 2027-05", "--from 2027-05-20T11:00"] {
+        assert_reproduced(&rig, flags).await;
+    }
+}
+
+#[tokio::test]
+async fn grants_and_runs_that_were_spent_long_before_stay_spent() {
+    remembers_old_spend(Rig::start(monthly_and_per_run()).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn so_they_do_on_postgres() {
+    remembers_old_spend(Rig::on_postgres(monthly_and_per_run()).await).await;
+}
+
+#[tokio::test]
+async fn a_run_that_was_forgotten_comes_back_as_it_was() {
+    let rig = Rig::start(plan("budgets: { job: { limit: $0.02, per: run } }")).await;
+    let job = rig.chat().naming("run", "job");
+    assert_eq!(job.clone().status().await, 200);
+    rig.pass_seconds(8 * 86_400);
+    // Idle runs are forgotten between one page of rows and the next.
+    rig.chat().times(2000).await;
+    rig.pass_seconds(1);
+    assert_eq!(job.times(2).await, [200, 402]);
+    assert_reproduced(&rig, "").await;
+}
+
+#[tokio::test]
+async fn a_rotated_key_keeps_its_past() {
+    let rig = Rig::start(budget("limit: $1, degrade: [{ at: 1%, model: { standard: cheap } }]")).await;
+    let mut calls = Vec::new();
+    for model in ["standard", "cheap"] {
+        let key = rig.administer("POST /admin/keys", json!({ "name": "web", "models": [model] })).await.json();
+        calls.push(rig.chat().key(key["secret"].as_str().unwrap()).model(model));
+        for call in &calls {
+            rig.pass_seconds(1);
+            assert_eq!(call.clone().times(2).await, [200, 200]);
+        }
+    }
+    assert_reproduced(&rig, "").await;
+}
+
 #[tokio::test]
 async fn a_replay_predicts_a_tighter_policy_and_a_looser_one() {
     let tight = budget("limit: $0.10, degrade: [{ at: 50%, max_tokens: 50 }, { at: 80%, model: { standard: cheap } }]");

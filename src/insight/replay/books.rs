@@ -4,20 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::callers::Callers;
-use crate::ledger::Sums;
+use crate::db::{Db, DbError};
+use crate::ledger::{Sums, draws_before, runs_before};
 use crate::limits::{Applied, Bucket, Item, Standing, Standings, Taken, tallies};
-use crate::policy::{Budget, Policy};
+use crate::policy::{Budget, Policy, Schedule};
 use crate::types::{Name, Row, Scope, Subject, Time, Window};
 
-/// Runs never end, so one is forgotten after this long without a call.
+/// Runs never end, so one is forgotten after this long without a call. If it comes back, it has what it really spent.
 const RUN_MEMORY: Duration = Duration::from_hours(7 * 24);
 
 pub(super) struct Books {
     /// Budgets that count the same rows over the same periods are here once.
     pub budgets: Vec<Arc<Budget>>,
+    /// The recorded time of the row in hand. A call that is made to wait runs ahead of it.
+    pub now: Time,
     scopes: Vec<Scope>,
     subjects: Subjects,
     next_sweep: Time,
@@ -42,15 +45,15 @@ impl Subjects {
 /// The usual one is all in one place, since fetching a subject's book from memory is the slowest part of a call.
 #[derive(Default)]
 struct Book {
-    /// By the budget's place in `Books::budgets`.
-    counters: SmallVec<[Option<Counter>; 2]>,
+    counters: SmallVec<[Counter; 2]>,
     buckets: SmallVec<[(Name, Bucket); 1]>,
     draws: HashMap<Name, i64>,
     last_call: Time,
 }
 
-#[derive(Clone, Copy)]
 struct Counter {
+    /// The budget's place in `Books::budgets`.
+    budget: usize,
     window: Window,
     sums: Sums,
 }
@@ -67,14 +70,14 @@ impl Book {
         }
     }
 
-    /// A period that only moved, as with a new billing anchor, keeps its sums.
-    fn turn(&mut self, index: usize, window: Window) -> &mut Counter {
-        if self.counters.len() <= index {
-            self.counters.resize(index + 1, None);
-        }
-        let overlapping = self.counters[index].filter(|counter| window.start < counter.window.end);
-        self.counters[index]
-            .insert(Counter { window, sums: overlapping.map(|counter| counter.sums).unwrap_or_default() })
+    fn sums(&mut self, budget: usize, window: Window, now: Time) -> &mut Sums {
+        let known = self.counters.iter().position(|counter| (counter.budget, counter.window) == (budget, window));
+        let place = known.unwrap_or_else(|| {
+            self.counters.retain(|counter| now < counter.window.end);
+            self.counters.push(Counter { budget, window, sums: Sums::default() });
+            self.counters.len() - 1
+        });
+        &mut self.counters[place].sums
     }
 }
 
@@ -93,7 +96,45 @@ impl Books {
         let mut scopes: Vec<_> = budgets.iter().map(|budget| budget.per).collect();
         scopes.sort_unstable();
         scopes.dedup();
-        Self { budgets, scopes, subjects: Subjects::default(), next_sweep: Time::EPOCH }
+        Self { budgets, now: Time::EPOCH, scopes, subjects: Subjects::default(), next_sweep: Time::EPOCH }
+    }
+
+    pub async fn recall_draws(&mut self, db: &Db, before: Time) -> Result<(), DbError> {
+        for (subject, grant, drawn) in draws_before(&mut *db.pool().acquire().await?, before).await? {
+            self.subjects.book(&subject).draws.insert(grant, drawn);
+        }
+        Ok(())
+    }
+
+    /// Forgets idle runs, and reads from the ledger's totals what the page's other runs had spent before it.
+    pub async fn keep_runs_of(&mut self, db: &Db, page: &[Row], callers: &mut Callers<'_>) -> Result<(), DbError> {
+        let Some(last) = page.last() else { return Ok(()) };
+        let books = &mut self.subjects.named;
+        if self.now >= self.next_sweep {
+            self.next_sweep = self.now + RUN_MEMORY;
+            books.retain(|subject, book| subject.scope() != Scope::Run || self.now < book.last_call + RUN_MEMORY);
+        }
+        if !self.scopes.contains(&Scope::Run) {
+            return Ok(());
+        }
+        let mut first_rows = HashMap::default();
+        for (run, row) in page.iter().filter_map(|row| Some((row.subject(Scope::Run)?, row))) {
+            let book = books.entry(run).or_insert_with_key(|run| {
+                first_rows.insert(run.clone(), row);
+                Book::default()
+            });
+            book.last_call = row.time;
+        }
+        let runs: Vec<_> = first_rows.keys().map(Subject::columns).map(|(_, user, run)| [user, run]).collect();
+        for (run, total) in runs_before(&mut *db.pool().acquire().await?, &runs, last.time).await? {
+            let Some(row) = first_rows.get(&run).filter(|row| total.last < row.time) else { continue };
+            for (index, budget) in self.budgets.iter().enumerate().filter(|(_, budget)| budget.per == Scope::Run) {
+                for window in callers.periods(budget, &run, row).into_iter().filter(|it| it.contains(total.first)) {
+                    self.subjects.book(&run).sums(index, window, self.now).add_spend(&total.tally(), budget);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Nothing is ever held or running, since each call ends before the next begins.
@@ -102,7 +143,7 @@ impl Books {
         for budget in &applied.budgets {
             let index = self.budgets.iter().take_while(|known| !is_alike(known, &budget.rule)).count();
             let book = self.subjects.book(&budget.subject);
-            let Sums { used, drawn, .. } = book.turn(index, budget.window).sums;
+            let Sums { used, drawn, .. } = *book.sums(index, budget.window, self.now);
             let drawn_from = |grant: &Name| book.draws.get(grant).copied().unwrap_or(0);
             let balances = budget.grants.iter().map(|grant| grant.amount - drawn_from(&grant.id)).collect();
             let pace = book.bucket(&budget.rule.name);
@@ -116,28 +157,26 @@ impl Books {
         standings
     }
 
-    pub fn count(&mut self, row: &Row, callers: &mut Callers) {
+    pub fn count(&mut self, row: &Row, callers: &mut Callers<'_>) {
         for subject in self.scopes.iter().filter_map(|&scope| row.subject(scope)) {
             let scope = subject.scope();
             let book = self.subjects.book(&subject);
-            book.last_call = row.time;
             for tally in tallies(row, scope) {
                 for (index, budget) in self.budgets.iter().enumerate().filter(|(_, budget)| budget.per == scope) {
-                    let known = book.counters.get(index).copied().flatten().map(|counter| counter.window);
-                    let window = known.filter(|window| window.contains(row.time));
-                    let window = window.unwrap_or_else(|| callers.period(budget, &subject, row.time));
-                    book.turn(index, window).sums.add_spend(&tally, budget);
+                    // Only a billing period can move, so any other that is known needn't be worked out again.
+                    let known = book.counters.iter().find(|it| it.budget == index && it.window.contains(row.time));
+                    let windows = match known.filter(|_| budget.resets != Schedule::Billing) {
+                        Some(counter) => smallvec![counter.window],
+                        None => callers.periods(budget, &subject, row),
+                    };
+                    for window in windows {
+                        book.sums(index, window, self.now).add_spend(&tally, budget);
+                    }
                 }
                 if let Item::Draw { grant, .. } = tally.item {
                     *book.draws.entry(grant.into()).or_default() += tally.amounts.amount;
                 }
             }
-        }
-        if row.time >= self.next_sweep {
-            self.next_sweep = row.time + RUN_MEMORY;
-            self.subjects
-                .named
-                .retain(|subject, book| subject.scope() != Scope::Run || row.time < book.last_call + RUN_MEMORY);
         }
     }
 
@@ -149,6 +188,7 @@ impl Books {
             let mut bucket = book.bucket(&take.name).refilled(take.rate, take.burst, row.time);
             bucket.take(amount);
             book.put_bucket(take.name, bucket);
+            book.last_call = book.last_call.max(row.time);
         }
     }
 }

@@ -4,34 +4,41 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
 
-use crate::accounts::{PastChange, first_sightings, past_changes, past_keys};
+use super::keys::Keys;
+use crate::accounts::{PastChange, first_sightings, past_changes};
 use crate::config::Settings;
 use crate::db::{Db, DbError};
 use crate::ledger::stored_policy;
 use crate::limits::Caller;
 use crate::policy::{Budget, Policy, Schedule};
-use crate::types::{Account, Key, Name, Row, Subject, Time, Window};
+use crate::pricing::Catalogue;
+use crate::types::{Account, Name, Row, Subject, Time, Window};
 
-pub(super) struct Callers {
-    draft: Arc<Policy>,
-    keys: HashMap<Name, Arc<Key>>,
+pub(super) struct Callers<'a> {
+    draft: &'a Policy,
+    catalogue: &'a Catalogue,
+    keys: Keys,
     accounts: HashMap<Subject, Arc<Account>>,
     changes_to_come: VecDeque<PastChange>,
+    /// The billing periods that a new anchor moved each account into, part of the way through.
+    moved_into: HashMap<Subject, Vec<Window>>,
     first_seen: HashMap<[Name; 3], Time>,
     /// The default and the anonymous plan of each policy that rows name.
     unassigned_plans: HashMap<Name, Option<[Name; 2]>>,
 }
 
-impl Callers {
-    pub async fn load(db: &Db, draft: &Settings, needs_first_seen: bool) -> Result<Self, DbError> {
-        let configured = draft.config.keys.iter().map(|configured| configured.key.clone());
-        let keys = past_keys(db).await?.into_iter().map(Arc::new).chain(configured);
+impl<'a> Callers<'a> {
+    pub async fn load(db: &Db, draft: &'a Settings, needs_first_seen: bool) -> Result<Self, DbError> {
+        let changes = past_changes(db).await?;
         Ok(Self {
-            draft: draft.policy.clone(),
-            keys: keys.map(|key| (key.name.clone(), key)).collect(),
+            draft: &draft.policy,
+            catalogue: &draft.config.catalogue,
+            keys: Keys::load(db, draft).await?,
             accounts: HashMap::default(),
-            changes_to_come: past_changes(db).await?.into(),
+            moved_into: periods_moved_into(&changes, &draft.policy),
+            changes_to_come: changes.into(),
             first_seen: if needs_first_seen { first_sightings(db).await? } else { HashMap::default() },
             unassigned_plans: HashMap::default(),
         })
@@ -58,13 +65,11 @@ impl Callers {
         }
     }
 
-    pub fn of(&mut self, row: &Row) -> Caller {
-        let unlisted = |name: &Name| Arc::new(Key { name: name.clone(), ..Key::default() });
-        let key = row.key.as_ref().map(|name| self.keys.entry(name.clone()).or_insert_with_key(unlisted).clone());
+    pub fn of(&self, row: &Row) -> Caller {
         let account =
             |name: &Option<Name>, subject: fn(Name) -> Subject| self.accounts.get(&subject(name.clone()?)).cloned();
         let mut caller = Caller {
-            key,
+            key: self.keys.of(row, self.catalogue),
             user: row.user.clone(),
             org: row.org.clone(),
             run: row.run.clone(),
@@ -88,17 +93,21 @@ impl Callers {
         caller
     }
 
-    /// The period of a budget that holds `now`, for a subject who need not be on the budget's plan.
-    pub fn period(&mut self, budget: &Budget, subject: &Subject, now: Time) -> Window {
-        let anchor = match (budget.resets, subject) {
-            (Schedule::Interval { .. }, _) => Some(self.first_seen(subject, now)),
-            (Schedule::Billing, Subject::OrgOfOne(user) | Subject::Run { user, .. }) => {
-                self.billing_anchor(&Subject::User(user.clone()))
-            }
-            (Schedule::Billing, _) => self.billing_anchor(subject),
-            _ => None,
+    /// Each of a budget's periods that the row counts in, for a subject who need not be on the budget's plan: the one
+    /// in force, and any that a later anchor will stretch back over it.
+    pub fn periods(&mut self, budget: &Budget, subject: &Subject, row: &Row) -> SmallVec<[Window; 1]> {
+        let payer = (budget.resets == Schedule::Billing).then(|| self.payer(subject, row)).flatten();
+        let anchor = match budget.resets {
+            Schedule::Interval { .. } => Some(self.first_seen(subject, row.time)),
+            _ => payer.as_ref().and_then(|payer| self.accounts.get(payer)?.billing_anchor),
         };
-        budget.resets.window(now, &self.draft.timezone, anchor)
+        let mut periods: SmallVec<_> = smallvec![budget.resets.window(row.time, &self.draft.timezone, anchor)];
+        for period in payer.and_then(|payer| self.moved_into.get(&payer)).into_iter().flatten() {
+            if period.contains(row.time) && !periods.contains(period) {
+                periods.push(*period);
+            }
+        }
+        periods
     }
 
     pub fn first_seen(&mut self, subject: &Subject, now: Time) -> Time {
@@ -107,7 +116,23 @@ impl Callers {
         *self.first_seen.entry([kind, name, run].map(Name::from)).or_insert(now)
     }
 
-    fn billing_anchor(&self, subject: &Subject) -> Option<Time> {
-        self.accounts.get(subject)?.billing_anchor
+    /// Whose billing anchor the subject goes by.
+    fn payer(&self, subject: &Subject, row: &Row) -> Option<Subject> {
+        match subject {
+            Subject::OrgOfOne(user) | Subject::Run { user, .. } => Some(Subject::User(user.clone())),
+            Subject::Key(_) => self.keys.of(row, self.catalogue)?.user.clone().map(Subject::User),
+            other => Some(other.clone()),
+        }
     }
+}
+
+fn periods_moved_into(changes: &[PastChange], policy: &Policy) -> HashMap<Subject, Vec<Window>> {
+    let (mut anchors, mut periods) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
+    for PastChange { time, subject, terms, .. } in changes {
+        if anchors.insert(subject, terms.billing_anchor).flatten() != terms.billing_anchor {
+            let period = Schedule::Billing.window(*time, &policy.timezone, terms.billing_anchor);
+            periods.entry(subject.clone()).or_default().push(period);
+        }
+    }
+    periods
 }

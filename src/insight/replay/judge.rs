@@ -19,13 +19,12 @@ use crate::policy::{Limits, Mode, Schedule, Task};
 use crate::pricing::Model;
 use crate::types::{CallFacts, Outcome, RequestRecord, Route, Row, Scope, Time, Unit, UsageSource};
 
-/// How far back to look for a period whose start differs from one subject to the next.
-const BILLING_LEAD_IN: Duration = Duration::from_hours(31 * 24);
-const RUN_LEAD_IN: Duration = Duration::from_hours(24);
+/// The longest billing period: 31 days, and an hour of daylight saving.
+const BILLING_LEAD_IN: Duration = Duration::from_hours(31 * 24 + 1);
 
 pub(super) struct Judge<'a> {
     draft: &'a Settings,
-    pub callers: Callers,
+    pub callers: Callers<'a>,
     books: Books,
     sizes: Sizes,
     /// How many calls each kind of estimate touched.
@@ -53,20 +52,33 @@ impl<'a> Judge<'a> {
         Ok(Self { draft, callers, books, sizes: Sizes::default(), guessed: [0; 6] })
     }
 
-    /// Where reading must begin for every budget to be as full at `start` as it was.
-    pub fn lead_in(&self, start: Time) -> Time {
+    /// Where reading must begin for every budget to be as full at `start` as it was. It is the start of a UTC day,
+    /// so that the ledger's totals can stand for the grants and runs that were spent before it.
+    pub async fn lead_in(&mut self, db: &Db, start: Time) -> Result<Time, DbError> {
         let before = |ms: u128| Time::from_unix_ms(start.unix_ms().saturating_sub(ms as i64));
         let starts = self.books.budgets.iter().map(|budget| match budget.resets {
-            _ if budget.per == Scope::Run => before(RUN_LEAD_IN.as_millis()),
+            Schedule::Never if budget.per == Scope::Run => start,
             Schedule::Billing => before(BILLING_LEAD_IN.as_millis()),
             Schedule::Interval { ms } => before(ms as u128),
             calendar => calendar.window(start, &self.draft.policy.timezone, None).start,
         });
-        starts.fold(start, Time::min).max(Time::EPOCH)
+        let from = starts.fold(start, Time::min).max(Time::EPOCH).start_of_utc_day();
+        self.books.recall_draws(db, from).await?;
+        Ok(from)
+    }
+
+    /// Must come before any of the page's rows is taken or retried.
+    pub async fn turn_to(&mut self, db: &Db, page: &[Row]) -> Result<(), DbError> {
+        self.books.keep_runs_of(db, page, &mut self.callers).await
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.callers.advance(now);
+        self.books.now = now;
     }
 
     pub fn take_as_recorded(&mut self, row: &Row) {
-        self.callers.advance(row.time);
+        self.advance(row.time);
         self.books.count(row, &mut self.callers);
     }
 
@@ -76,7 +88,7 @@ impl<'a> Judge<'a> {
             self.take_as_recorded(row);
             return Totals::of(row);
         }
-        self.callers.advance(row.time);
+        self.advance(row.time);
         let caller = self.callers.of(row);
         let is_plan_gone = row.plan.as_ref().is_some_and(|plan| !self.draft.policy.plans.contains_key(plan));
         self.guessed[Guess::PlanGone as usize] += if is_plan_gone { row.count } else { 0 };
