@@ -43,6 +43,19 @@ async fn recommend_scales_a_plans_own_days_of_use_to_a_month() {
 }
 
 #[tokio::test]
+async fn recommend_leaves_out_spend_that_the_ceiling_would_not_count() {
+    for (limits, p95) in [(monthly("limit: $9, except_tasks: [side]"), 0.02), (String::new(), 0.03)] {
+        let rig =
+            Rig::start(plan(&limits).and("tasks: { chat: {}, search: {}, side: {}, house: { unlimited: true } }"))
+                .await;
+        for (user, task) in (0..20).flat_map(|user| ["chat", "search", "side", "house"].map(|task| (user, task))) {
+            assert_eq!(rig.chat().user(&format!("user-{user}")).task(task).status().await, 200);
+        }
+        assert_eq!(rig.ask("recommend").await["plans"][0]["p95_usd"], p95);
+    }
+}
+
+#[tokio::test]
 async fn explain_tells_of_the_policy_then_in_force() {
     let rig = Rig::start(budget("limit: $0.011, degrade: [{ at: 50%, model: { standard: cheap } }]")).await;
     assert_eq!(rig.chat().times(3).await, [200, 200, 402]);

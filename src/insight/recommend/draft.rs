@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Advice;
-use crate::policy::{Filter, Measure, Policy, Schedule, parse_yaml};
+use crate::policy::{Budget, Filter, Measure, Plan, Policy, Schedule, parse_yaml};
 use crate::types::{Name, Scope};
 
 /// A plan's own monthly ceiling and request governor get the new figures and keep the rest, ladders included.
@@ -13,8 +13,6 @@ pub(super) fn with_advice(policy: &Policy, advice: &[Advice]) -> anyhow::Result<
         return Ok(policy.text.trim_start_matches('\u{feff}').to_owned());
     }
     let mut file: Value = parse_yaml(&policy.text)?;
-    let is_general =
-        |per: Scope, filter: &Filter| per == Scope::User && filter.tasks.is_none() && filter.models.is_none();
     for advice in advice {
         let (Some(ceiling), Some(rate), Some(plan)) =
             (advice.ceiling_usd, advice.governor_per_minute, policy.plans.get(&advice.plan))
@@ -22,12 +20,7 @@ pub(super) fn with_advice(policy: &Policy, advice: &[Advice]) -> anyhow::Result<
             continue;
         };
         let written = &mut file["plans"][plan.name.as_str()];
-        let budget = plan.limits.budgets.iter().find(|it| {
-            it.measure == Measure::Usd
-                && is_general(it.per, &it.filter)
-                && matches!(it.resets, Schedule::Monthly { .. } | Schedule::Billing)
-        });
-        match budget {
+        match monthly_ceiling(plan) {
             Some(budget) => written["budgets"][budget.name.as_str()]["limit"] = ceiling.to_string().into(),
             None => {
                 written["budgets"][unused_name(policy, "monthly")] =
@@ -47,6 +40,19 @@ pub(super) fn with_advice(policy: &Policy, advice: &[Advice]) -> anyhow::Result<
         }
     }
     Ok(serde_saphyr::to_string(&file)?)
+}
+
+/// The budget that advice resizes.
+pub(super) fn monthly_ceiling(plan: &Plan) -> Option<&Budget> {
+    plan.limits.budgets.iter().map(AsRef::as_ref).find(|it: &&Budget| {
+        it.measure == Measure::Usd
+            && is_general(it.per, &it.filter)
+            && matches!(it.resets, Schedule::Monthly { .. } | Schedule::Billing)
+    })
+}
+
+fn is_general(per: Scope, filter: &Filter) -> bool {
+    per == Scope::User && filter.tasks.is_none() && filter.models.is_none()
 }
 
 /// A name has one unit in all plans, so a new limit takes one that none has.

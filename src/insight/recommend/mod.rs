@@ -50,7 +50,7 @@ impl History {
         let (peaks, mut plans) = (self.peaks(progress).await?, Vec::new());
         for plan in self.settings.policy.plans.values() {
             let gap = Gap::among(peaks.get(&plan.name).cloned().unwrap_or_default());
-            plans.push(Advice::new(plan, &self.months(&plan.name).await?, gap));
+            plans.push(Advice::new(plan, &self.months(plan).await?, gap));
         }
         let policy = draft::with_advice(&self.settings.policy, &plans)?;
         let replay = self.replay(&self.settings.with_draft(&policy, "the proposal".as_ref())?, progress).await?;

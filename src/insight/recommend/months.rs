@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::MIN_USERS;
+use super::draft::monthly_ceiling;
 use crate::db::DbError;
 use crate::insight::{Field, History};
 use crate::ledger::Figures;
-use crate::policy::Schedule;
+use crate::policy::{Plan, Schedule};
 use crate::types::{Name, Time, Window};
 
 const DAY: Duration = Duration::from_hours(24);
@@ -31,28 +34,41 @@ impl Months {
 }
 
 impl History {
-    pub(super) async fn months(&self, plan: &str) -> Result<Months, DbError> {
-        let Some(used) = self.time_in_use(plan).await? else { return Ok(Months::default()) };
+    pub(super) async fn months(&self, plan: &Plan) -> Result<Months, DbError> {
+        let Some(used) = self.time_in_use(&plan.name).await? else { return Ok(Months::default()) };
         let month_at = |time| Schedule::Monthly { day: 1 }.window(time, &self.zone, None);
         // A month is whole if the history reaches into its first day and its last.
         let whole = Window { start: month_at(used.start - DAY).end, end: month_at(used.end + DAY / 2).start };
         if whole.start < whole.end {
-            let months = self.spends(plan, whole, &[Field::PLAN, Field::USER, Field::Month]).await?;
+            let months = self.spends(plan, whole, &[Field::PLAN, Field::TASK, Field::USER, Field::Month]).await?;
             if months.users() >= MIN_USERS {
                 return Ok(months);
             }
         }
         // To the nearest, since daylight saving makes some days longer.
         let days = (used.end.since(used.start) + DAY / 2).as_secs() / DAY.as_secs();
-        Ok(Months { days: Some(days as i64), ..self.spends(plan, used, &[Field::PLAN, Field::USER]).await? })
+        Ok(Months {
+            days: Some(days as i64),
+            ..self.spends(plan, used, &[Field::PLAN, Field::TASK, Field::USER]).await?
+        })
     }
 
-    async fn spends(&self, plan: &str, window: Window, fields: &[Field]) -> Result<Months, DbError> {
-        let lines = self.within(window).report(fields).await?;
-        let of_plan = lines.iter().map(|line| (line.names(), line.figures)).filter(|([its, _], _)| its == plan);
+    /// On the tasks that the plan's ceiling would count.
+    async fn spends(&self, plan: &Plan, window: Window, fields: &[Field]) -> Result<Months, DbError> {
+        let is_counted = |task: &str| match monthly_ceiling(plan) {
+            Some(ceiling) => ceiling.filter.has_task(task),
+            None => !self.settings.policy.tasks.get(task).is_some_and(|task| task.unlimited),
+        };
+        let mut sums = HashMap::<_, Figures>::default();
+        for line in self.within(window).report(fields).await? {
+            let [its_plan, task, user, month] = line.names();
+            if its_plan == plan.name && is_counted(&task) {
+                sums.entry((user, month)).or_default().add(&line.figures, 1);
+            }
+        }
         let date = |time: Time| self.zone.to_datetime(time.timestamp()).date();
         let dates = format!("{} to {}", date(window.start), date(window.end - Duration::from_millis(1)));
-        Ok(Months { spends: of_plan.map(|([_, user], figures)| (user, figures)).collect(), days: None, dates })
+        Ok(Months { spends: sums.into_iter().map(|((user, _), figures)| (user, figures)).collect(), days: None, dates })
     }
 
     /// From the plan's first day of real use to the last day with anyone's call.
