@@ -5,6 +5,8 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+/// No provider billed before this, so two digits that would mean an earlier year are a day or a month.
+const FIRST_BILLED_YEAR: i16 = 2020;
 /// Spreadsheets count days from here.
 const DAY_ZERO: Date = date(1899, 12, 30);
 
@@ -14,16 +16,20 @@ pub enum DateOrder {
     Dmy,
     /// 01/31/2027
     Mdy,
+    /// 27-01-31
+    Ymd,
 }
 
 impl DateOrder {
     /// The order, if the date can be read in only one.
     pub(super) fn shown_by(text: &str) -> Option<Self> {
-        match [Self::Dmy, Self::Mdy].map(|order| written_date(text, order)) {
-            [Some(_), None] => Some(Self::Dmy),
-            [None, Some(_)] => Some(Self::Mdy),
-            _ => None,
-        }
+        let mut possible = Self::usual_for(text).iter().filter(|&&order| written_date(text, order).is_some());
+        possible.next().filter(|_| possible.next().is_none()).copied()
+    }
+
+    /// Those who put a short year first write dashes.
+    fn usual_for(text: &str) -> &'static [Self] {
+        if text.contains('-') { &[Self::Dmy, Self::Mdy, Self::Ymd] } else { &[Self::Dmy, Self::Mdy] }
     }
 }
 
@@ -42,11 +48,12 @@ pub(super) fn read_date(text: &str, order: Option<DateOrder>, zone: &TimeZone) -
     }
     // Those who write dots put the day first.
     let order = order.or((text.matches('.').count() > 1).then_some(DateOrder::Dmy));
-    match [DateOrder::Dmy, DateOrder::Mdy].map(|assumed| written_date(text, order.unwrap_or(assumed))) {
-        [Some(one), Some(other)] if one != other => {
-            Err(format!("`{text}` could be {one} or {other}: give --date-order dmy or --date-order mdy"))
-        }
-        [one, other] => one.or(other).ok_or_else(|| format!("`{text}` is not a date, such as 2027-01-31")),
+    let orders = order.as_ref().map_or(DateOrder::usual_for(text), std::slice::from_ref);
+    let mut readings = orders.iter().filter_map(|&order| written_date(text, order));
+    let one = readings.next().ok_or_else(|| format!("`{text}` is not a date, such as 2027-01-31"))?;
+    match readings.find(|other| *other != one) {
+        Some(other) => Err(format!("`{text}` could be {one} or {other}: give --date-order dmy, mdy or ymd")),
+        None => Ok(one),
     }
 }
 
@@ -60,9 +67,11 @@ fn written_date(text: &str, order: DateOrder) -> Option<Date> {
     let (year, month, day) = match (named_month, &numbers[..]) {
         (Some(month), &[year @ (1000..), day] | &[day, year]) => (year, month as i16 + 1, day),
         (None, &[year @ (1000..), month, day]) => (year, month, day),
+        (None, &[year, month, day]) if order == DateOrder::Ymd => (year, month, day),
         (None, &[day, month, year]) if order == DateOrder::Dmy => (year, month, day),
         (None, &[month, day, year]) => (year, month, day),
         _ => return None,
     };
-    Date::new(if year < 100 { 2000 + year } else { year }, month.try_into().ok()?, day.try_into().ok()?).ok()
+    let year = if year < 100 { Some(2000 + year).filter(|year| *year >= FIRST_BILLED_YEAR)? } else { year };
+    Date::new(year, month.try_into().ok()?, day.try_into().ok()?).ok()
 }

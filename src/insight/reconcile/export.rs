@@ -90,6 +90,15 @@ impl Columns {
         is_filled && !is_note && !is_same(cell(row, self.cost), &self.headings[self.cost]) && !is_total
     }
 
+    /// A quote that isn't closed makes one cell of the rows after it, which would pass for a note.
+    fn hides_a_charge(&self, row: &StringRecord, delimiter: char) -> bool {
+        let has_digit = |text: &str| text.contains(|letter: char| letter.is_ascii_digit());
+        row.iter().flat_map(|text| text.split(['\r', '\n'])).any(|line| {
+            let is_number = |column| line.split(delimiter).nth(column).is_some_and(has_digit);
+            line.split(delimiter).count() >= self.headings.len() && is_number(self.date) && is_number(self.cost)
+        })
+    }
+
     fn charge(
         &self,
         row: &StringRecord,
@@ -155,19 +164,20 @@ pub fn read_export(bytes: &[u8], order: Option<DateOrder>, zone: &TimeZone) -> R
             return Err(format!("two columns are named `{heading}`: rename or remove one"));
         }
     }
+    let on_its_line = |row: &StringRecord, cause: &str| {
+        // The reader's own count lags after CRLF and empty lines.
+        let start = row.position().map_or(0, |position| position.byte() as usize);
+        let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
+        format!("line {}: {cause}", text[..start].lines().count() + 1)
+    };
+    if let Some(row) = rows(delimiter).skip(above).find(|row| columns.hides_a_charge(row, delimiter.into())) {
+        return Err(on_its_line(&row, "a quote there runs on over whole rows: close it or remove it"));
+    }
     let charges = || rows(delimiter).skip(above + 1).filter(|row| columns.is_charge(row));
     let order = order.or_else(|| charges().find_map(|row| DateOrder::shown_by(cell(&row, columns.date))));
     let mark = charges().find_map(|row| DecimalMark::shown_by(cell(&row, columns.cost)));
     let mark = mark.or((delimiter == b',').then_some(DecimalMark::Point));
-    let read = |row: StringRecord| {
-        columns.charge(&row, order, mark, zone).map_err(|cause| {
-            // The reader's own count lags after CRLF and empty lines.
-            let start = row.position().map_or(0, |position| position.byte() as usize);
-            let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
-            format!("line {}: {cause}", text[..start].lines().count() + 1)
-        })
-    };
-    charges().map(read).collect()
+    charges().map(|row| columns.charge(&row, order, mark, zone).map_err(|cause| on_its_line(&row, &cause))).collect()
 }
 
 #[cfg(test)]
@@ -192,6 +202,9 @@ mod tests {
             b"day,model,cost\n02/01/2027 00:00,big,1234.5 USD\nday,model,cost\n15/01/2027 13:00,small,.125\n",
             b"day,model,cost\n\"Jan 2, 2027\",big,1234.5\n15-Jan-27,small,0.125\n",
             b"date,project,model,cost\n2027-01-02,Sum,big,1234.5\n2027-01-02 Total,,,1234.5\n2027-01-15,totals,small,0.125\n",
+            b"day,model,cost\n27-01-02,big,1234.5\n27-01-15,small,0.125\n",
+            b"day,model,cost\n02-01-27,big,1234.5\n15-01-27,small,0.125\n",
+            b"day,model,cost,note\n2027-01-02,big,1234.5,\"two lines,\nand 2, 3 commas\"\n2027-01-15,small,0.125,\n",
             b"start_time,amount_value,amount_currency,line_item\n1798848000,1234.5,usd,big\n46402,0.125,usd,small\n",
         ] {
             let text = String::from_utf8_lossy(saved);
@@ -209,6 +222,11 @@ mod tests {
             ("date,cost\n,1\n2027-01-02,1\n", "line 2: it has a cost but no date"),
             ("date,cost\n2027-01-02,€1\n", "line 2: `€1` is not an amount"),
             ("date,cost,currency\n2027-01-02,1,EUR\n", "line 2: its currency is `EUR`"),
+            ("date,cost\n26-03-27,1\n", "line 2: `26-03-27` could be 2027-03-26 or 2026-03-27"),
+            ("project,date,cost\nweb,2027-01-02,1\n\"rogue,2027-01-02,200\n", "line 3: a quote"),
+            ("date,cost,note\n2027-01-02,1,\"oops\r\n2027-01-03,200,\r\n", "line 2: a quote"),
+            ("date,cost,note\n2027-01-02,1,\"a\n2027-01-03,200,\"b\n2027-01-04,1,\n", "line 2: a quote"),
+            ("date,cost,\"note\n2027-01-02,1,\n", "line 1: a quote"),
             ("PK\x03\x04", "it is a workbook"),
             ("date,cost,Cost\n", "two columns"),
             ("date,tokens\n2027-01-02,1\n", "found no CSV header"),
