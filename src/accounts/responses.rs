@@ -7,11 +7,14 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::Accounts;
+use super::input::check_text;
 use crate::db::DbError;
 use crate::types::{Name, Time};
 
 /// Past this, while the database is away, a new response can't be read back by anyone.
 const MAX_UNSTORED: usize = 100_000;
+/// An entry of a Postgres index holds little more.
+const MAX_ID_BYTES: usize = 2048;
 /// OpenAI keeps a response for 30 days.
 const KEPT_FOR_MS: i64 = 31 * Time::DAY_MS;
 
@@ -35,14 +38,14 @@ impl Accounts {
     pub fn note_response(&self, id: &Name, provider: &Name, user: &str) {
         let response = StoredResponse { provider: provider.clone(), maker: digest(user) };
         let mut unstored = self.responses.0.lock();
-        if unstored.len() < MAX_UNSTORED {
+        if unstored.len() < MAX_UNSTORED && can_be_stored(id) {
             unstored.entry(id.clone()).or_insert(response);
         }
     }
 
     pub async fn stored_response(&self, id: &str) -> Result<Option<StoredResponse>, DbError> {
         let unstored = self.responses.0.lock().get(id).cloned();
-        if unstored.is_some() {
+        if unstored.is_some() || !can_be_stored(id) {
             return Ok(unstored);
         }
         let query = sqlx::query_as("SELECT provider, maker FROM stored_responses WHERE id = $1").bind(id);
@@ -71,6 +74,10 @@ impl Accounts {
         self.responses.0.lock().retain(|id, _| !batch.contains_key(id));
         Ok(())
     }
+}
+
+fn can_be_stored(id: &str) -> bool {
+    check_text("id", id, MAX_ID_BYTES).is_ok()
 }
 
 /// So that the table holds no names.

@@ -53,6 +53,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for QueryString<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        refuse_nul(parts)?;
         Query::try_from_uri(&parts.uri).map(|Query(value)| Self(value)).map_err(|error| refusal("query", &error))
     }
 }
@@ -64,8 +65,17 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for InPath<
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        refuse_nul(parts)?;
         let path = Path::from_request_parts(parts, state).await;
         path.map(|Path(value)| Self(value)).map_err(|rejection| ApiError::invalid(rejection.body_text()))
+    }
+}
+
+/// No name has one, and Postgres answers it with an error that would pass for an outage.
+fn refuse_nul(parts: &Parts) -> Result<(), ApiError> {
+    match parts.uri.path_and_query().is_some_and(|address| address.as_str().contains("%00")) {
+        true => Err(ApiError::invalid("the address has a NUL character, `%00`")),
+        false => Ok(()),
     }
 }
 

@@ -48,7 +48,7 @@ async fn groups_by_any_field_and_date(rig: Rig) {
         usage("by=day,user&from=2027-01-31").await.json(),
         rig.ask("report --by day,user --from 2027-01-31").await
     );
-    for bad in ["by=usr", "from=soon", "tz=Mars", "view=limits&by=user", "from=2027-02&to=2027-01"] {
+    for bad in ["by=usr", "user=%00", "from=soon", "tz=Mars", "view=limits&by=user", "from=2027-02&to=2027-01"] {
         let answer = usage(bad).await;
         assert_eq!((answer.status, &answer.error()["code"]), (400, &json!("invalid_request")), "{bad}");
     }
