@@ -23,7 +23,6 @@ impl SharedCounters {
         let predecessor = self.predecessor()?;
         self.link.insist(&session, Step::default()).await?;
         let (epoch, replicas) = self.enlist(&store, predecessor.as_deref()).await?;
-        self.link.expect_repair();
         let was_lapsed = self.link.session().roster.members.get(me) == Some(&Member::Lapsed);
         if was_lapsed {
             self.books.lock().slips += 1;
@@ -44,6 +43,8 @@ impl SharedCounters {
             Ok(())
         });
         enter.await?;
+        // Not sooner, since a store that is full or read-only answers everything but a write.
+        self.link.expect_repair();
         let entered = self.link.session().roster;
         if let Some(predecessor) = &predecessor {
             self.reap(&session, predecessor).await?;

@@ -23,7 +23,7 @@ use crate::types::Name;
 pub(super) const UNREMEMBERED: char = '_';
 const MAX_SHEETS_KEPT: usize = 100_000;
 /// How long calls wait for a rebuild or a rejoin, while the store itself answers.
-const WAIT_FOR_REPAIR: Duration = Duration::from_secs(1);
+pub(super) const WAIT_FOR_REPAIR: Duration = Duration::from_secs(1);
 const REPAIR_POLL: Duration = Duration::from_millis(10);
 /// A step is outdated only because another one succeeded, so a call that needs this many tries is among thousands.
 pub(super) const MAX_TRIES: usize = 200;
@@ -117,10 +117,12 @@ impl Link {
 
     /// The session to admit calls under, if there is one or soon will be.
     pub async fn open_session(&self) -> Result<Session, StoreError> {
+        // Repairs that keep failing keep moving `calls_wait_until`.
+        let latest = Instant::now() + WAIT_FOR_REPAIR;
         loop {
             match self.joined_session().filter(|session| session.roster.is_open()) {
                 Some(session) => return Ok(session),
-                None if Instant::now() < self.known.lock().calls_wait_until => sleep(REPAIR_POLL).await,
+                None if Instant::now() < self.known.lock().calls_wait_until.min(latest) => sleep(REPAIR_POLL).await,
                 None => return Err(StoreError::Unreachable("this replica is waiting for it".to_owned())),
             }
         }
