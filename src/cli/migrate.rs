@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::output::{print_list, print_one};
 use super::{BadUsage, Context, Format};
-use crate::db::{CopiedTable, Db, copy_into_postgres, database_file};
+use crate::db::{CopiedTable, Db, DbError, copy_into_postgres, database_file};
 use crate::ledger::Ledger;
 use crate::types::Money;
 
@@ -51,19 +51,31 @@ pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Serving from an empty Postgres would forget all usage, and would also make `migrate` refuse.
+/// Serving from a Postgres that lacks the embedded data would forget all usage, and would also make `migrate` refuse.
 pub(super) async fn refuse_to_leave_data_behind(db: &Db, data_dir: &Path) -> anyhow::Result<()> {
-    let has_served = async |db: &Db| {
-        let any = sqlx::query("SELECT kind FROM totals UNION ALL SELECT version FROM policies LIMIT 1");
-        anyhow::Ok(any.fetch_optional(db.pool()).await?.is_some())
-    };
     let file = database_file(data_dir);
-    if db.is_postgres() && file.exists() && !has_served(db).await? {
+    if db.is_postgres() && file.exists() {
         let embedded = Db::open_folder(data_dir).await?;
-        let has_data = has_served(&embedded).await?;
+        let is_left_behind = is_left_behind(&embedded, db).await;
         embedded.close().await;
-        let advice = "Run `spendgate migrate` to move it, or remove the file to start afresh";
-        ensure!(!has_data, "the Postgres database is empty, but {} has data. {advice}", file.display());
+        let advice =
+            "Run `spendgate migrate` to move it into an empty database, or remove the file to go on without it";
+        ensure!(!is_left_behind?, "{} has data that the Postgres database lacks. {advice}", file.display());
     }
     Ok(())
+}
+
+/// Another replica may have served from Postgres first, so the proof of a move is that it has the same first spend.
+async fn is_left_behind(embedded: &Db, postgres: &Db) -> Result<bool, DbError> {
+    let first_spend = sqlx::query_scalar("SELECT MIN(first_time) FROM totals WHERE kind = 'global'");
+    let first_spend: Option<i64> = first_spend.fetch_one(embedded.pool()).await?;
+    let any_policy = || sqlx::query("SELECT version FROM policies LIMIT 1");
+    let proof = match first_spend {
+        Some(time) => {
+            sqlx::query("SELECT kind FROM totals WHERE kind = 'global' AND first_time = $1 LIMIT 1").bind(time)
+        }
+        None if any_policy().fetch_optional(embedded.pool()).await?.is_some() => any_policy(),
+        None => return Ok(false),
+    };
+    Ok(proof.fetch_optional(postgres.pool()).await?.is_none())
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use super::Role;
-use super::setting::{Discount, Secret, Size};
+use super::setting::{Discount, Secret, SecretUrl, Size};
 use super::value::{Located, Value};
 use super::webhook::{SigningKey, WebhookUrl};
 use crate::policy::Percent;
@@ -43,9 +43,9 @@ pub(super) struct ConfigFile {
     /// A file, `stdout` or `off`. Default: `cost.jsonl` in `data_dir`.
     pub cost_log: Option<Value<PathBuf>>,
     /// A `postgres://` URL, for a ledger and accounts that replicas share. With no `redis`, it has the counters too.
-    pub database: Option<Value<Secret>>,
+    pub database: Option<Value<SecretUrl>>,
     /// A `redis://` or `rediss://` URL, for the shared counters. Needs `database`.
-    pub redis: Option<Value<Secret>>,
+    pub redis: Option<Value<SecretUrl>>,
     /// How long a silent replica keeps its holds. Default: 30s.
     pub lease: Option<Value<Duration>>,
     /// What each replica may spend while the counter store is unreachable. Default: $0.

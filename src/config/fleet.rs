@@ -6,7 +6,7 @@ use std::time::Duration;
 use url::Url;
 
 use super::file::ConfigFile;
-use super::setting::{Secret, Setting};
+use super::setting::{SecretUrl, Setting};
 use super::value::{Environment, Value};
 use crate::policy::{PolicyError as Fault, unknown_name};
 use crate::types::Money;
@@ -46,8 +46,8 @@ impl ServerUrl {
         self.0.as_str()
     }
 
-    fn read(value: &Value<Secret>, schemes: [&str; 2], environment: Environment) -> Result<Self, Fault> {
-        let Secret(text) = environment.read(value)?;
+    fn read(value: &Value<SecretUrl>, schemes: [&str; 2], environment: Environment) -> Result<Self, Fault> {
+        let SecretUrl(text) = environment.read(value)?;
         let url = Url::parse(secrecy::ExposeSecret::expose_secret(&text)).ok();
         // A bare `/`, `?` or `#` in a password would make the rest of it the host, which errors show.
         let is_sound = |url: &Url| !url[url::Position::BeforePath..].contains('@') && url.has_authority();

@@ -52,6 +52,17 @@ impl Setting for Secret {
     }
 }
 
+/// Its form is checked once the scheme that it needs is known.
+pub(super) struct SecretUrl(pub SecretString);
+
+impl Setting for SecretUrl {
+    const EXPECTED: &str = "a URL";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.starts_with('$') { Secret::parse(text).map(|Secret(text)| Self(text)) } else { Ok(Self(text.into())) }
+    }
+}
+
 #[derive(Default, PartialEq)]
 pub(super) struct Size(pub usize);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail, ensure};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::{Migration, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, SqlSafeStr};
@@ -26,8 +26,16 @@ pub(super) async fn open(url: &ServerUrl) -> anyhow::Result<Db> {
     let options = url.expose().parse::<AnyConnectOptions>()?.disable_statement_logging();
     // A pool would try until its time is up, and then not say why it failed.
     let connecting = tokio::time::timeout(MAX_WAIT_AT_START, options.connect()).await;
-    let mut connection = connecting.map_err(|_| anyhow!("it gave no answer in {MAX_WAIT_AT_START:?}"))??;
+    let mut connection = match connecting.map_err(|_| anyhow!("it gave no answer in {MAX_WAIT_AT_START:?}"))? {
+        // In full it names a line of the server's source, which reads like a line of the config.
+        Err(DbError::Database(refusal)) => bail!("{}", refusal.message()),
+        connected => connected?,
+    };
     connection.execute(SETTINGS).await?;
+    // Any other would refuse a row for one character, and hold up every row behind it. SQL_ASCII keeps bytes as they are.
+    let encoding = sqlx::query_scalar("SELECT current_setting('server_encoding')");
+    let encoding: String = encoding.fetch_one(&mut connection).await?;
+    ensure!(matches!(&*encoding, "UTF8" | "SQL_ASCII"), "its encoding is {encoding}; create it with ENCODING 'UTF8'");
     // The migrator takes an advisory lock, so replicas that start together go one at a time.
     migrate(&migrations(), &mut connection).await?;
     connection.close().await?;

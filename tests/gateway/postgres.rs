@@ -32,6 +32,16 @@ async fn the_longest_labels_are_stored() {
 
 #[tokio::test]
 #[ignore = "needs Postgres"]
+async fn a_nul_in_an_id_is_no_outage() {
+    let rig = Rig::on_postgres(roomy()).await;
+    assert_eq!(rig.responses().set("previous_response_id", "a\0b").status().await, 400);
+    for request in ["GET /admin/users?org=%00", "GET /admin/keys?after=%00", "DELETE /admin/keys/%00"] {
+        assert_eq!(rig.admin(request, serde_json::Value::Null).status().await, 400, "{request}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
 async fn an_embedded_installation_moves_over_whole_and_only_once() {
     let mut site = Site::new(budget("limit: $0.02"), json!({})).await;
     let mut server = site.serve().await;
@@ -39,11 +49,16 @@ async fn an_embedded_installation_moves_over_whole_and_only_once() {
     let key = server.administer("POST /admin/keys", json!({ "name": "it's \"new\"" })).await.json();
     assert_eq!(server.chat().times(3).await, [200; 3]);
     assert_eq!(site.run("migrate").code, Some(2));
-    site.change_config(fresh_postgres().await);
+    eventually("the rows to be stored", async || site.log("").len() == 3).await;
+    let in_use = fresh_postgres().await;
+    site.change_config(in_use.clone());
     assert!(site.run("migrate").stderr.contains("is its `serve` stopped?"));
     server.process.stop_with("KILL").await;
 
     assert!(site.run("serve").stderr.contains("spendgate migrate"));
+    Rig::configured(roomy(), in_use).await.running.stop().await.unwrap();
+    assert!(site.run("serve").stderr.contains("spendgate migrate"), "another replica's start is no migration");
+    site.change_config(fresh_postgres().await);
     let moved = site.run("migrate --format json");
     assert!(moved.code == Some(0) && moved.stdout.contains("0.03"), "{moved:?}");
     assert!(site.run("migrate").stderr.contains("in use already"));

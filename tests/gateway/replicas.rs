@@ -141,6 +141,32 @@ async fn the_outage_allowance_is_spent_and_then_booked() {
 
 #[tokio::test]
 #[ignore = "needs Postgres and Redis"]
+async fn a_redis_that_answers_but_takes_no_writes_is_an_outage() {
+    for setting in ["maxmemory", "min-replicas-to-write"] {
+        let mut fleet = Fleet::stores().await;
+        fleet.add(1, Store::Redis, roomy(), json!({ "outage_allowance": "$0.02" })).await;
+        let replica = &fleet.replicas[0];
+        assert_eq!(replica.chat().status().await, 200);
+        fleet.redis.ask::<()>(&format!("CONFIG SET {setting} 1"));
+        assert_eq!(replica.chat().status().await, 200);
+        // Each try to join is counted as a sighting in Postgres, so a change there shows that one has failed.
+        let mut sql = <sqlx::PgConnection as sqlx::Connection>::connect(&fleet.postgres.url()).await.unwrap();
+        let mut sightings = std::collections::BTreeSet::<String>::new();
+        eventually("tries to join again", async || {
+            sightings
+                .insert(sqlx::query_scalar("SELECT seen_at::text FROM replicas").fetch_one(&mut sql).await.unwrap());
+            sightings.len() > 2
+        })
+        .await;
+        assert_eq!(patiently("an answer", replica.chat().times(2)).await, [200, 503]);
+        replica.readiness_becomes(503).await;
+        fleet.redis.ask::<()>(&format!("CONFIG SET {setting} 0"));
+        replica.comes_to_show(0.03, 0.0).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres and Redis"]
 async fn known_callers_go_on_within_their_limits_while_postgres_is_away() {
     let fleet = Fleet::start(2, Store::Redis, budget("limit: $0.10")).await;
     let [first, second] = &fleet.replicas[..] else { unreachable!() };
@@ -263,13 +289,16 @@ async fn a_wrong_address_password_or_schema_stops_the_start_and_shows_no_secret(
         let mut site = fleet.site(Store::Redis, roomy()).await;
         site.change_config(changes);
         let finished = site.run("serve");
-        assert!(finished.code == Some(1) && finished.stderr.contains(cause), "{finished:?}");
+        assert!(finished.code == Some(1) && finished.stderr.matches(cause).count() == 1, "{finished:?}");
         assert!(!finished.stderr.contains("hunter2"), "{finished:?}");
     };
     starts_with(json!({ "redis": with_login(fleet.redis.url(), "") }), "invalid username-password pair").await;
     starts_with(json!({ "database": with_login(fleet.postgres.url(), "eve") }), r#"role "eve" does not exist"#).await;
 
     let mut sql = <sqlx::PgConnection as sqlx::Connection>::connect(&fleet.postgres.url()).await.unwrap();
+    sqlx::query("CREATE DATABASE old ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0").execute(&mut sql).await.unwrap();
+    let old = url::Url::parse(&fleet.postgres.url()).unwrap().join("old").unwrap();
+    starts_with(json!({ "database": old.as_str() }), "its encoding is LATIN1").await;
     let from_the_future = "INSERT INTO _sqlx_migrations VALUES (9999, '', now(), true, '', 0)";
     sqlx::query(from_the_future).execute(&mut sql).await.unwrap();
     starts_with(json!({}), "(version 9999) is newer").await;
