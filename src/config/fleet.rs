@@ -48,12 +48,14 @@ impl ServerUrl {
 
     fn read(value: &Value<SecretUrl>, schemes: [&str; 2], environment: Environment) -> Result<Self, Fault> {
         let SecretUrl(text) = environment.read(value)?;
-        let url = Url::parse(secrecy::ExposeSecret::expose_secret(&text)).ok();
+        let text = secrecy::ExposeSecret::expose_secret(&text);
+        // What follows a space may be a password, which the server's errors would quote as part of another value.
+        let url = Url::parse(text).ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_graphic()));
         // A bare `/`, `?` or `#` in a password would make the rest of it the host, which errors show.
         let is_sound = |url: &Url| !url[url::Position::BeforePath..].contains('@') && url.has_authority();
         url.filter(|url| schemes.contains(&url.scheme()) && is_sound(url)).map(Self).ok_or_else(|| {
             let form = format!("{}://USER:PASSWORD@HOST:PORT/DATABASE", schemes[0]);
-            value.fault(format!("expected a URL such as {form}, with any / ? # or @ in a value percent-encoded"))
+            value.fault(format!("expected a URL such as {form}, with any space / ? # or @ in a value percent-encoded"))
         })
     }
 }

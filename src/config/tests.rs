@@ -144,6 +144,7 @@ fn a_mistake_is_named_with_its_line() {
         ("database: postgres://db/it?passwd=x".to_owned(), 1, "unknown parameter `passwd`"),
         ("database: mysql://db/spendgate".to_owned(), 1, "expected a URL such as postgres://"),
         ("database: host=db password=x".to_owned(), 1, "expected a URL such as postgres://"),
+        ("database: postgres://db/it password=x".to_owned(), 1, "percent-encoded"),
         ("database: postgres://ada:12/34@db/spendgate".to_owned(), 1, "percent-encoded"),
         ("database: postgres://db/spendgate\nlease: 0s".to_owned(), 2, "at least 1s"),
         ("listen: 8080".to_owned(), 1, "an address and port"),

@@ -190,7 +190,7 @@ pub async fn runs_before(
 /// What each subject drew from each grant in the UTC days before the one that holds `time`.
 pub async fn draws_before(sql: &mut AnyConnection, time: Time) -> Result<Vec<(Subject, Name, i64)>, DbError> {
     let statement = "SELECT kind, name, grant_id, CAST(SUM(amount) AS BIGINT) FROM totals
-        WHERE item = 'draw' AND since < $1 GROUP BY kind, name, grant_id";
+        WHERE kind IN ('user', 'org', 'org_of_one') AND item = 'draw' AND since < $1 GROUP BY kind, name, grant_id";
     let query = sqlx::query_as::<_, (String, String, String, i64)>(statement).bind(time.start_of_utc_day().unix_ms());
     let decode = |(kind, name, grant, drawn): (String, String, String, i64)| {
         let mut holders =

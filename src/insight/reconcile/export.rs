@@ -93,7 +93,8 @@ impl Columns {
     /// A quote that isn't closed makes one cell of the rows after it, which would pass for a note.
     fn hides_a_charge(&self, row: &StringRecord, delimiter: char) -> bool {
         let has_digit = |text: &str| text.contains(|letter: char| letter.is_ascii_digit());
-        row.iter().flat_map(|text| text.split(['\r', '\n'])).any(|line| {
+        let long_cells = row.iter().filter(|text| row.len() == 1 || text.contains(['\r', '\n']));
+        long_cells.flat_map(|text| text.split(['\r', '\n'])).any(|line| {
             let is_number = |column| line.split(delimiter).nth(column).is_some_and(has_digit);
             line.split(delimiter).count() >= self.headings.len() && is_number(self.date) && is_number(self.cost)
         })
@@ -209,6 +210,17 @@ mod tests {
         ] {
             let text = String::from_utf8_lossy(saved);
             assert_eq!(read(saved).expect(&text), ["2027-01-02 big $1234.50", "2027-01-15 small $0.125"], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_quoted_comma_is_no_row() {
+        for saved in [
+            "date,cost\n2027-01-02,\"1,234.50\"\n",
+            "date,cost\n\"Jan 2, 2027\",1234.5\n",
+            "date,cost,used\n2027-01-02,1234.5,\"gpt-4o,gpt-4.1,o3\"\n",
+        ] {
+            assert_eq!(read(saved).expect(saved), ["2027-01-02  $1234.50"]);
         }
     }
 

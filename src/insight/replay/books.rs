@@ -15,6 +15,7 @@ use crate::types::{Name, Row, Scope, Subject, Time, Window};
 
 /// Runs never end, so one is forgotten after this long without a call. If it comes back, it has what it really spent.
 const RUN_MEMORY: Duration = Duration::from_hours(7 * 24);
+const SWEEP_PERIOD: Duration = Duration::from_hours(24);
 
 pub(super) struct Books {
     /// Budgets that count the same rows over the same periods are here once.
@@ -111,7 +112,7 @@ impl Books {
         let Some(last) = page.last() else { return Ok(()) };
         let books = &mut self.subjects.named;
         if self.now >= self.next_sweep {
-            self.next_sweep = self.now + RUN_MEMORY;
+            self.next_sweep = self.now + SWEEP_PERIOD;
             books.retain(|subject, book| subject.scope() != Scope::Run || self.now < book.last_call + RUN_MEMORY);
         }
         if !self.scopes.contains(&Scope::Run) {

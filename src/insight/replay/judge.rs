@@ -63,7 +63,9 @@ impl<'a> Judge<'a> {
             calendar => calendar.window(start, &self.draft.policy.timezone, None).start,
         });
         let from = starts.fold(start, Time::min).max(Time::EPOCH).start_of_utc_day();
-        self.books.recall_draws(db, from).await?;
+        if from > Time::EPOCH {
+            self.books.recall_draws(db, from).await?;
+        }
         Ok(from)
     }
 
