@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::{Value, json};
 use spendgate::types::Row;
@@ -52,8 +54,7 @@ impl Site {
 
     /// Starts `serve`, logging all that it can, and waits until it is ready.
     pub async fn serve(&mut self) -> Server {
-        let probes = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [address, admin_address]: [SocketAddr; 2] = probes.map(|probe| probe.local_addr().unwrap());
+        let (address, admin_address) = (free_address(), free_address());
         self.change_config(json!({ "listen": address, "admin": { "listen": admin_address } }));
         let mut command = spendgate(self.folder.path());
         command.env("RUST_LOG", "trace").args(["serve", "--config"]).arg(self.config_file());
@@ -66,6 +67,14 @@ impl Site {
         .await;
         Server { process, client }
     }
+}
+
+/// For a child to bind. It is below the ports that the system hands out, so no other socket takes it meanwhile.
+pub(super) fn free_address() -> SocketAddr {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..25_000).into());
+    let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed)).take(1000);
+    let mut addresses = ports.map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    addresses.find(|address| TcpListener::bind(address).is_ok()).expect("a free port")
 }
 
 /// A running `serve`. It derefs to a client of that gateway.

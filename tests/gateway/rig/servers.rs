@@ -1,7 +1,7 @@
 //! A Postgres and a Redis of a test's own, which it may stop, freeze and empty.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -10,14 +10,11 @@ use std::process::Command;
 use redis::FromRedisValue;
 use tempfile::TempDir;
 
+use super::process::free_address;
 use super::{Process, eventually, run};
 
 /// Postgres refuses to run as root.
 const NOBODY: u32 = 65534;
-
-fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
-}
 
 pub struct Postgres {
     address: SocketAddr,
