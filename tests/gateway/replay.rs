@@ -52,8 +52,7 @@ async fn reproduces_the_ledger(rig: Rig) {
         call.user(user).await;
     }
     for flags in ["", "--from 2027-01-31"] {
-        let replay = rig.ask(&format!("replay --policy policy.yaml {flags}")).await;
-        assert_eq!((&replay["proposed"], &replay["users_affected"]), (&replay["actual"], &json!(0)), "{replay:#}");
+        let replay = assert_reproduced(&rig, flags).await;
         assert!(
             ["served", "degraded", "refused"].iter().all(|fate| replay["actual"][fate].as_u64() > Some(5)),
             "{replay:#}"
@@ -74,9 +73,10 @@ async fn so_it_does_on_postgres() {
     reproduces_the_ledger(Rig::on_postgres(elaborate()).await).await;
 }
 
-async fn assert_reproduced(rig: &Rig, flags: &str) {
+async fn assert_reproduced(rig: &Rig, flags: &str) -> Value {
     let replay = rig.ask(&format!("replay --policy policy.yaml {flags}")).await;
     assert_eq!((&replay["proposed"], &replay["users_affected"]), (&replay["actual"], &json!(0)), "{replay:#}");
+    replay
 }
 
 #[tokio::test]

@@ -73,7 +73,7 @@ impl Columns {
 
     /// Not an empty row, a note, a total or the header again.
     fn is_charge(&self, row: &StringRecord) -> bool {
-        let has_date = cell(row, self.date).contains(|letter: char| letter.is_ascii_digit());
+        let has_date = has_digit(cell(row, self.date));
         let is_total = |text: &str| {
             let label = text.split(':').next().unwrap_or_default().to_lowercase();
             let last_word = label.split_whitespace().next_back().unwrap_or_default();
@@ -92,7 +92,6 @@ impl Columns {
 
     /// A quote that isn't closed makes one cell of the rows after it, which would pass for a note.
     fn hides_a_charge(&self, row: &StringRecord, delimiter: char) -> bool {
-        let has_digit = |text: &str| text.contains(|letter: char| letter.is_ascii_digit());
         let long_cells = row.iter().filter(|text| row.len() == 1 || text.contains(['\r', '\n']));
         long_cells.flat_map(|text| text.split(['\r', '\n'])).any(|line| {
             let is_number = |column| line.split(delimiter).nth(column).is_some_and(has_digit);
@@ -129,6 +128,10 @@ impl Columns {
 
 fn cell(row: &StringRecord, column: usize) -> &str {
     row.get(column).unwrap_or_default()
+}
+
+fn has_digit(text: &str) -> bool {
+    text.contains(|letter: char| letter.is_ascii_digit())
 }
 
 fn is_same(heading: &str, other: &str) -> bool {
