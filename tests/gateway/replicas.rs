@@ -150,7 +150,7 @@ async fn a_redis_that_answers_but_takes_no_writes_is_an_outage() {
         fleet.redis.ask::<()>(&format!("CONFIG SET {setting} 1"));
         assert_eq!(replica.chat().status().await, 200);
         // Each try to join is counted as a sighting in Postgres, so a change there shows that one has failed.
-        let mut sql = <sqlx::PgConnection as sqlx::Connection>::connect(&fleet.postgres.url()).await.unwrap();
+        let mut sql = fleet.postgres.connect().await;
         let mut sightings = std::collections::BTreeSet::<String>::new();
         eventually("tries to join again", async || {
             sightings
@@ -295,7 +295,7 @@ async fn a_wrong_address_password_or_schema_stops_the_start_and_shows_no_secret(
     starts_with(json!({ "redis": with_login(fleet.redis.url(), "") }), "invalid username-password pair").await;
     starts_with(json!({ "database": with_login(fleet.postgres.url(), "eve") }), r#"role "eve" does not exist"#).await;
 
-    let mut sql = <sqlx::PgConnection as sqlx::Connection>::connect(&fleet.postgres.url()).await.unwrap();
+    let mut sql = fleet.postgres.connect().await;
     sqlx::query("CREATE DATABASE old ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0").execute(&mut sql).await.unwrap();
     let old = url::Url::parse(&fleet.postgres.url()).unwrap().join("old").unwrap();
     starts_with(json!({ "database": old.as_str() }), "its encoding is LATIN1").await;

@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use spendgate::simulator::Simulator;
 use spendgate::types::Row;
-use sqlx::{Connection, PgConnection};
 
 use super::{PolicyText, Postgres, Redis, Server, Site, eventually, provider_config, simulator};
 
@@ -74,7 +73,7 @@ impl Fleet {
 
     /// Resolves once the stores know of exactly this many replicas.
     pub async fn counts_replicas(&self, count: i64) {
-        let mut connection = PgConnection::connect(&self.postgres.url()).await.unwrap();
+        let mut connection = self.postgres.connect().await;
         eventually("replicas to come and go", async || {
             let query = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM replicas");
             query.fetch_one(&mut connection).await.unwrap() == count

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use redis::FromRedisValue;
+use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
 use super::process::free_address;
@@ -34,6 +35,10 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         format!("postgres://spendgate@{}/postgres", self.address)
+    }
+
+    pub async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&self.url()).await.unwrap()
     }
 
     pub async fn resume(&self) {
