@@ -50,6 +50,8 @@ pub(super) struct ConfigFile {
     pub lease: Option<Value<Duration>>,
     /// What each replica may spend while the counter store is unreachable. Default: $0.
     pub outage_allowance: Option<Value<Money>>,
+    /// A user whose calls put this much at the provider's risk within an hour gets 503s for the rest of it. Default: $25.
+    pub provider_risk_limit: Option<Value<Money>>,
     /// How long the ledger keeps a row, such as 400days. Totals stay. Default: for ever.
     pub retention: Option<Value<Duration>>,
     /// The largest request body. Default: 32MB.
@@ -166,6 +168,8 @@ pub(super) struct ProviderEntry {
     pub cap_field: Option<Value<CapField>>,
     /// Whether to ask for usage at the end of a chat stream. Default: true, unless the kind refuses that.
     pub ask_stream_usage: Option<Value<bool>>,
+    /// Whether it stops writing, and billing, when a stream is closed. Default: the kind's own.
+    pub stops_on_close: Option<Value<bool>>,
     /// Taken off every price of its models. Default: 0%.
     pub discount: Option<Value<Discount>>,
     /// For all of its models.

@@ -37,7 +37,7 @@ pub use webhook::Webhook;
 
 use crate::policy::Policy;
 use crate::pricing::Catalogue;
-use crate::types::Name;
+use crate::types::{Money, Name};
 
 /// Where the config is looked for when none is named, from the working directory.
 pub const DEFAULT_CONFIG_FILE: &str = "config/spendgate.yaml";
@@ -70,6 +70,8 @@ pub struct Config {
     pub cost_log: CostLog,
     /// `None` keeps every row.
     pub retention: Option<Duration>,
+    /// For each user, in an hour.
+    pub provider_risk_limit: Money,
     pub max_body: usize,
     pub drain: Duration,
     pub webhooks: Vec<Webhook>,

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::SecretString;
-use url::{Position, Url};
+use url::{Host, Position, Url};
 
 use super::file::{HoldsEntry, ProviderEntry, RetryEntry};
 use super::setting::{Discount, Secret, Setting};
 use super::value::{Environment, Located};
 use crate::policy::PolicyError as Fault;
 use crate::pricing::{Factor, Holds};
-use crate::types::{Habits, Name, ProviderKind};
+use crate::types::{Habits, Name, OnClose, ProviderKind};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 const DEFAULT_RETRY: Retry = Retry { attempts: 6, deadline: Duration::from_mins(1) };
@@ -26,6 +26,8 @@ pub struct Provider {
     /// How long it may be silent.
     pub timeout: Duration,
     pub retry: Retry,
+    /// Whether closing a stream ends its work, and its bill.
+    pub stops_on_close: bool,
     /// The part of list prices that is left after its discount.
     pub paid: Factor,
     pub holds: Holds,
@@ -84,10 +86,13 @@ fn read_provider(
         fault(format!("provider `{name}` needs a `kind`: {}", ProviderKind::ALL.map(ProviderKind::as_str).join(", ")))
     })?;
     let base_url = environment.optional(&entry.base_url)?.or_else(|| vendor_url(kind));
-    let usual = kind.habits();
+    let base_url = base_url.ok_or_else(|| fault(format!("provider `{name}` needs a `base_url`")))?;
+    let (usual, on_close) = (kind.habits(), kind.facts().on_close);
+    let usually_stops = on_close == OnClose::Stops || on_close == OnClose::StopsIfLocal && is_local(&base_url);
     let mut provider = Provider {
-        base_url: base_url.ok_or_else(|| fault(format!("provider `{name}` needs a `base_url`")))?,
+        base_url,
         name,
+        stops_on_close: environment.optional(&entry.stops_on_close)?.unwrap_or(usually_stops),
         habits: Habits {
             cap_field: environment.optional(&entry.cap_field)?.unwrap_or(usual.cap_field),
             ask_stream_usage: environment.optional(&entry.ask_stream_usage)?.unwrap_or(usual.ask_stream_usage),
@@ -122,6 +127,18 @@ pub(super) fn read_holds(entry: &Option<HoldsEntry>, environment: Environment) -
 
 pub(super) fn kinds_of(providers: &Providers) -> BTreeMap<Name, ProviderKind> {
     providers.values().map(|provider| (provider.name.clone(), provider.habits.kind)).collect()
+}
+
+/// Whether the address is on this machine or its own network.
+fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_private(),
+        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unique_local(),
+        Some(Host::Domain(name)) => {
+            name.rsplit_once('.').is_none_or(|(_, last)| matches!(last, "localhost" | "local" | "internal" | "svc"))
+        }
+        None => false,
+    }
 }
 
 fn vendor_url(kind: ProviderKind) -> Option<Url> {

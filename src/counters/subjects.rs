@@ -78,7 +78,7 @@ impl Subjects {
     pub fn add_counter(&mut self, budget: &AppliedBudget, sums: Sums, now: Time) {
         let counters = &mut self.get_or_add(&budget.subject).counters;
         // One that has only just ended stays, for the calls that were admitted in it and have yet to hold.
-        counters.retain(|old| old.sums.held != 0 || now.since(old.window.end).as_secs() == 0);
+        counters.retain(|old| old.sums.has_holds() || now.since(old.window.end).as_secs() == 0);
         counters.reserve_exact(1);
         counters.push(Counter { rule: budget.rule.clone(), window: budget.window, sums, last_read: now });
     }
@@ -112,7 +112,7 @@ impl Subjects {
             let scope = subject.scope();
             for counter in state.counters.iter_mut().filter(|counter| counter.window.contains(row.time)) {
                 if let Some((held, sign)) = hold {
-                    tallies(held, scope).for_each(|tally| counter.sums.add_hold(&tally, &counter.rule, sign));
+                    counter.sums.add_hold(held, &counter.rule, sign);
                 }
                 if let Some(settled) = settled {
                     tallies(settled, scope).for_each(|tally| counter.sums.add_spend(&tally, &counter.rule));
@@ -151,7 +151,7 @@ impl Subjects {
 
     pub fn forget_sums(&mut self) {
         for state in self.parts.iter_mut().flat_map(HashMap::values_mut) {
-            state.counters.retain(|counter| counter.sums.held != 0);
+            state.counters.retain(|counter| counter.sums.has_holds());
         }
     }
 
@@ -165,7 +165,7 @@ impl Subjects {
             self.next_to_sweep = (self.next_to_sweep + 1) % PARTS;
             part.retain(|_, state| {
                 let is_recent = |time: Time| time.unix_ms().abs_diff(now.unix_ms()) < quiet_ms;
-                state.counters.retain(|counter| counter.sums.held != 0 || is_recent(counter.last_read));
+                state.counters.retain(|counter| counter.sums.has_holds() || is_recent(counter.last_read));
                 state.buckets.retain(|&(_, _, full_at)| now < full_at);
                 state.running.retain(|&(_, running)| running > 0);
                 !(state.counters.is_empty() && state.buckets.is_empty() && state.running.is_empty())
@@ -188,19 +188,18 @@ impl State {
     fn standing(&mut self, budget: &AppliedBudget, now: Time) -> Option<Standing> {
         let counter = self.counters.iter_mut().find(|counter| counter.is_for(budget))?;
         counter.last_read = now;
-        let Sums { used, drawn, mut held } = counter.sums;
-        let mut balances = Vec::new();
+        let mut standing = counter.sums.standing();
         if !budget.grants.is_empty() {
             let draws = self.draws.as_ref()?;
-            balances.extend(budget.grants.iter().map(|grant| grant.amount - count_of(draws, &grant.id)));
+            standing.balances.extend(budget.grants.iter().map(|grant| grant.amount - count_of(draws, &grant.id)));
             // Grants outlive periods, so a call that was admitted in another period may yet draw on them.
             for other in
                 self.counters.iter().filter(|other| other.rule.name == budget.rule.name && !other.is_for(budget))
             {
-                held = held.saturating_add(budget.may_draw(other.sums.used, other.sums.held));
+                standing.held = standing.held.saturating_add(budget.may_draw(&other.sums.standing()));
             }
         }
-        Some(Standing { used: used.max(0), held, drawn, balances, pace: self.bucket(&budget.rule.name, now) })
+        Some(Standing { pace: self.bucket(&budget.rule.name, now), ..standing })
     }
 }
 

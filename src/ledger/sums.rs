@@ -8,7 +8,7 @@ use tokio::sync::RwLockReadGuard;
 use super::totals::{self, Total};
 use super::{Ledger, Query, rows};
 use crate::db::DbError;
-use crate::limits::{Amounts, AppliedBudget, Item, Tally, tallies};
+use crate::limits::{Amounts, AppliedBudget, Held, Item, Standing, Tally, tallies};
 use crate::policy::Budget;
 use crate::types::{Name, Row, Subject, Time, Window};
 
@@ -19,19 +19,34 @@ const ONE_MS: Duration = Duration::from_millis(1);
 pub struct Sums {
     pub used: i64,
     pub drawn: i64,
+    pub at_risk: i64,
     pub held: i64,
+    pub held_for_misses: i64,
 }
 
 impl Sums {
     pub fn add_spend(&mut self, tally: &Tally<'_>, budget: &Budget) {
         self.used = self.used.saturating_add(tally.used(budget).unwrap_or(0));
         self.drawn = self.drawn.saturating_add(tally.drawn(budget).unwrap_or(0));
+        self.at_risk = self.at_risk.saturating_add(tally.at_risk(&budget.measure, &budget.filter).unwrap_or(0));
     }
 
     /// `sign` is 1 to place a hold and -1 to lift it.
-    pub fn add_hold(&mut self, tally: &Tally<'_>, budget: &Budget, sign: i64) {
+    pub fn add_hold(&mut self, hold: &Row, budget: &Budget, sign: i64) {
+        let Held { expected, for_miss } = Held::on(hold, budget);
         // Wrapping, so that lifting exactly undoes placing even when a soft budget lets absurd holds through.
-        self.held = self.held.wrapping_add(tally.used(budget).unwrap_or(0).max(0) * sign);
+        self.held = self.held.wrapping_add(expected * sign);
+        self.held_for_misses = self.held_for_misses.wrapping_add(for_miss * sign);
+    }
+
+    pub fn has_holds(&self) -> bool {
+        self.held != 0 || self.held_for_misses != 0
+    }
+
+    /// `balances` and `pace` are left for the caller.
+    pub fn standing(self) -> Standing {
+        let Self { used, drawn, at_risk, held, held_for_misses } = self;
+        Standing { used: used.max(0), at_risk: at_risk.max(0), drawn, held, held_for_misses, ..Standing::default() }
     }
 }
 
@@ -111,7 +126,7 @@ impl Steady<'_> {
             tallies(row, budget.rule.per).for_each(|tally| sums.add_spend(&tally, &budget.rule));
         }
         for row in staging.holds.values().map(AsRef::as_ref).filter(counts) {
-            tallies(row, budget.rule.per).for_each(|tally| sums.add_hold(&tally, &budget.rule, 1));
+            sums.add_hold(row, &budget.rule, 1);
         }
     }
 
@@ -131,7 +146,9 @@ impl Steady<'_> {
 pub async fn stored_sums(sql: &mut AnyConnection, budget: &AppliedBudget) -> Result<Sums, DbError> {
     let (rule, window) = (budget.rule.as_ref(), budget.window);
     let mut totals = totals_of(sql, &budget.subject, window.start).await?;
-    totals.retain(|total| total.tally().used(rule).or(total.tally().drawn(rule)).is_some());
+    let counts =
+        |tally: Tally<'_>| tally.used(rule).or(tally.drawn(rule)).or(tally.at_risk(&rule.measure, &rule.filter));
+    totals.retain(|total| counts(total.tally()).is_some());
     let inner = between_totals(window, &totals);
     let mut sums = Sums::default();
     for total in totals.iter().filter(|total| inner.contains(total.first)) {

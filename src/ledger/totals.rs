@@ -80,6 +80,7 @@ impl Total {
     pub fn tally(&self) -> Tally<'_> {
         let [item, name, grant] = &self.item;
         let item = match item.as_str() {
+            "at_risk" => Item::AtRisk,
             "credit" => Item::Credit(name),
             "adjustment" => Item::Adjustment(name),
             "draw" => Item::Draw { budget: name, grant },
@@ -92,6 +93,7 @@ impl Total {
 pub(super) fn item_columns(item: Item<'_>) -> [&str; 3] {
     match item {
         Item::Call => ["call", "", ""],
+        Item::AtRisk => ["at_risk", "", ""],
         Item::Credit(credit) => ["credit", credit, ""],
         Item::Adjustment(budget) => ["adjustment", budget, ""],
         Item::Draw { budget, grant } => ["draw", budget, grant],
@@ -100,7 +102,7 @@ pub(super) fn item_columns(item: Item<'_>) -> [&str; 3] {
 
 /// An org of one has its user's calls and credits, so those aren't stored twice.
 pub(super) fn is_shared_with_user(item: Item<'_>) -> bool {
-    matches!(item, Item::Call | Item::Credit(_))
+    matches!(item, Item::Call | Item::AtRisk | Item::Credit(_))
 }
 
 fn add_statement(totals: usize) -> String {

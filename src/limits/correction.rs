@@ -27,6 +27,7 @@ pub fn correction(booked: &Row, real: &Row) -> Row {
         outcome: Outcome::Adjustment,
         reason: Some("the call was settled after its replica's lease had lapsed".to_owned()),
         cost_usd: real.cost_usd - booked.cost_usd,
+        at_risk: real.at_risk + -booked.at_risk,
         amount: Some(Unit::Tokens.to_decimal(is.tokens - was.tokens)),
         unit: Some(Unit::Tokens),
         usage_source: if is.requests > 0 { real.usage_source } else { UsageSource::None },

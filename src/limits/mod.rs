@@ -29,6 +29,6 @@ pub use loops::{Repeats, Repetition};
 pub use refusal::{Cause, Refusal};
 pub use settle::{apportion, earmark, needs_standings};
 pub use standing::{Standing, Standings};
-pub use tally::{Amounts, Item, Tally, tallies};
+pub use tally::{Amounts, Held, Item, Tally, tallies};
 pub use throttle::{Take, Taken};
 pub use variant::{Measured, Measurement};

@@ -10,7 +10,12 @@ use crate::policy::{Mode, Percent};
 pub struct Standing {
     /// Settled spend, including what grants paid for.
     pub used: i64,
+    /// By calls in flight, if the provider's cache hits for each.
     pub held: i64,
+    /// What misses would add to that.
+    pub held_for_misses: i64,
+    /// What ended calls may have cost beyond `used`.
+    pub at_risk: i64,
     /// What grants paid for.
     pub drawn: i64,
     /// What is left of each of the budget's `grants`. Calls that a crash interrupted can overdraw one, and the
@@ -47,9 +52,9 @@ impl AppliedBudget {
         (self.limit - standing.used).max(0).saturating_add(standing.balance())
     }
 
-    /// What the holds in another period, which has `used` so much, may yet draw on the grants.
-    pub fn may_draw(&self, used: i64, held: i64) -> i64 {
-        (held - (self.limit - used).max(0)).max(0)
+    /// What the holds in another period are expected to draw on the grants. That period's overdraft covers misses.
+    pub fn may_draw(&self, other: &Standing) -> i64 {
+        (other.held - (self.limit - other.used).max(0)).max(0)
     }
 
     pub(super) fn room(&self, standing: &Standing, with_grace: bool) -> i64 {

@@ -2,7 +2,9 @@
 
 mod bundled;
 mod catalogue;
+mod cost;
 mod import;
+mod input;
 mod model;
 mod price_map;
 mod prices;

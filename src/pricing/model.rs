@@ -5,16 +5,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::catalogue::without_date;
-use super::{Factor, Holds, Prices, Refused, Tokenizer, Unpriced};
-use crate::types::{CallFacts, Effort, Images, Name, ProviderKind, Route, Time};
+use super::{Factor, Holds, Prices, Refused, Tokenizer};
+use crate::types::{Effort, Images, Name, ProviderKind, Route, Time};
 
 const DEFAULT_MIN_OUTPUT_TOKENS: u64 = 256;
 /// Hidden reasoning is spent from the cap before the first visible word.
 const DEFAULT_MIN_REASONING_OUTPUT_TOKENS: u64 = 2048;
 /// The `responses` route refuses a smaller cap.
 const MIN_RESPONSES_CAP: u64 = 16;
-/// Providers call their own counts estimates.
-const COUNT_MARGIN_PERCENT: u64 = 10;
 
 /// Something that a model can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -39,7 +37,7 @@ impl ImageTokens {
     /// For a model that states none: the largest of any bundled model.
     pub const LARGEST_KNOWN: Self = Self { low: 10_077, high: 48_169, auto: 48_169 };
 
-    fn bound(self, images: Images) -> u64 {
+    pub(super) fn bound(self, images: Images) -> u64 {
         [(self.low, images.low), (self.high, images.high), (self.auto, images.auto)]
             .into_iter()
             .map(|(tokens, count)| u64::from(tokens) * u64::from(count))
@@ -151,28 +149,6 @@ impl Model {
         let usual = if self.reasons(effort) { DEFAULT_MIN_REASONING_OUTPUT_TOKENS } else { DEFAULT_MIN_OUTPUT_TOKENS };
         let least_accepted = if route == Route::Responses { MIN_RESPONSES_CAP } else { 1 };
         self.output_floor.unwrap_or(usual).min(self.max_output_tokens.unwrap_or(u64::MAX)).max(least_accepted)
-    }
-
-    /// The most input tokens that the call can be billed, given a bound on its text and its images.
-    pub fn input_bound(&self, facts: &CallFacts, text_bound: u64, images: Images) -> Result<u64, Unpriced> {
-        let counted = facts.counted.as_ref().filter(|(model, _)| *model == self.name);
-        let counted = counted.map(|&(_, tokens)| tokens + (tokens * COUNT_MARGIN_PERCENT).div_ceil(100));
-        if facts.has_unsized_input() {
-            return counted.into_iter().chain(self.max_input_tokens).min().ok_or_else(|| {
-                Unpriced::Unbounded(format!(
-                    "The size of this call's files or stored input is unknown, and model `{}` has no \
-                     `max_input_tokens` to bound it.",
-                    self.name
-                ))
-            });
-        }
-        let bound = [self.image_tokens.bound(images), self.audio_tokens(facts), self.overhead_tokens]
-            .into_iter()
-            .chain(facts.stored_tokens)
-            .fold(text_bound, u64::saturating_add);
-        // The other routes take batches, and the model's limit is on each of their inputs.
-        let limit = self.max_input_tokens.filter(|_| facts.route.takes_cap() && facts.route != Route::Completions);
-        Ok(counted.into_iter().chain(limit).fold(bound, u64::min))
     }
 
     pub fn prices_at(&self, at: Time) -> &Prices {

@@ -1,12 +1,12 @@
-//! The most that a call to a model can cost, and what it did cost.
+//! The most that a call to a model can cost.
 
 use super::{Model, Prices, Rate};
-use crate::types::{CallFacts, Feature, Money, Route, Time, Units, Usage};
+use crate::types::{CallFacts, Feature, Money, Route, Time};
 
 /// The most that any known model takes to hear a second of audio, or to write it down.
 const MAX_TOKENS_A_SECOND: u64 = 32;
 /// The tier of a call that names none.
-const UNNAMED_TIER: &str = "auto";
+pub(super) const UNNAMED_TIER: &str = "auto";
 
 /// Why a call's worst case has no number. Each holds a sentence fit to show.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -104,47 +104,14 @@ impl Model {
         }
         Ok(hold)
     }
-
-    /// Whether `usage` has a count for each unit that the model charges this call in.
-    pub fn can_price(&self, facts: &CallFacts, usage: &Usage) -> bool {
-        let has_tokens = self.prices.output.is_none() || usage.input_tokens + usage.output_tokens > 0;
-        match facts.route {
-            Route::Images | Route::ImageEdits => {
-                has_tokens && (self.prices.per_image.is_none() || usage.units.images > 0)
-            }
-            Route::Transcriptions | Route::Translations => {
-                has_tokens && (self.prices.per_second.is_none() || usage.units.audio_ms > 0)
-            }
-            _ => true,
-        }
-    }
-
-    /// Exact, and rounded up to a nanodollar once. `at` is the call's admission.
-    pub fn cost(&self, facts: &CallFacts, usage: &Usage, at: Time) -> Money {
-        if let Some(charge) = usage.reported_charge.filter(|_| self.charges_as_reported) {
-            return charge;
-        }
-        let prices = self.prices_at(at);
-        let served = usage.service_tier.as_deref().filter(|&tier| tier != UNNAMED_TIER);
-        let tokens = prices.of_tokens(usage, served.unwrap_or(asked_tier(facts)));
-        let mut others = self.paid.of(prices.of_units(&usage.units));
-        if usage.has_uncounted_tool || lacks_a_fee(prices, &usage.units) {
-            others = others.max(picodollars(self.holds.server_tools.unwrap_or_default()));
-        }
-        Money::from_picodollars(self.paid.of(tokens).saturating_add(others))
-    }
 }
 
-fn picodollars(money: Money) -> u128 {
+pub(super) fn picodollars(money: Money) -> u128 {
     u128::from(money.nanodollars().max(0).unsigned_abs()) * 1000
 }
 
-fn asked_tier(facts: &CallFacts) -> &str {
+pub(super) fn asked_tier(facts: &CallFacts) -> &str {
     facts.service_tier.as_deref().unwrap_or(UNNAMED_TIER)
-}
-
-fn lacks_a_fee(prices: &Prices, units: &Units) -> bool {
-    units.web_searches > 0 && prices.web_search.is_none() || units.file_searches > 0 && prices.file_search.is_none()
 }
 
 fn missing_rate(prices: &Prices, facts: &CallFacts) -> Option<&'static str> {

@@ -1,5 +1,7 @@
 //! The kinds of provider, and how each wants to be called. A new kind is an entry here and a fixture in `tests/kinds/`.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,6 +22,17 @@ pub enum ToolHistory {
     WithReasoning,
     /// Ids are nine letters and digits, and a user never speaks straight after a tool.
     ShortIds,
+}
+
+/// What a provider does when a stream is closed before its end. `docs/providers.md` gives the source for each kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnClose {
+    /// It stops writing, and so stops billing.
+    Stops,
+    /// It writes and bills the whole answer, or isn't known not to.
+    Finishes,
+    /// Model servers stop, but a vendor may not, and only the address tells them apart.
+    StopsIfLocal,
 }
 
 const KEY_REFUSED: u16 = 401;
@@ -48,6 +61,11 @@ pub struct KindFacts {
     pub counts_input: bool,
     /// Its `json` transcripts say what they used.
     pub transcripts_have_usage: bool,
+    pub on_close: OnClose,
+    /// The codes of the rejections that it bills for their input.
+    pub billed_rejections: &'static [&'static str],
+    /// How long it keeps a prompt in its cache: by default, and when the call asks for the long lifetime.
+    pub cache_lifetimes: [Duration; 2],
     /// Errors whose status misleads: that status, words in the message, and the status meant.
     pub errors: &'static [(u16, &'static str, u16)],
 }
@@ -65,6 +83,9 @@ const USUAL: KindFacts = KindFacts {
     reports_charge: false,
     counts_input: false,
     transcripts_have_usage: true,
+    on_close: OnClose::Finishes,
+    billed_rejections: &[],
+    cache_lifetimes: [Duration::from_mins(5), Duration::from_hours(1)],
     errors: &[],
 };
 
@@ -81,7 +102,7 @@ macro_rules! kinds {
 
             pub const fn facts(self) -> &'static KindFacts {
                 match self {
-                    $(Self::$kind => &KindFacts { $($field: $value,)* ..USUAL }),+
+                    $(Self::$kind => const { &KindFacts { $($field: $value,)* ..USUAL } }),+
                 }
             }
         }
@@ -96,13 +117,20 @@ kinds! {
         cap_field: CapField::MaxCompletionTokens,
         overhead_tokens: 0,
         counts_input: true,
+        on_close: OnClose::Stops,
+        cache_lifetimes: [Duration::from_mins(30), Duration::from_hours(12)],
     }
-    Compatible {}
+    Compatible {
+        on_close: OnClose::StopsIfLocal,
+    }
     Azure {
         name: "azure",
         key_header: ("api-key", ""),
         cap_field: CapField::MaxCompletionTokens,
         overhead_tokens: 0,
+        on_close: OnClose::Stops,
+        billed_rejections: &["content_filter", "context_length_exceeded"],
+        cache_lifetimes: [Duration::from_mins(30), Duration::from_hours(12)],
     }
     Anthropic {
         name: "anthropic",
@@ -111,6 +139,7 @@ kinds! {
         key_header: ("x-api-key", ""),
         overhead_tokens: 1000,
         counts_input: true,
+        on_close: OnClose::Stops,
         errors: &[(400, "credit balance is too low", NO_CREDIT), (400, "API usage limits", NO_CREDIT)],
     }
     Gemini {
@@ -135,6 +164,8 @@ kinds! {
         base_url: Some("https://api.deepseek.com"),
         key_variable: Some("DEEPSEEK_API_KEY"),
         tool_history: Some(ToolHistory::WithReasoning),
+        on_close: OnClose::Stops,
+        cache_lifetimes: [Duration::from_hours(1); 2],
     }
     Mistral {
         name: "mistral",
@@ -142,8 +173,7 @@ kinds! {
         key_variable: Some("MISTRAL_API_KEY"),
         tool_history: Some(ToolHistory::ShortIds),
         rejects: &[
-            "stream_options", "user", "safety_identifier", "seed", "store", "service_tier", "prompt_cache_key", "prompt_cache_options",
-            "verbosity",
+            "stream_options", "user", "safety_identifier", "seed", "store", "prompt_cache_options", "verbosity",
         ],
     }
     Xai {
@@ -154,6 +184,7 @@ kinds! {
         cap_covers_reasoning: false,
         overhead_tokens: 1300,
         reports_charge: true,
+        on_close: OnClose::Stops,
         errors: &[(400, "Incorrect API key", KEY_REFUSED), (429, "available credits", NO_CREDIT)],
     }
     Openrouter {
@@ -165,6 +196,7 @@ kinds! {
     Ollama {
         name: "ollama",
         base_url: Some("http://127.0.0.1:11434/v1"),
+        on_close: OnClose::Stops,
     }
 }
 

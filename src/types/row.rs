@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Decimal, Money, Name, RequestRecord, RowId, Scope, Subject, Time, Unit, Units, Usage};
+use super::{AtRisk, Decimal, Money, Name, RequestRecord, RowId, Scope, Subject, Time, Unit, Units, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -39,7 +39,7 @@ pub enum UsageSource {
     Provider,
     /// Our tokenizer counted it.
     Counted,
-    /// Unknown, so the worst case was charged.
+    /// The gateway died, so it is the estimate that was recorded with the hold.
     Hold,
     /// Nothing was charged.
     None,
@@ -112,6 +112,8 @@ pub struct Row {
     pub output_tokens: u64,
     pub reasoning_tokens: u64,
     pub cost_usd: Money,
+    /// Written twice: in full, and as its total in dollars, `at_risk_usd`.
+    pub at_risk: AtRisk,
     pub hold_usd: Money,
     pub usage_source: UsageSource,
     pub outcome: Outcome,
@@ -133,6 +135,8 @@ pub struct Row {
     pub provider_request_id: Option<Name>,
     pub service_tier: Option<Name>,
     pub units: Units,
+    /// What the hold comes to if the provider's cache hits, where that is less than `hold_usd`.
+    pub expected_usd: Option<Money>,
     pub request: Option<RequestRecord>,
     pub scope: Option<Scope>,
     pub limit_amount: Option<Decimal>,
@@ -148,11 +152,19 @@ pub struct Row {
     pub reason: Option<String>,
     /// A hash of the `Idempotency-Key` and of what it was used for.
     pub idempotency: Option<Name>,
-    /// The interrupted row that this adjustment puts right. `cost_usd` and `amount`, in tokens, are differences.
+    /// The interrupted row that this adjustment puts right. `cost_usd`, `at_risk` and `amount`, in tokens, are
+    /// differences.
     pub corrects: Option<RowId>,
+    /// The row whose amounts at risk this adjustment releases. Its own `at_risk` is their negative.
+    pub releases: Option<RowId>,
 }
 
 impl Row {
+    /// The most that the provider may have billed.
+    pub fn most_usd(&self) -> Money {
+        self.cost_usd + self.at_risk.total().usd
+    }
+
     /// The subject that this row counts toward in a scope.
     pub fn subject(&self, scope: Scope) -> Option<Subject> {
         match scope {

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::record::is_default;
 use super::{
-    Decimal, GrantDraw, Money, Name, NotReturned, Outcome, RequestRecord, Row, RowId, Scope, Time, Unit, Units,
+    AtRisk, Decimal, GrantDraw, Money, Name, NotReturned, Outcome, RequestRecord, Row, RowId, Scope, Time, Unit, Units,
     UsageSource, WouldHave,
 };
 
@@ -58,6 +58,10 @@ impl Row {
         fields!(columns: model);
         fields!(always: input_tokens, cached_input_tokens, cache_write_tokens, output_tokens, reasoning_tokens);
         fields!(columns: cost_usd);
+        if is_whole {
+            out.extend_from_slice(b",\"at_risk_usd\":");
+            self.at_risk.total().usd.write(out);
+        }
         fields!(always: hold_usd, usage_source);
         fields!(columns: outcome);
         fields!(always: status, error_code, limit, degraded, cap, truncated, attempts, provider_rate_limits);
@@ -65,7 +69,7 @@ impl Row {
         fields!(@one run, has_columns && self.run.is_some());
         fields!(where_set: provider_request_id, service_tier, units, request, scope, limit_amount, used, held);
         fields!(where_set: would_have, grant_draws, credit, budget, amount, unit, not_returned, reason, idempotency);
-        fields!(where_set: corrects);
+        fields!(where_set: at_risk, expected_usd, corrects, releases);
         match out.get_mut(start) {
             Some(first_comma) => *first_comma = b'{',
             None => out.push(b'{'),
@@ -112,7 +116,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
             error_code, limit, degraded, cap, truncated, attempts, provider_rate_limits, wait_ms,
             first_byte_ms, duration_ms, policy, run, provider_request_id, service_tier, units,
             request, scope, limit_amount, used, held, would_have, grant_draws, credit, budget,
-            amount, unit, not_returned, reason, idempotency, corrects
+            amount, unit, not_returned, reason, idempotency, at_risk, expected_usd, corrects, releases
         }
         Ok(())
     }
@@ -155,6 +159,18 @@ values! {
     Name => |name, out| match name.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
         true => plain_text(name, out),
         false => by_serde(name, out),
+    };
+    AtRisk => |risk, out| {
+        // Each hold has the caller's alone, and is written before its call can go on.
+        if is_default(&risk.provider) && risk.caller.tokens >= 0 {
+            out.extend_from_slice(br#"{"caller":{"usd":"#);
+            risk.caller.usd.write(out);
+            out.extend_from_slice(br#","tokens":"#);
+            risk.caller.tokens.unsigned_abs().write(out);
+            out.extend_from_slice(b"}}");
+        } else {
+            by_serde(risk, out);
+        }
     };
     bool, String, Time, Scope, Unit, Units, RequestRecord, Box<WouldHave>, BTreeMap<Name, Name>, Vec<Name>,
         Vec<GrantDraw>, Vec<NotReturned> => |value, out| by_serde(value, out);

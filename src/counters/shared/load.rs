@@ -19,7 +19,7 @@ use crate::counters::store::{Change, CounterId, Edit, Figures, Step, Wide};
 use crate::counters::subjects::count_of;
 use crate::db::DbError;
 use crate::ledger::{self, Sums};
-use crate::limits::Applied;
+use crate::limits::{Applied, AppliedBudget};
 use crate::types::{Name, Subject};
 
 pub(super) const LOAD_LOCKS: usize = 64;
@@ -94,9 +94,9 @@ impl SharedCounters {
 
         let has_grants = wanted.iter().any(|(_, source)| matches!(source, Source::Grant(_)));
         let draws = if has_grants { ledger::grant_draws(&mut snapshot, subject).await? } else { Vec::new() };
-        let mut fills = Vec::new();
+        let (mut fills, mut last_sums) = (Vec::new(), None);
         for &(id, source) in wanted {
-            let mut figures = stored_figures(&mut snapshot, source, &draws).await?;
+            let mut figures = stored_figures(&mut snapshot, source, &draws, &mut last_sums).await?;
             for entry in &entries {
                 entry.each_addition(subject.scope(), &session.roster.rules, |rule, more| {
                     figures.add(more, id.counts(&rule, entry.row.time.unix_ms()).into());
@@ -117,15 +117,22 @@ impl SharedCounters {
     }
 }
 
-async fn stored_figures(
+/// `last` has the sums of the budget whose other counter came just before, so that SQL is asked for them once.
+async fn stored_figures<'a>(
     sql: &mut AnyConnection,
-    source: Source<'_>,
+    source: Source<'a>,
     draws: &[(Name, i64)],
+    last: &mut Option<(&'a AppliedBudget, Sums)>,
 ) -> Result<Figures, DbError> {
-    let Sums { used, drawn, .. } = match source {
-        Source::Budget(budget) => ledger::stored_sums(sql, budget).await?,
-        Source::Grant(grant) => Sums { used: count_of(draws, grant), ..Sums::default() },
-        Source::Holds => Sums::default(),
+    let mut sums_of = async |budget: &'a AppliedBudget| match *last {
+        Some((known, sums)) if std::ptr::eq(known, budget) => Ok::<_, DbError>(sums),
+        _ => Ok(last.insert((budget, ledger::stored_sums(sql, budget).await?)).1),
+    };
+    let (used, drawn) = match source {
+        Source::Budget(budget) => sums_of(budget).await.map(|sums| (sums.used, sums.drawn))?,
+        Source::Overdraft(budget) => (sums_of(budget).await?.at_risk, 0),
+        Source::Grant(grant) => (count_of(draws, grant), 0),
+        Source::Holds => (0, 0),
     };
     Ok(Figures { used: Wide(used.into()), held: Wide(0), drawn: Wide(drawn.into()) })
 }

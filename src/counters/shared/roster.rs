@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{Item, Tally};
+use crate::limits::{Held, Item, Tally};
 use crate::policy::{Budget, Filter, Measure};
-use crate::types::{Name, Scope};
+use crate::types::{Name, Row, Scope};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Roster {
@@ -81,6 +81,14 @@ impl Rule {
 
     pub fn used(&self, tally: &Tally<'_>) -> i64 {
         tally.used_by(&self.name, &self.measure, &self.filter).unwrap_or(0)
+    }
+
+    pub fn at_risk(&self, tally: &Tally<'_>) -> i64 {
+        tally.at_risk(&self.measure, &self.filter).unwrap_or(0)
+    }
+
+    pub fn held(&self, hold: &Row) -> Held {
+        Held::by(hold, self.per, &self.name, &self.measure, &self.filter)
     }
 
     pub fn drawn(&self, tally: &Tally<'_>) -> i64 {

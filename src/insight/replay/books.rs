@@ -144,11 +144,11 @@ impl Books {
         for budget in &applied.budgets {
             let index = self.budgets.iter().take_while(|known| !is_alike(known, &budget.rule)).count();
             let book = self.subjects.book(&budget.subject);
-            let Sums { used, drawn, .. } = *book.sums(index, budget.window, self.now);
+            let standing = book.sums(index, budget.window, self.now).standing();
             let drawn_from = |grant: &Name| book.draws.get(grant).copied().unwrap_or(0);
             let balances = budget.grants.iter().map(|grant| grant.amount - drawn_from(&grant.id)).collect();
             let pace = book.bucket(&budget.rule.name);
-            standings.budgets.push(Standing { used: used.max(0), held: 0, drawn, balances, pace });
+            standings.budgets.push(Standing { balances, pace, ..standing });
         }
         for governor in &applied.governors {
             let stored = self.subjects.book(&governor.subject).bucket(&governor.rule.name);
