@@ -1,5 +1,6 @@
 //! What the simulated model writes, and what that costs.
 
+use super::cache::CacheUse;
 use super::question::{Api, Form, Question};
 use super::{Manner, Reply};
 use crate::types::Money;
@@ -10,6 +11,7 @@ const NATURAL_TEXT: &str = "This answer comes from a simulated provider, so it c
     The gateway in front of it held the worst case before the call, and charged the exact cost afterwards.";
 const NATURAL_ANSWER_TOKENS: u64 = 620;
 const NATURAL_REASONING_TOKENS: u64 = 80;
+const SCRIPTED_CHARS_PER_TOKEN: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Answer {
@@ -21,15 +23,20 @@ pub(super) struct Answer {
     /// For the short lifetime and the long one.
     pub cache_writes: [u64; 2],
     /// Of each choice, as is `visible_tokens`.
-    reasoning_tokens: u64,
+    pub reasoning_tokens: u64,
     pub visible_tokens: u64,
     pub hit_cap: bool,
     pub reports_usage: bool,
+    pub namespace: Option<String>,
+    /// The reply's own text, a token at a time.
+    scripted: Option<Vec<String>>,
     manner: Manner,
 }
 
 impl Answer {
-    pub fn compose(question: Question, number: usize, reply: &Reply, manner: Manner) -> Self {
+    pub fn compose(mut question: Question, number: usize, reply: &Reply, manner: Manner, cache: CacheUse) -> Self {
+        question.form = reply.form.clone().unwrap_or(question.form);
+        let scripted = reply.text.as_deref().map(split);
         let (usual_length, usual_reasoning) = match manner {
             Manner::Dearest => (u64::MAX, 0),
             Manner::Natural => (NATURAL_ANSWER_TOKENS, NATURAL_REASONING_TOKENS * u64::from(question.tariff.reasons)),
@@ -39,18 +46,24 @@ impl Answer {
             _ if reply.ignores_cap => question.tariff.max_output_tokens,
             _ => question.cap,
         };
-        let wanted = reply.answer_tokens.unwrap_or(usual_length);
+        let wanted =
+            scripted.as_ref().map(|pieces| pieces.len() as u64).or(reply.answer_tokens).unwrap_or(usual_length);
         let reasoning_tokens = reply.reasoning_tokens.unwrap_or(usual_reasoning).min(cap);
         let visible_tokens = wanted.min(cap - reasoning_tokens);
+        // Scripted input is billed as it was scripted, whatever the cache holds.
+        let cache =
+            if reply.input_tokens.is_some() { CacheUse { read: reply.cached_tokens, written: [0, 0] } } else { cache };
         Self {
             number,
             input_tokens: reply.input_tokens.unwrap_or(question.input_tokens) + reply.cache_writes.iter().sum::<u64>(),
-            cache_writes: reply.cache_writes,
-            cached_tokens: reply.cached_tokens,
+            cache_writes: [0, 1].map(|lifetime| reply.cache_writes[lifetime] + cache.written[lifetime]),
+            cached_tokens: cache.read,
             reasoning_tokens,
             visible_tokens,
             hit_cap: visible_tokens < wanted,
             reports_usage: !reply.omits_usage,
+            namespace: reply.namespace.clone(),
+            scripted,
             manner,
             question,
         }
@@ -59,6 +72,9 @@ impl Answer {
     /// The text, a token at a time. JSON that the cap cut is left unclosed.
     pub fn pieces(&self) -> Vec<String> {
         let count = self.visible_tokens as usize;
+        if let Some(scripted) = &self.scripted {
+            return scripted[..count].to_vec();
+        }
         let mut pieces: Vec<String> = match self.manner {
             Manner::Dearest => vec![FILLER.to_owned(); count],
             Manner::Natural => NATURAL_TEXT.split(' ').cycle().take(count).map(|word| format!("{word} ")).collect(),
@@ -72,6 +88,15 @@ impl Answer {
             }
         }
         pieces
+    }
+
+    /// The input's details as OpenAI's formats report them. Writes are named only if there were some.
+    pub fn input_details(&self) -> serde_json::Value {
+        let mut details = serde_json::json!({ "cached_tokens": self.cached_tokens });
+        if let written @ 1.. = self.cache_writes.iter().sum::<u64>() {
+            details["cache_write_tokens"] = written.into();
+        }
+        details
     }
 
     pub fn all_reasoning_tokens(&self) -> u64 {
@@ -88,17 +113,27 @@ impl Answer {
 
     /// The cost once each choice has this many visible tokens.
     pub fn cost_after(&self, visible_tokens: u64) -> Money {
+        self.cost_with_output(self.reasoning_tokens + visible_tokens)
+    }
+
+    /// The cost once each choice has this many tokens, hidden or visible.
+    pub fn cost_with_output(&self, output_tokens: u64) -> Money {
         let tariff = &self.question.tariff;
         let [short, long] = self.cache_writes;
         let lines = [
             (self.input_tokens - self.cached_tokens - short - long, tariff.input),
-            (short, Money::from_nanodollars(tariff.input.nanodollars() * 5 / 4)),
+            (short, tariff.cache_write),
             (long * 2, tariff.input),
             (self.cached_tokens, tariff.cached_input),
-            ((self.reasoning_tokens + visible_tokens) * self.question.choices, tariff.output),
+            (output_tokens * self.question.choices, tariff.output),
         ];
         let millionths: i128 =
             lines.iter().map(|&(tokens, rate)| i128::from(tokens) * i128::from(rate.nanodollars())).sum();
         Money::from_nanodollars(i64::try_from((millionths + 999_999) / 1_000_000).unwrap_or(i64::MAX))
     }
+}
+
+fn split(text: &str) -> Vec<String> {
+    let characters: Vec<char> = text.chars().collect();
+    characters.chunks(SCRIPTED_CHARS_PER_TOKEN).map(String::from_iter).collect()
 }

@@ -11,7 +11,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::Reply;
+use super::cache::Cache;
+use super::{OnClose, Reply};
 use crate::types::Money;
 
 /// Older calls are forgotten, though they stay on the bill.
@@ -37,6 +38,10 @@ impl Call {
         self.body["user"].as_str().or(self.body["metadata"]["user_id"].as_str())
     }
 
+    pub(super) fn is_count(&self) -> bool {
+        self.path.ends_with("_tokens")
+    }
+
     /// The output cap, in any of its spellings.
     pub fn cap(&self) -> Option<u64> {
         ["max_completion_tokens", "max_tokens", "max_output_tokens"].iter().find_map(|field| self.body[field].as_u64())
@@ -51,14 +56,26 @@ pub(super) struct Entry {
     pub context_tokens: u64,
 }
 
+/// What the count routes answer.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum InputCount {
+    Fixed(u64),
+    /// What the same request would be billed for.
+    True,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Books {
     pub script: VecDeque<Reply>,
     pub usual_reply: Reply,
+    /// Takes the place of `usual_reply`.
+    pub choose_reply: Option<fn(&Call) -> Reply>,
     pub reply_by_user: HashMap<String, Reply>,
     pub calls: VecDeque<Entry>,
-    /// What the count routes answer. Without it they are 404s.
-    pub input_count: Option<u64>,
+    pub cache: Option<Cache>,
+    pub on_close: OnClose,
+    /// Without it the count routes are 404s.
+    pub input_count: Option<InputCount>,
     /// The requests that they answered.
     pub counts: Vec<Arc<Call>>,
     pub call_count: usize,
@@ -72,7 +89,8 @@ pub(super) struct Books {
 impl Books {
     pub fn next_reply(&mut self, call: &Call) -> Reply {
         let for_user = call.user().and_then(|user| self.reply_by_user.get(user)).cloned();
-        for_user.or_else(|| self.script.pop_front()).unwrap_or_else(|| self.usual_reply.clone())
+        let usual = || self.choose_reply.map_or_else(|| self.usual_reply.clone(), |choose| choose(call));
+        for_user.or_else(|| self.script.pop_front()).unwrap_or_else(usual)
     }
 
     /// Takes one call from the allowance, or says how long it will be until there is one.

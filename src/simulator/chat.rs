@@ -89,7 +89,7 @@ fn usage(answer: &Answer) -> Value {
         "prompt_tokens": answer.input_tokens,
         "completion_tokens": answer.output_tokens(),
         "total_tokens": answer.input_tokens + answer.output_tokens(),
-        "prompt_tokens_details": { "cached_tokens": answer.cached_tokens },
+        "prompt_tokens_details": answer.input_details(),
         "completion_tokens_details": { "reasoning_tokens": answer.all_reasoning_tokens() },
     })
 }

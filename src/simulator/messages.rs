@@ -17,7 +17,8 @@ pub(super) fn check(call: &Call) -> Result<(), Refusal> {
     require(call.headers.contains_key("anthropic-version"), "The `anthropic-version` header is required.")?;
     let mut names = body.as_object().into_iter().flat_map(|fields| fields.keys());
     require(names.all(|name| FIELDS.split(' ').any(|known| known == name)), "Extra inputs are not permitted.")?;
-    let cap = body["max_tokens"].as_u64().ok_or_else(|| Refusal::invalid("`max_tokens` is required."))?;
+    let cap = body["max_tokens"].as_u64().or(call.is_count().then_some(u64::MAX));
+    let cap = cap.ok_or_else(|| Refusal::invalid("`max_tokens` is required."))?;
     let budget = body["thinking"]["budget_tokens"].as_u64();
     require(budget.is_none_or(|budget| (MIN_THINKING_BUDGET..cap).contains(&budget)), "Bad `budget_tokens`.")?;
     require(turns.first().is_some_and(|turn| turn["role"] == "user"), "The first turn must be the user's.")?;

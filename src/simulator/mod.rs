@@ -4,9 +4,11 @@
 
 mod answer;
 mod books;
+mod cache;
 mod chat;
 mod embeddings;
 mod messages;
+mod prompt;
 mod question;
 mod reply;
 mod responses;
@@ -25,8 +27,9 @@ use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use self::books::Books;
 pub use self::books::Call;
+use self::books::{Books, InputCount};
+use self::cache::Cache;
 pub use self::reply::{Gate, Reply};
 use crate::types::Money;
 
@@ -54,18 +57,21 @@ impl Setup {
 pub struct Tariff {
     pub input: Money,
     pub cached_input: Money,
+    /// For the short lifetime; the long one costs twice `input`. If it equals `input`, only Messages reports writes.
+    pub cache_write: Money,
     pub output: Money,
     pub max_output_tokens: u64,
-    /// A model that reasons bills its whole answer even if the caller leaves the stream.
+    /// By default, a model that reasons bills its whole answer even if the caller leaves the stream.
     pub reasons: bool,
 }
 
 impl Tariff {
-    /// Rates in cents per million tokens, with no discount for cached input.
+    /// Rates in cents per million tokens, with no discount for cached input, and a quarter more to write it.
     pub const fn cents(input: i64, output: i64) -> Self {
         const CENT: i64 = 10_000_000;
         let (input, output) = (Money::from_nanodollars(input * CENT), Money::from_nanodollars(output * CENT));
-        Self { input, cached_input: input, output, max_output_tokens: 16_384, reasons: false }
+        let cache_write = Money::from_nanodollars(input.nanodollars() * 5 / 4);
+        Self { input, cached_input: input, cache_write, output, max_output_tokens: 16_384, reasons: false }
     }
 }
 
@@ -76,6 +82,18 @@ pub enum Manner {
     Dearest,
     /// Four bytes to a token, and answers of a few paragraphs.
     Natural,
+}
+
+/// What the provider bills for a stream that its caller closes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnClose {
+    /// The whole answer of a model that reasons, and what was sent of any other.
+    #[default]
+    StopsUnlessReasoning,
+    /// The input, and what was reasoned and sent by then, as OpenAI and Anthropic do.
+    Stops,
+    /// The whole answer, as Google, Groq and Mistral do.
+    Finishes,
 }
 
 /// A running provider. Dropping it closes its port and its connections.
@@ -109,7 +127,12 @@ impl Simulator {
 
     /// Sets the reply to every call that the script doesn't cover.
     pub fn always(&self, reply: Reply) {
-        self.books.send_modify(|books| books.usual_reply = reply);
+        self.books.send_modify(|books| (books.usual_reply, books.choose_reply) = (reply, None));
+    }
+
+    /// Like `always`, with a reply that depends on the call, as an agent's loop needs.
+    pub fn always_by(&self, choose: fn(&Call) -> Reply) {
+        self.books.send_modify(|books| books.choose_reply = Some(choose));
     }
 
     /// Sets the reply to every call that names this user, ahead of the script.
@@ -119,7 +142,26 @@ impl Simulator {
 
     /// Turns the count routes on. Requests to them are not calls: they take no scripted reply.
     pub fn count_input_as(&self, tokens: u64) {
-        self.books.send_modify(|books| books.input_count = Some(tokens));
+        self.books.send_modify(|books| books.input_count = Some(InputCount::Fixed(tokens)));
+    }
+
+    /// Turns the count routes on, to answer with the input that the same request would be billed for.
+    pub fn count_input_truly(&self) {
+        self.books.send_modify(|books| books.input_count = Some(InputCount::True));
+    }
+
+    /// Turns the prompt cache on. On Messages it serves only requests with a `cache_control` mark.
+    pub fn cache_prompts(&self) {
+        self.books.send_modify(|books| _ = books.cache.get_or_insert_default());
+    }
+
+    /// Forgets every prompt, as if the cache's lifetime had passed.
+    pub fn empty_cache(&self) {
+        self.books.send_modify(|books| books.cache = books.cache.take().map(|_| Cache::default()));
+    }
+
+    pub fn on_close(&self, on_close: OnClose) {
+        self.books.send_modify(|books| books.on_close = on_close);
     }
 
     pub fn counts(&self) -> Vec<Arc<Call>> {
@@ -137,6 +179,11 @@ impl Simulator {
 
     pub fn bill(&self) -> Money {
         self.books.borrow().bill
+    }
+
+    /// What each of `calls()` has been billed.
+    pub fn bills(&self) -> Vec<Money> {
+        self.books.borrow().calls.iter().map(|entry| entry.billed).collect()
     }
 
     /// The bill for those of `calls()` that named this user.

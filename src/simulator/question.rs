@@ -6,15 +6,12 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::books::{Books, Call};
+use super::prompt::{Prefix, prefixes};
 use super::reply::Refusal;
-use super::{Manner, Setup, Tariff, messages};
+use super::{Setup, Tariff, messages};
 
-const TOKENS_PER_MESSAGE: u64 = 3;
-const NATURAL_BYTES_PER_TOKEN: u64 = 4;
 const MIN_RESPONSES_CAP: u64 = 16;
 const MAX_CHOICES: u64 = 128;
-/// Fields that give a prompt its structure or hold media, and aren't text that the model reads.
-const UNREAD_FIELDS: [&str; 7] = ["role", "type", "id", "call_id", "tool_call_id", "image_url", "source"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Api {
@@ -28,8 +25,17 @@ pub(super) enum Api {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Form {
     Prose,
-    Json { field: String },
-    ToolCall { name: String, field: String },
+    Json {
+        field: String,
+    },
+    ToolCall {
+        name: String,
+        field: String,
+    },
+    /// A call of one of Responses' `custom` tools, whose input is plain text.
+    CustomToolCall {
+        name: String,
+    },
 }
 
 #[derive(Debug)]
@@ -42,6 +48,7 @@ pub(super) struct Question {
     pub cap: u64,
     pub choices: u64,
     pub form: Form,
+    pub prefixes: Vec<Prefix>,
     pub input_tokens: u64,
 }
 
@@ -50,8 +57,8 @@ impl Question {
         let not_found = |code, message| Refusal { status: StatusCode::NOT_FOUND, code, message };
         let api = match call.path.as_str() {
             "/v1/chat/completions" => Api::Chat,
-            "/v1/responses" => Api::Responses,
-            "/v1/messages" => Api::Messages,
+            "/v1/responses" | "/v1/responses/input_tokens" => Api::Responses,
+            "/v1/messages" | "/v1/messages/count_tokens" => Api::Messages,
             "/v1/embeddings" => Api::Embeddings,
             path => return Err(not_found("unknown_url", format!("Unknown request URL: {path}."))),
         };
@@ -79,13 +86,7 @@ impl Question {
         require(!prompt.is_null(), "The request has no input.")?;
         let stored_tokens = stored_tokens(body, books)?;
         require(stored_tokens > 0 || tool_calls_are_paired(items(prompt)), "A tool call or its result is missing.")?;
-        let bytes = text_bytes(prompt)
-            + ["instructions", "system", "tools"].iter().map(|name| text_bytes(&body[name])).sum::<u64>();
-        let text_tokens = match setup.manner {
-            Manner::Dearest => bytes,
-            Manner::Natural => bytes.div_ceil(NATURAL_BYTES_PER_TOKEN),
-        };
-        let messages = items(prompt).iter().filter(|item| item.is_object()).count() as u64;
+        let prefixes = prefixes(body, prompt, setup.manner);
         Ok(Self {
             api,
             model,
@@ -95,7 +96,8 @@ impl Question {
             cap,
             choices,
             form: form(body, items(prompt)),
-            input_tokens: text_tokens + messages * TOKENS_PER_MESSAGE + stored_tokens,
+            input_tokens: prefixes.last().map_or(0, |whole| whole.tokens) + stored_tokens,
+            prefixes,
         })
     }
 }
@@ -106,20 +108,6 @@ pub(super) fn require(holds: bool, otherwise: &str) -> Result<(), Refusal> {
 
 pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A number counts as one, since it is a token id.
-fn text_bytes(value: &Value) -> u64 {
-    match value {
-        Value::String(text) => text.len() as u64,
-        Value::Number(_) => 1,
-        Value::Array(items) => items.iter().map(text_bytes).sum(),
-        Value::Object(fields) => {
-            let read = fields.iter().filter(|(name, _)| !UNREAD_FIELDS.contains(&name.as_str()));
-            read.map(|(_, value)| text_bytes(value)).sum()
-        }
-        Value::Null | Value::Bool(_) => 0,
-    }
 }
 
 fn stored_tokens(body: &Value, books: &mut Books) -> Result<u64, Refusal> {

@@ -1,7 +1,11 @@
 //! Scripted replies: what the simulator does with one call.
 
+use std::num::NonZeroU32;
+
 use http::StatusCode;
 use tokio::sync::watch;
+
+use super::question::Form;
 
 /// Holds replies back until it is opened, so that a test orders events without sleeping.
 #[derive(Clone, Debug, Default)]
@@ -30,11 +34,18 @@ pub struct Reply {
     pub(super) headers: Vec<(&'static str, String)>,
     pub(super) gate: Option<Gate>,
     pub(super) pause: Option<(u64, Gate)>,
+    pub(super) tokens_per_second: Option<NonZeroU32>,
+    /// Overrides the kind of answer that the request asks for.
+    pub(super) form: Option<Form>,
+    /// The answer's very text, or its tool call's input.
+    pub(super) text: Option<String>,
+    pub(super) namespace: Option<String>,
     pub(super) answer_tokens: Option<u64>,
     pub(super) reasoning_tokens: Option<u64>,
     pub(super) input_tokens: Option<u64>,
     pub(super) cached_tokens: u64,
     pub(super) cache_writes: [u64; 2],
+    pub(super) misses_cache: bool,
     pub(super) omits_usage: bool,
     pub(super) ignores_cap: bool,
 }
@@ -72,6 +83,25 @@ impl Reply {
     /// An answer of this many tokens, or fewer if the cap cuts it.
     pub fn tokens(count: u64) -> Self {
         Self { answer_tokens: Some(count), ..Self::default() }
+    }
+
+    /// An answer of this text, even to a request that offers tools. Four characters are a token, here and in tool calls.
+    pub fn saying(text: &str) -> Self {
+        Self::written(Form::Prose, text.to_owned())
+    }
+
+    /// An answer that calls this tool with these arguments.
+    pub fn calling(name: &str, arguments: &serde_json::Value) -> Self {
+        Self::written(Form::ToolCall { name: name.to_owned(), field: String::new() }, arguments.to_string())
+    }
+
+    /// An answer that calls this `custom` tool. Only Responses has them: elsewhere `input` is the answer's text.
+    pub fn calling_custom(name: &str, input: &str) -> Self {
+        Self::written(Form::CustomToolCall { name: name.to_owned() }, input.to_owned())
+    }
+
+    fn written(form: Form, text: String) -> Self {
+        Self { form: Some(form), text: Some(text), ..Self::default() }
     }
 
     /// This very body, on any route. Nothing is billed.
@@ -137,6 +167,21 @@ impl Reply {
         Self { pause: Some((tokens, gate.clone())), ..self }
     }
 
+    /// Streams this many tokens a second, hidden reasoning first. With 0 it streams as fast as it is read.
+    pub fn paced(self, tokens_per_second: u32) -> Self {
+        Self { tokens_per_second: NonZeroU32::new(tokens_per_second), ..self }
+    }
+
+    /// Names the group that the called tool belongs to. Only Responses has them.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self }
+    }
+
+    /// Reads nothing from the prompt cache, and writes the whole prompt to it afresh.
+    pub fn missing_cache(self) -> Self {
+        Self { misses_cache: true, ..self }
+    }
+
     /// Spends this much of the cap on hidden reasoning before it answers.
     pub fn reasoning(self, tokens: u64) -> Self {
         Self { reasoning_tokens: Some(tokens), ..self }
@@ -147,7 +192,7 @@ impl Reply {
         Self { input_tokens: Some(tokens), cached_tokens: cached.min(tokens), ..self }
     }
 
-    /// Bills this much more input, written to the cache for five minutes and for an hour. Only Messages reports it.
+    /// Bills this much more input, written to the cache for five minutes and for an hour. Only Messages tells them apart.
     pub fn writing_cache(self, short: u64, long: u64) -> Self {
         Self { cache_writes: [short, long], ..self }
     }

@@ -18,7 +18,7 @@ pub(super) fn body(answer: &Answer) -> Value {
             "input_tokens": answer.input_tokens,
             "output_tokens": answer.output_tokens(),
             "total_tokens": answer.input_tokens + answer.output_tokens(),
-            "input_tokens_details": { "cached_tokens": answer.cached_tokens },
+            "input_tokens_details": answer.input_details(),
             "output_tokens_details": { "reasoning_tokens": answer.all_reasoning_tokens() },
         });
     }
@@ -33,7 +33,12 @@ pub(super) fn events(answer: &Answer) -> Events {
     };
     let item_id = item(answer, None)["id"].take();
     let in_item = |field: &str, value: Value| json!({ "item_id": item_id, "output_index": 0, "content_index": 0, "logprobs": [], field: value });
-    let is_tool_call = matches!(answer.question.form, Form::ToolCall { .. });
+    // A tool call's events, and the field that holds its whole input.
+    let tool_call = match answer.question.form {
+        Form::ToolCall { .. } => Some(("function_call_arguments", "arguments")),
+        Form::CustomToolCall { .. } => Some(("custom_tool_call_input", "input")),
+        Form::Prose | Form::Json { .. } => None,
+    };
     let pieces = answer.pieces();
     let text = pieces.concat();
 
@@ -42,13 +47,13 @@ pub(super) fn events(answer: &Answer) -> Events {
         next("in_progress", json!({ "response": envelope(answer, "in_progress") })),
         next("output_item.added", json!({ "output_index": 0, "item": item(answer, None) })),
     ];
-    if !is_tool_call {
+    if tool_call.is_none() {
         opening.push(next("content_part.added", in_item("part", text_part(""))));
     }
-    let delta = if is_tool_call { "function_call_arguments.delta" } else { "output_text.delta" };
-    let tokens = pieces.into_iter().map(|piece| next(delta, in_item("delta", piece.into()))).collect();
-    let mut closing = if is_tool_call {
-        vec![next("function_call_arguments.done", in_item("arguments", text.as_str().into()))]
+    let delta = format!("{}.delta", tool_call.map_or("output_text", |(kind, _)| kind));
+    let tokens = pieces.into_iter().map(|piece| next(&delta, in_item("delta", piece.into()))).collect();
+    let mut closing = if let Some((kind, field)) = tool_call {
+        vec![next(&format!("{kind}.done"), in_item(field, text.as_str().into()))]
     } else {
         vec![
             next("output_text.done", in_item("text", text.as_str().into())),
@@ -97,7 +102,7 @@ fn envelope(answer: &Answer, status: &str) -> Value {
 fn item(answer: &Answer, text: Option<&str>) -> Value {
     let number = answer.number;
     let status = if text.is_some() { final_status(answer) } else { "in_progress" };
-    match &answer.question.form {
+    let mut item = match &answer.question.form {
         Form::ToolCall { name, .. } => json!({
             "id": format!("fc_{number}"),
             "type": "function_call",
@@ -106,6 +111,14 @@ fn item(answer: &Answer, text: Option<&str>) -> Value {
             "name": name,
             "arguments": text.unwrap_or_default(),
         }),
+        Form::CustomToolCall { name } => json!({
+            "id": format!("ctc_{number}"),
+            "type": "custom_tool_call",
+            "status": status,
+            "call_id": format!("call_{number}"),
+            "name": name,
+            "input": text.unwrap_or_default(),
+        }),
         _ => json!({
             "id": format!("msg_{number}"),
             "type": "message",
@@ -113,7 +126,11 @@ fn item(answer: &Answer, text: Option<&str>) -> Value {
             "role": "assistant",
             "content": Vec::from_iter(text.map(text_part)),
         }),
+    };
+    if let Some(namespace) = &answer.namespace {
+        item["namespace"] = namespace.as_str().into();
     }
+    item
 }
 
 fn text_part(text: &str) -> Value {

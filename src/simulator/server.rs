@@ -18,10 +18,11 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::answer::Answer;
-use super::books::{Books, Call, Tab};
+use super::books::{Books, Call, InputCount, Tab};
+use super::cache::CacheUse;
 use super::question::{Api, Question};
 use super::reply::{Break, Fault, Refusal};
-use super::{Reply, Setup, chat, embeddings, messages, responses, stream};
+use super::{OnClose, Reply, Setup, chat, embeddings, messages, responses, stream};
 use crate::types::Money;
 
 /// Every reply's timestamp, so that the same calls get the same bytes.
@@ -67,7 +68,7 @@ impl Provider {
         let path = head.uri.path().to_owned();
         let call = Arc::new(Call { arrived: Instant::now(), path, headers: head.headers, raw, body });
 
-        if call.path.ends_with("_tokens") {
+        if call.is_count() {
             return self.count(call).map_err(io::Error::other);
         }
         let mut taken = None;
@@ -86,8 +87,7 @@ impl Provider {
             _ if let Some((content_type, body)) = reply.verbatim.clone() => (content_type, Body::from(body)),
             (Err(refusal), _) => {
                 response = response.status(refusal.status);
-                let shape = if call.path == "/v1/messages" { messages::error_body } else { error_body };
-                json(shape(refusal.code, &refusal.message))
+                json(refusal_body(&call, &refusal))
             }
             (Ok(_), Some(Fault::Reset)) => return Err(io::ErrorKind::ConnectionReset.into()),
             (Ok(_), Some(Fault::Garbage)) => ("text/html", Body::from("<html>Something went wrong.</html>")),
@@ -105,12 +105,21 @@ impl Provider {
     }
 
     fn count(&self, call: Arc<Call>) -> http::Result<Response<Body>> {
-        let tokens = self.books.borrow().input_count;
-        let Some(tokens) = tokens else { return Response::builder().status(StatusCode::NOT_FOUND).body(Body::empty()) };
-        self.books.send_modify(|books| books.counts.push(call));
-        Response::builder()
-            .header(CONTENT_TYPE, "application/json")
-            .body(json!({ "input_tokens": tokens }).to_string().into())
+        let count = self.books.borrow().input_count;
+        let Some(count) = count else { return Response::builder().status(StatusCode::NOT_FOUND).body(Body::empty()) };
+        let mut tokens = Ok(0);
+        self.books.send_modify(|books| {
+            tokens = match count {
+                InputCount::Fixed(tokens) => Ok(tokens),
+                InputCount::True => Question::read(&call, &self.setup, books).map(|question| question.input_tokens),
+            };
+            books.counts.push(Arc::clone(&call));
+        });
+        let (status, body) = match tokens {
+            Ok(tokens) => (StatusCode::OK, json!({ "input_tokens": tokens })),
+            Err(refusal) => (refusal.status, refusal_body(&call, &refusal)),
+        };
+        Response::builder().status(status).header(CONTENT_TYPE, "application/json").body(body.to_string().into())
     }
 
     fn take(&self, call: &Arc<Call>, books: &mut Books) -> Taken {
@@ -120,9 +129,13 @@ impl Provider {
             _ => books.next_reply(call),
         };
         let question = reply.refusal.clone().map_or_else(|| Question::read(call, &self.setup, books), Err);
-        let answer = question.map(|question| Answer::compose(question, tab.number, &reply, self.setup.manner));
+        let answer = question.map(|question| {
+            let cache = books.cache.as_mut().filter(|_| reads_prompt(&question, &reply));
+            let cache = cache.map_or_else(CacheUse::default, |cache| cache.serve(&question, reply.misses_cache));
+            Answer::compose(question, tab.number, &reply, self.setup.manner, cache)
+        });
         if let (Ok(answer), None) = (&answer, &reply.verbatim) {
-            tab.raise_within(books, billed_at_once(answer, &reply));
+            tab.raise_within(books, billed_at_once(answer, &reply, books.on_close));
             if let Some(entry) = books.entry(tab.number) {
                 entry.context_tokens = answer.input_tokens + answer.output_tokens();
             }
@@ -131,15 +144,30 @@ impl Provider {
     }
 }
 
-/// A stream with no hidden work is billed as it is sent. Any other answer is billed whole, read or not.
-fn billed_at_once(answer: &Answer, reply: &Reply) -> Money {
-    match reply.fault {
-        Some(Fault::Reset | Fault::Garbage) => answer.cost(),
+/// Whether the model gets as far as the prompt. If not, nothing is billed or cached.
+fn reads_prompt(question: &Question, reply: &Reply) -> bool {
+    let fails_at_once = matches!(reply.fault, Some(Fault::Break { after_tokens: 0, how: Break::ErrorEvent { .. } }));
+    reply.verbatim.is_none() && !(question.stream && fails_at_once)
+}
+
+/// A stream that would stop on a close is billed as it is sent. Any other answer is billed whole, read or not.
+fn billed_at_once(answer: &Answer, reply: &Reply, on_close: OnClose) -> Money {
+    match (reply.fault, on_close) {
+        _ if !reads_prompt(&answer.question, reply) => Money::ZERO,
         _ if !answer.question.stream => answer.cost(),
-        Some(Fault::Break { after_tokens: 0, how: Break::ErrorEvent { .. } }) => Money::ZERO,
+        (Some(Fault::Reset | Fault::Garbage), _) | (None, OnClose::Finishes) => answer.cost(),
+        (Some(Fault::Break { after_tokens, .. }), OnClose::Finishes) => {
+            answer.cost_after(after_tokens.min(answer.visible_tokens))
+        }
+        (_, OnClose::Stops) => answer.cost_with_output(0),
         _ if answer.question.tariff.reasons => answer.cost(),
         _ => answer.cost_after(0),
     }
+}
+
+fn refusal_body(call: &Call, refusal: &Refusal) -> Value {
+    let shape = if call.path.starts_with("/v1/messages") { messages::error_body } else { error_body };
+    shape(refusal.code, &refusal.message)
 }
 
 fn rate_limited(wait: Duration) -> Reply {

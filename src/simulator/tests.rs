@@ -9,13 +9,19 @@ use super::*;
 const DEAR: Tariff = Tariff::cents(100_000, 1_000_000);
 
 async fn simulator() -> Simulator {
-    let models = [("plain", DEAR), ("thinker", Tariff { reasons: true, ..DEAR })];
+    let cacher = Tariff { cached_input: Tariff::cents(10_000, 0).input, ..DEAR };
+    let models = [("plain", DEAR), ("cacher", cacher), ("thinker", Tariff { reasons: true, ..DEAR })];
     Simulator::start(Setup::selling(models)).await.unwrap()
 }
 
 async fn post(simulator: &Simulator, route: &str, body: Value) -> reqwest::Result<reqwest::Response> {
     let client = loopback_client().unwrap();
-    client.post(format!("{}/{route}", simulator.base_url())).body(body.to_string()).send().await
+    client
+        .post(format!("{}/{route}", simulator.base_url()))
+        .header("anthropic-version", "2023-06-01")
+        .body(body.to_string())
+        .send()
+        .await
 }
 
 async fn ask(simulator: &Simulator, route: &str, body: Value) -> Value {
@@ -88,6 +94,88 @@ async fn a_tool_result_without_its_call_is_refused_free() {
     let request = json!({ "model": "plain", "messages": [{ "role": "tool", "tool_call_id": "a", "content": "4" }] });
     assert_eq!(post(&simulator, "chat/completions", request).await.unwrap().status(), 400);
     assert_eq!(simulator.bill(), Money::ZERO);
+}
+
+/// A conversation of this many turns of 100 tokens each, as an agent sends it: the last has a mark, and the rest are strings.
+fn history(route: &str, turns: usize) -> Value {
+    let text = "x".repeat(97);
+    let mut messages = vec![json!({ "role": "user", "content": text }); turns];
+    messages[turns - 1]["content"] =
+        json!([{ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } }]);
+    let system = json!([{ "type": "text", "text": format!("x-anthropic-billing-header: cch={turns}") }]);
+    match route {
+        "responses" => json!({ "model": "cacher", "input": messages, "max_output_tokens": 16 }),
+        "messages" => json!({ "model": "cacher", "system": system, "messages": messages, "max_tokens": 16 }),
+        _ => json!({ "model": "cacher", "messages": messages, "max_tokens": 16 }),
+    }
+}
+
+#[tokio::test]
+async fn the_cache_reads_earlier_turns_and_writes_the_rest() {
+    for (route, read, written) in [
+        ("chat/completions", "/prompt_tokens_details/cached_tokens", "/prompt_tokens_details/cache_write_tokens"),
+        ("responses", "/input_tokens_details/cached_tokens", "/input_tokens_details/cache_write_tokens"),
+        ("messages", "/cache_read_input_tokens", "/cache_creation_input_tokens"),
+    ] {
+        let simulator = simulator().await;
+        simulator.cache_prompts();
+        simulator.always(Reply::tokens(0));
+        let turn = async |turns| {
+            let usage = ask(&simulator, route, history(route, turns)).await["usage"].take();
+            [read, written].map(|field| usage.pointer(field).and_then(Value::as_u64).unwrap())
+        };
+        assert_eq!(turn(4).await, [0, 400], "{route}");
+        assert_eq!(turn(8).await, [400, 400], "{route}");
+        assert_eq!(simulator.bill().to_string(), "$1.04");
+        simulator.script([Reply::tokens(0).missing_cache()]);
+        assert_eq!(turn(9).await, [0, 900], "{route}");
+        assert_eq!(turn(10).await, [900, 100], "{route}");
+        simulator.empty_cache();
+        assert_eq!(turn(10).await, [0, 1000], "{route}");
+    }
+}
+
+#[tokio::test]
+async fn a_true_count_is_what_the_call_would_be_billed_for() {
+    let simulator = simulator().await;
+    simulator.count_input_truly();
+    for (route, count_route) in [("responses", "responses/input_tokens"), ("messages", "messages/count_tokens")] {
+        let mut request = history(route, 3);
+        request.as_object_mut().unwrap().remove("max_tokens");
+        assert_eq!(ask(&simulator, count_route, request).await["input_tokens"], 300);
+    }
+    assert_eq!((simulator.call_count(), simulator.bill()), (0, Money::ZERO));
+}
+
+#[tokio::test]
+async fn a_closed_stream_stops_or_finishes_as_chosen() {
+    for (on_close, model, bill) in [(OnClose::Stops, "thinker", "$0.26"), (OnClose::Finishes, "plain", "$1.01")] {
+        let simulator = simulator().await;
+        simulator.on_close(on_close);
+        simulator.always(Reply::default().reasoning(20).pausing_after(5, &Gate::default()));
+        drop(post(&simulator, "chat/completions", hello(model, true)).await.unwrap());
+        simulator.idle().await;
+        assert_eq!(simulator.bill().to_string(), bill);
+    }
+}
+
+#[tokio::test]
+async fn a_paced_stream_takes_time_to_reason_and_to_answer() {
+    let (simulator, start) = (simulator().await, Instant::now());
+    simulator.always(Reply::default().reasoning(50).paced(1000));
+    post(&simulator, "chat/completions", hello("thinker", true)).await.unwrap().text().await.unwrap();
+    assert!(start.elapsed() >= Duration::from_millis(100));
+}
+
+#[tokio::test]
+async fn a_scripted_answer_calls_the_tool_that_it_names() {
+    let (simulator, arguments) = (simulator().await, json!({ "path": "é.txt" }));
+    simulator.always_by(|_| Reply::calling_custom("exec", "1 + 1").in_namespace("functions"));
+    simulator.script([Reply::calling("read", &arguments)]);
+    let block = ask(&simulator, "messages", history("messages", 1)).await["content"][0].take();
+    assert_eq!((&block["name"], &block["input"]), (&json!("read"), &arguments));
+    let item = ask(&simulator, "responses", history("responses", 1)).await["output"][0].take();
+    assert_eq!([&item["type"], &item["namespace"], &item["input"]], ["custom_tool_call", "functions", "1 + 1"]);
 }
 
 #[test]

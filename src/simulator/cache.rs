@@ -1,0 +1,48 @@
+//! The prompt cache: which prefixes have been written, and what a call reads from it and writes to it.
+
+use std::collections::HashSet;
+
+use super::prompt::Lifetime;
+use super::question::{Api, Question};
+
+/// Nothing in it expires, so that a test's bill doesn't depend on its speed.
+#[derive(Debug, Default)]
+pub(super) struct Cache {
+    prefixes: HashSet<u64>,
+}
+
+/// One call's tokens.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CacheUse {
+    pub read: u64,
+    /// For the short lifetime and the long one.
+    pub written: [u64; 2],
+}
+
+impl Cache {
+    /// Reads the longest prefix that is here, unless the call `misses`, and writes the rest.
+    ///
+    /// OpenAI caches every prompt whole. Anthropic caches one only as far as its last mark.
+    pub fn serve(&mut self, question: &Question, misses: bool) -> CacheUse {
+        let mut prefixes = question.prefixes.iter().enumerate();
+        let end = match question.api {
+            Api::Embeddings => None,
+            Api::Messages => prefixes.rev().find_map(|(place, prefix)| Some((place, prefix.mark?))),
+            Api::Chat | Api::Responses => prefixes.next_back().map(|(place, _)| (place, Lifetime::Short)),
+        };
+        let Some((last, lifetime)) = end else { return CacheUse::default() };
+        let cached = &question.prefixes[..=last];
+        let hit = cached.iter().rfind(|prefix| !misses && self.prefixes.contains(&prefix.hash));
+        let read = hit.map_or(0, |prefix| prefix.tokens);
+        self.prefixes.extend(cached.iter().map(|prefix| prefix.hash));
+
+        let rest = cached[last].tokens - read;
+        let writes_free = question.api != Api::Messages && question.tariff.cache_write == question.tariff.input;
+        let written = match lifetime {
+            _ if writes_free => [0, 0],
+            Lifetime::Short => [rest, 0],
+            Lifetime::Long => [0, rest],
+        };
+        CacheUse { read, written }
+    }
+}
