@@ -36,7 +36,8 @@ pub(super) struct UsageQuery {
 /// Report calls and their cost
 #[utoipa::path(get, path = "/admin/usage", tag = "usage", operation_id = "report_usage", params(UsageQuery),
     responses((status = 200, body = [Object], description = "A row for each group, with its fields, `calls` (refusals \
-        included), `degraded`, `refused`, `input_tokens`, `output_tokens` and `cost_usd`")))]
+        included), `degraded`, `refused`, `input_tokens`, `output_tokens`, `cost_usd`, `at_risk_usd`, `capped` and \
+        `truncated`")))]
 pub(super) async fn report(
     _: Caller<Read>,
     State(state): State<AdminState>,

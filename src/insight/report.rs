@@ -42,6 +42,9 @@ impl Serialize for Line {
         map.serialize_entry("input_tokens", &self.figures.input_tokens)?;
         map.serialize_entry("output_tokens", &self.figures.output_tokens)?;
         map.serialize_entry("cost_usd", &self.figures.cost())?;
+        map.serialize_entry("at_risk_usd", &self.figures.at_risk())?;
+        map.serialize_entry("capped", &self.figures.capped)?;
+        map.serialize_entry("truncated", &self.figures.truncated)?;
         map.end()
     }
 }

@@ -92,17 +92,27 @@ figures! {
     cache_write_tokens,
     output_tokens,
     cost_nanodollars,
+    /// Less what has been released.
+    at_risk_nanodollars,
+    /// A free model's calls put only these at risk.
+    at_risk_tokens,
+    /// Calls whose cap the gateway set or lowered.
+    capped,
+    /// Calls whose answer that cap cut.
+    truncated,
 }
 
 impl Figures {
-    /// An adjustment is no call. It has figures only if it corrects the cost of one.
+    /// An adjustment is no call. It has figures only if it corrects the cost of one, or what one has at risk.
     pub fn of(row: &Row) -> Option<Self> {
         let bounded = |count: u64| count.min(MOST_A_ROW) as i64;
+        let signed = |amount: i64| amount.signum() * bounded(amount.unsigned_abs());
         let calls_if = |is_so: bool| if is_so { bounded(row.count) } else { 0 };
         let code = row.error_code.as_deref().unwrap_or_default();
         let lacked_room = matches!(code, "budget_exceeded" | "call_too_expensive");
         let is_call = row.outcome != Outcome::Adjustment;
-        (is_call || row.cost_usd != Money::ZERO).then(|| Self {
+        let at_risk = row.at_risk.total();
+        (is_call || row.cost_usd != Money::ZERO || !row.at_risk.is_none()).then(|| Self {
             calls: calls_if(is_call),
             refused: calls_if(row.outcome == Outcome::Refused),
             throttled: calls_if(code == "rate_limited"),
@@ -113,11 +123,19 @@ impl Figures {
             cached_input_tokens: bounded(row.cached_input_tokens),
             cache_write_tokens: bounded(row.cache_write_tokens),
             output_tokens: bounded(row.output_tokens),
-            cost_nanodollars: row.cost_usd.nanodollars().signum() * bounded(row.cost_usd.nanodollars().unsigned_abs()),
+            cost_nanodollars: signed(row.cost_usd.nanodollars()),
+            at_risk_nanodollars: signed(at_risk.usd.nanodollars()),
+            at_risk_tokens: signed(at_risk.tokens),
+            capped: calls_if(is_call && row.cap.is_some()),
+            truncated: calls_if(is_call && row.truncated),
         })
     }
 
     pub fn cost(&self) -> Money {
         Money::from_nanodollars(self.cost_nanodollars)
+    }
+
+    pub fn at_risk(&self) -> Money {
+        Money::from_nanodollars(self.at_risk_nanodollars)
     }
 }

@@ -84,7 +84,7 @@ impl Ledger {
         if !recovered.interrupted.is_empty() {
             tracing::warn!(
                 calls = recovered.interrupted.len(),
-                "charged their holds to calls that a crash interrupted"
+                "booked an estimate for each call that a crash interrupted, with the rest of its hold at risk"
             );
         }
         for row in recovered.interrupted {
@@ -131,7 +131,7 @@ impl Ledger {
         synced.and(self.clone().tend_cost_log().await).and(stored)
     }
 
-    /// Charges their holds to the calls still in flight, and empties the journal.
+    /// Books the calls still in flight as interrupted, and empties the journal.
     pub async fn close(self: &Arc<Self>) -> anyhow::Result<()> {
         self.end_folds();
         let interrupted: Vec<_> = {
@@ -171,7 +171,7 @@ impl Ledger {
 
     pub fn levels(&self) -> Levels {
         let (journal_lag, staging) = (self.lag(), self.staged.lock());
-        let (holds, held) = (staging.holds.len(), staging.holds.values().map(|row| row.cost_usd).sum());
+        let (holds, held) = (staging.holds.len(), staging.holds.values().map(|row| row.most_usd()).sum());
         Levels { holds, held, unwritten_rows: staging.unwritten.len(), journal_lag, ..Levels::default() }
     }
 
