@@ -22,7 +22,11 @@ plans:
         stop_at: 110%
         # No step shortens the input or the output: an agent needs its history and whole tool calls.
         degrade:
-          - { at: 80%, model: { gpt-6.2-sol: gpt-6.1-terra } }
+          - at: 80%
+            model:
+              claude-opus-5-6: claude-sonnet-5-6   # Claude Code's default
+              gpt-6.3-astra: gpt-6.2-sol           # Codex's default
+              gpt-6.2-sol: gpt-6.1-terra
           - { at: 100%, reasoning_effort: low }
       agent_run: { limit: $15, per: run }   # a stuck agent stops here, and the next run starts afresh
       team: { limit: $3000, per: org, resets: monthly:1, mode: soft }   # alerts, and refuses nobody
@@ -31,7 +35,7 @@ plans:
     loops: { same_request: 10, within: 10min, block_for: 10min }
 
   ci:
-    models: [gpt-6.1-terra, gpt-6-luna]
+    models: [claude-sonnet-5-6, claude-haiku-5-5, gpt-6.1-terra, gpt-6-luna]   # so a pipeline passes `--model`
     budgets:
       daily: { limit: $40, per: key, resets: daily }
       agent_run: { limit: $3, per: run }

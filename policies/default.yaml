@@ -29,11 +29,19 @@ plans:
         stop_at: 110%     # fully degraded calls may go this far; then it is a 402
         degrade:          # every step reached applies, and a later one overrides an earlier one
           - at: 80%
-            model: { gpt-6.2-sol: gpt-6.1-terra }
+            model:
+              claude-opus-5-6: claude-sonnet-5-6   # Claude Code's default
+              gpt-6.3-astra: gpt-6.2-sol           # Codex's default
+              gpt-6.2-sol: gpt-6.1-terra
           - at: 90%
             reasoning_effort: low
           - at: 100%
-            model: { gpt-6.2-sol: gpt-6-luna, gpt-6.1-terra: gpt-6-luna }
+            model:
+              claude-opus-5-6: claude-haiku-5-5
+              claude-sonnet-5-6: claude-haiku-5-5
+              gpt-6.3-astra: gpt-6-luna
+              gpt-6.2-sol: gpt-6-luna
+              gpt-6.1-terra: gpt-6-luna
             max_tokens: 2048
     governors:
       # Stops a runaway script with a 429, long before a person would notice it.
