@@ -10,7 +10,8 @@ use super::stream::Events;
 
 const MIN_THINKING_BUDGET: u64 = 1024;
 const FIELDS: &str = "model max_tokens messages system stream tools tool_choice thinking output_config metadata \
-    stop_sequences temperature top_p top_k cache_control context_management service_tier speed inference_geo";
+    stop_sequences temperature top_p top_k cache_control context_management service_tier speed inference_geo \
+    safeguards";
 
 pub(super) fn check(call: &Call) -> Result<(), Refusal> {
     let (body, turns) = (&call.body, items(&call.body["messages"]));
