@@ -55,6 +55,12 @@ groups:
         annotations:
           summary: Providers fail {{ $value | humanizePercentage }} of calls, after retries and fallbacks.
 
+      - alert: SpendgateMuchAtRisk
+        expr: sum by (provider) (increase(spendgate_at_risk_usd_total[1h])) > 25
+        labels: { severity: warning }
+        annotations:
+          summary: Calls to {{ $labels.provider }} put ${{ $value | humanize }} at risk in an hour. Run `spendgate at-risk list`.
+
       - alert: SpendgateBillAboveHold
         expr: sum by (model) (increase(spendgate_bills_above_hold_total[15m])) > 0
         labels: { severity: warning }

@@ -16,7 +16,7 @@ use crate::db::DbError;
 use crate::policy::Policy;
 use crate::types::{Decimal, RowId, Unit};
 
-const MAX_REASON_BYTES: usize = 1_000;
+pub(super) const MAX_REASON_BYTES: usize = 1_000;
 const ADJUSTMENTS_PER_READ: i64 = 100;
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]

@@ -20,6 +20,7 @@ pub(super) enum Action {
     SetOverride,
     RemoveOverride,
     Adjust,
+    Release,
     Erase,
 }
 
@@ -34,6 +35,7 @@ impl Action {
             Self::SetOverride => "set_override",
             Self::RemoveOverride => "remove_override",
             Self::Adjust => "adjust",
+            Self::Release => "release",
             Self::Erase => "erase",
         }
     }
@@ -48,7 +50,7 @@ pub struct AuditEntry {
     /// The admin token's name, `cli:LOGIN` for a command, or `serve` for the first start.
     pub actor: String,
     pub action: String,
-    /// `user`, `org`, `key`, `admin_token` or `erasure`.
+    /// `user`, `org`, `key`, `admin_token`, `release` or `erasure`.
     pub kind: String,
     /// The id of the thing that changed.
     pub id: String,

@@ -26,14 +26,14 @@ impl PageRequest {
     }
 
     /// One more than the page holds, which shows whether another follows.
-    pub(super) fn rows_to_read(&self) -> Result<i64, AccountError> {
+    pub fn rows_to_read(&self) -> Result<i64, AccountError> {
         match self.limit.unwrap_or(DEFAULT_ITEMS) {
             limit @ 1..=Self::MAX_ITEMS => Ok(i64::from(limit) + 1),
             _ => Err(AccountError::invalid("limit", format!("must be from 1 to {}", Self::MAX_ITEMS))),
         }
     }
 
-    pub(super) fn page<T>(&self, mut items: Vec<T>, cursor: impl Fn(&T) -> String) -> Page<T> {
+    pub fn page<T>(&self, mut items: Vec<T>, cursor: impl Fn(&T) -> String) -> Page<T> {
         let limit = self.limit.unwrap_or(DEFAULT_ITEMS) as usize;
         let has_more = items.len() > limit;
         items.truncate(limit);

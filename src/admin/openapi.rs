@@ -7,14 +7,14 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, PathItem, Ref, ResponseBuilder};
 
 use super::auth::{Caller, Read};
-use super::{ApiError, adjustments, audit, customers, health, keys, usage};
+use super::{ApiError, adjustments, at_risk, audit, customers, health, keys, usage};
 
 #[derive(OpenApi)]
 #[openapi(
     info(
         title = "spendgate admin API",
-        description = "Keys, users, orgs, grants, overrides and adjustments. Ids in paths are percent-encoded. \
-            A list with more to come has a `Link` header with `rel=\"next\"`."
+        description = "Keys, users, orgs, grants, overrides, adjustments and amounts at risk. Ids in paths are \
+            percent-encoded. A list with more to come has a `Link` header with `rel=\"next\"`."
     ),
     paths(
         health::live,
@@ -30,6 +30,8 @@ use super::{ApiError, adjustments, audit, customers, health, keys, usage};
         customers::set_override,
         customers::remove_override,
         adjustments::create,
+        at_risk::list,
+        at_risk::release,
         audit::list,
         usage::report,
         serve,

@@ -141,6 +141,8 @@ async fn each_role_may_do_its_own_work_and_no_more() {
         ("PUT /admin/users/ada/limits/monthly", r#"{"limit":"$9"}"#, [401, 403, 403, 200]),
         ("DELETE /admin/users/ada/limits/monthly", "", [401, 403, 403, 200]),
         ("POST /admin/users/ada/adjustments", r#"{"budget":"monthly","amount":1,"reason":"r"}"#, [401, 403, 403, 201]),
+        ("GET /admin/at-risk", "", [401, 200, 200, 200]),
+        ("POST /admin/at-risk/release", "{}", [401, 403, 403, 200]),
         ("POST /admin/keys", r#"{"name":"k"}"#, [401, 403, 403, 201]),
         ("DELETE /admin/keys/none", "", [401, 403, 403, 404]),
     ] {

@@ -25,6 +25,10 @@ pub enum Event<'a> {
         budget: &'a AppliedBudget,
         used: i64,
     },
+    AtRisk {
+        budget: &'a AppliedBudget,
+        at_risk: i64,
+    },
     GovernorRefused(&'a Refusal),
     Loop {
         user: &'a Name,
@@ -53,6 +57,7 @@ impl Event<'_> {
         let (kind, subject) = match *self {
             Self::Threshold { budget, .. } => (AlertType::Threshold, budget.subject.clone()),
             Self::Exhausted { budget, .. } => (AlertType::Exhausted, budget.subject.clone()),
+            Self::AtRisk { budget, .. } => (AlertType::AtRisk, budget.subject.clone()),
             Self::GovernorRefused(refusal) => (AlertType::Runaway, refusal.subject.clone()),
             Self::Loop { user, .. } => (AlertType::Loop, Subject::User(user.clone())),
             Self::ProviderLimited(_) => (AlertType::ProviderLimits, Subject::Global),
@@ -70,8 +75,14 @@ impl Event<'_> {
 
     /// The period in which it is raised only once.
     pub(super) fn period(&self) -> Option<Window> {
+        self.budget().map(|budget| budget.window)
+    }
+
+    fn budget(&self) -> Option<&AppliedBudget> {
         match self {
-            Self::Threshold { budget, .. } | Self::Exhausted { budget, .. } => Some(budget.window),
+            Self::Threshold { budget, .. } | Self::Exhausted { budget, .. } | Self::AtRisk { budget, .. } => {
+                Some(budget)
+            }
             _ => None,
         }
     }
@@ -94,9 +105,8 @@ impl Event<'_> {
 
     pub(super) fn limit(&self) -> Option<&Name> {
         match self {
-            Self::Threshold { budget, .. } | Self::Exhausted { budget, .. } => Some(&budget.rule.name),
             Self::GovernorRefused(refusal) => Some(&refusal.limit),
-            _ => None,
+            _ => self.budget().map(|budget| &budget.rule.name),
         }
     }
 
@@ -118,11 +128,30 @@ impl Event<'_> {
                 let (used, size) = (rule.measure.show(used), rule.measure.show(size));
                 format!("{who} has used {used} of {size} in the budget {}.{}", quoted(&rule.name), outlook(budget))
             }
+            Self::Exhausted { budget, used } if used < budget.limit => {
+                let (who, rule) = (describe(&budget.subject), &budget.rule);
+                format!(
+                    "{who} was refused a call by the budget {}, with {} of {} used. The rest is at risk, or too \
+                     little for that call.{}",
+                    quoted(&rule.name),
+                    rule.measure.show(used),
+                    rule.measure.show(budget.limit),
+                    outlook(budget)
+                )
+            }
             Self::Exhausted { budget, used } => {
                 let (who, rule) = (describe(&budget.subject), &budget.rule);
                 let used = rule.measure.show(used);
                 format!("{who} has spent the budget {}, at {used}.{}", quoted(&rule.name), outlook(budget))
             }
+            Self::AtRisk { budget, at_risk } => format!(
+                "{} is at risk, which is over a tenth of the global budget {} of {}. Providers may have billed it for \
+                 calls that ended with no usage, so the budget counts it. See `spendgate at-risk list`.{}",
+                budget.rule.measure.show(at_risk),
+                quoted(&budget.rule.name),
+                budget.rule.measure.show(budget.limit),
+                outlook(budget)
+            ),
             Self::GovernorRefused(refusal) => format!(
                 "{} looks like a runaway: within a minute, the governor {} refused more than its burst of {}.",
                 describe(&refusal.subject),

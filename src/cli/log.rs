@@ -43,6 +43,7 @@ struct Summary {
     input_tokens: u64,
     output_tokens: u64,
     cost_usd: Money,
+    at_risk_usd: Money,
     outcome: Outcome,
     limit: Option<Name>,
     count: u64,
@@ -50,15 +51,16 @@ struct Summary {
 
 impl From<Row> for Summary {
     fn from(row: Row) -> Self {
+        let at_risk_usd = row.at_risk.total().usd;
         let Row { time, id, user, task, model, input_tokens, output_tokens, cost_usd, outcome, limit, count, .. } = row;
-        Self { time, id, user, task, model, input_tokens, output_tokens, cost_usd, outcome, limit, count }
+        Self { time, id, user, task, model, input_tokens, output_tokens, cost_usd, at_risk_usd, outcome, limit, count }
     }
 }
 
 pub async fn run(Args { period, user, org, id, outcome }: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let history = period.history(context).await?;
     let (from, to) = (Some(history.window.start), Some(history.window.end));
-    let mut reader = Reader::new(history.db, Query { from, to, user, org, id, outcome });
+    let mut reader = Reader::new(history.db, Query { from, to, user, org, id, outcome, ..Query::default() });
     let (mut found, mut summaries) = (0, Vec::new());
     loop {
         let page = reader.next_page().await?;

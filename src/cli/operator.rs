@@ -1,4 +1,4 @@
-//! What `keys`, `users` and `orgs` share: the database, opened beside any running `serve`, and who is at the shell.
+//! What the commands that change things share: the database, opened beside any running `serve`, and who is at the shell.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 
 use super::{BadUsage, Context};
 use crate::accounts::{AccountError, Accounts, Page, PageRequest};
-use crate::admin::{AdminState, apply_queued_adjustments};
+use crate::admin::{AdminState, apply_queued_adjustments, apply_queued_releases};
 use crate::config::{LiveSettings, Settings};
 use crate::db::Db;
 use crate::ledger::DataDirInUse;
@@ -31,7 +31,8 @@ impl Operator {
         Ok(Self { name, settings, db, accounts })
     }
 
-    /// Empties the journal and the queue of adjustments. Returns false if `serve` has the meter, and so does that itself.
+    /// Empties the journal and the queues of adjustments and releases. Returns false if `serve` has the meter, and so
+    /// does that itself.
     pub async fn catch_up_unless_serving(&self) -> anyhow::Result<bool> {
         let Self { settings, db, accounts, .. } = self;
         let clock = Clock::system();
@@ -43,7 +44,7 @@ impl Operator {
         };
         let settings = Arc::new(LiveSettings::new(settings.clone()));
         let state = AdminState { settings, accounts: accounts.clone(), meter, db: db.clone(), clock };
-        let applied = apply_queued_adjustments(&state).await;
+        let applied = apply_queued_adjustments(&state).await.and(apply_queued_releases(&state).await);
         state.meter.close().await.and(applied).map(|()| true)
     }
 }

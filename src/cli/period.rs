@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::{BadUsage, Context};
 use crate::db::Db;
 use crate::insight::{History, read_window};
-use crate::policy::time_zone;
+use crate::policy::{Policy, time_zone};
 use crate::types::Window;
 
 #[derive(Debug, clap::Args)]
@@ -24,10 +24,14 @@ pub struct Period {
 }
 
 impl Period {
+    pub fn read(self, policy: &Policy) -> Result<(Window, TimeZone), BadUsage> {
+        let zone = self.tz.unwrap_or_else(|| policy.timezone.clone());
+        Ok((read_window(self.from.as_deref(), self.to.as_deref(), &zone).map_err(BadUsage)?, zone))
+    }
+
     pub async fn history(self, context: &Context) -> anyhow::Result<History> {
         let settings = Arc::new(context.settings()?);
-        let zone = self.tz.unwrap_or_else(|| settings.policy.timezone.clone());
-        let window = read_window(self.from.as_deref(), self.to.as_deref(), &zone).map_err(BadUsage)?;
+        let (window, zone) = self.read(&settings.policy)?;
         Ok(History { window, zone, ..History::new(Db::open(&settings.config).await?, settings) })
     }
 }

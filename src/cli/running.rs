@@ -97,6 +97,7 @@ impl Running {
         helpers.spawn(follow_policy(settings.clone(), meter.clone()));
         helpers.spawn(keep_dropping_old_rows(settings.clone(), meter.clone(), state.clock.clone()));
         helpers.spawn(keep_policies(settings.clone(), db.clone()));
+        helpers.spawn(follow_releases(state.clone()));
         helpers.spawn(follow_accounts(state));
         let stop_alerts = CancellationToken::new();
         let courier = Courier::new(meter.alerts().clone(), meter.metrics().clone(), db.clone(), settings.clone());
@@ -226,6 +227,15 @@ async fn keep_policies(settings: Arc<LiveSettings>, db: Db) {
             stored = result.is_ok().then(|| policy.version.clone());
             storing.note(result);
         }
+    }
+}
+
+/// It has its own task, so that a long release delays no change to an account.
+async fn follow_releases(state: AdminState) {
+    let mut releasing = Trouble::new("can't apply queued releases");
+    loop {
+        tokio::time::sleep(CHORE_PERIOD).await;
+        releasing.note(admin::apply_queued_releases(&state).await);
     }
 }
 

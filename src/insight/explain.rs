@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::History;
 use super::views::percent;
+use super::{History, risk_words};
 use crate::db::DbError;
-use crate::ledger::{Query, Reader, stored_policy};
+use crate::ledger::{CallRows, Query, Reader, call_of, stored_policy};
 use crate::policy::{Budget, Limits, Policy, Schedule, Step};
 use crate::pricing::Catalogue;
 use crate::types::{CallFacts, Decimal, Money, Name, Outcome, Row, RowId, Scope, Unit, Usage, UsageSource};
@@ -16,6 +16,8 @@ pub struct Explanation {
     pub outcome: Outcome,
     pub limit: Option<Name>,
     pub cost_usd: Money,
+    /// What the call has at risk now, after any correction or release.
+    pub at_risk_usd: Money,
     /// The version that was in force.
     pub policy: Name,
     /// A sentence or two for each thing that happened.
@@ -35,9 +37,9 @@ impl History {
             (Some(_), false) => "which has since been changed",
             (None, false) => "whose text was not kept",
         };
+        let risks = CallRows::at_risk_in(&self.db, call_of(&row)).await?;
+        let at_risk_usd = risks.as_ref().map_or(Money::ZERO, |call| call.still_at_risk().total().usd);
         let parts = [
-            Some(story.request()),
-            Some(story.fate()),
             story.changes(),
             story.standing(),
             story.rule(),
@@ -46,11 +48,14 @@ impl History {
             story.delays(),
             story.charge(&self.settings.config.catalogue),
             story.grants(),
-            Some(format!("This was under policy {}, {in_force}.", row.policy)),
         ];
-        let explanation = parts.into_iter().flatten().collect();
+        let mut explanation = vec![story.request(), story.fate()];
+        // A correction or a release only borrows its call's labels.
+        explanation.extend(parts.into_iter().flatten().filter(|_| call_of(&row) == id));
+        explanation.extend(risks.iter().filter(|call| call.id == id).flat_map(risk_words::describe));
+        explanation.push(format!("This was under policy {}, {in_force}.", row.policy));
         let Row { outcome, limit, cost_usd, policy, .. } = row;
-        Ok(Some(Explanation { id, outcome, limit, cost_usd, policy, explanation }))
+        Ok(Some(Explanation { id, outcome, limit, cost_usd, at_risk_usd, policy, explanation }))
     }
 }
 
@@ -79,6 +84,7 @@ impl Story<'_> {
         let who = [("user", &row.user), ("org", &row.org), ("plan", &row.plan), ("task", &row.task), ("key", &row.key)];
         let who: Vec<_> = who.iter().filter_map(|(what, name)| Some(format!("{what} `{}`", name.as_ref()?))).collect();
         let what = match (row.outcome, &row.credit, &row.model_requested) {
+            _ if call_of(row) != row.id => format!("the call {} was admitted", call_of(row)),
             (Outcome::Adjustment, ..) => "an adjustment was made".to_owned(),
             (_, Some(credit), _) => {
                 format!("a call asked to spend {} of the credit `{credit}`", row.amount.unwrap_or_default())
@@ -106,6 +112,7 @@ impl Story<'_> {
         let code = row.error_code.as_deref().unwrap_or_default();
         let answer = format!("{}{}", phrase(" with ", row.status, ""), phrase(" ", row.error_code.as_ref(), ""));
         let limit = row.limit.as_deref().unwrap_or_default();
+        let reason = phrase(" The reason given: ", row.reason.as_ref(), "");
         let why = match code {
             "budget_exceeded" => {
                 format!("the budget `{limit}` had too little left for even the smallest version of it")
@@ -124,6 +131,10 @@ impl Story<'_> {
             "unbounded_cost" => "nothing bounded what it could cost".to_owned(),
             "request_too_large" => "it was larger than the gateway or its task allows".to_owned(),
             "store_unavailable" => "spend could not be checked or recorded just then".to_owned(),
+            "paused_after_failures" => "the provider had failed so many of this user's calls within an hour that \
+                what it may have billed for them reached `provider_risk_limit`"
+                .to_owned(),
+            "shutting_down" => "the gateway was shutting down".to_owned(),
             _ => "the request was not valid".to_owned(),
         };
         match row.outcome {
@@ -131,6 +142,9 @@ impl Story<'_> {
                 let folded =
                     phrase(" This row stands for ", Some(row.count).filter(|&count| count > 1), " like refusals.");
                 format!("It was refused{answer}, because {why}.{folded}")
+            }
+            _ if code == "shutting_down" && row.outcome != Outcome::Adjustment => {
+                format!("The gateway shut down before the answer was complete, and the caller was answered{answer}.")
             }
             Outcome::Served if code == "answer_cut_short" => {
                 format!(
@@ -144,14 +158,18 @@ impl Story<'_> {
             ),
             Outcome::Cancelled => "The caller left before the answer was complete.".to_owned(),
             Outcome::Interrupted => "The gateway stopped while the call was in flight.".to_owned(),
+            Outcome::Adjustment if row.releases.is_some() => format!(
+                "This row released the {} that it had at risk, and changed no cost.{reason}",
+                risk_words::size(-row.at_risk.total())
+            ),
+            Outcome::Adjustment if row.corrects.is_some() => format!(
+                "This row changed its cost by {}, and what it has at risk by {}.{reason}",
+                row.cost_usd,
+                risk_words::size(row.at_risk.total())
+            ),
             Outcome::Adjustment => {
-                let change = row
-                    .budget
-                    .as_ref()
-                    .zip(row.amount)
-                    .map(|(budget, by)| format!("the usage of `{budget}` by {}", amount(by, row.unit)));
-                let change = change.unwrap_or_else(|| format!("the cost of an earlier call by {}", row.cost_usd));
-                format!("It changed {change}.{}", phrase(" The reason given: ", row.reason.as_ref(), ""))
+                let (budget, by) = (row.budget.as_deref().unwrap_or_default(), row.amount.unwrap_or_default());
+                format!("It changed the usage of `{budget}` by {}.{reason}", amount(by, row.unit))
             }
         }
     }
@@ -288,10 +306,19 @@ impl Story<'_> {
         let row = self.row;
         let source = match row.usage_source {
             _ if row.outcome == Outcome::Adjustment || row.credit.is_some() => return None,
-            UsageSource::None => return Some("Nothing was charged.".to_owned()),
+            UsageSource::None if row.at_risk.is_none() => return Some("Nothing was charged.".to_owned()),
+            UsageSource::None => return Some(format!("Nothing was charged. {}", self.hold())),
             UsageSource::Provider => "as the provider reported",
-            UsageSource::Counted => "by the gateway's count, since the provider reported none",
-            UsageSource::Hold => "the worst case, since what the provider billed is unknown",
+            UsageSource::Counted if row.outcome == Outcome::Served && row.error_code.is_none() => {
+                "by the gateway's count, since the provider reported none"
+            }
+            UsageSource::Counted => "the known input and the output seen, since it ended before the provider's count",
+            UsageSource::Hold if row.cost_usd == row.hold_usd => {
+                "the worst case, since what the provider billed is unknown"
+            }
+            UsageSource::Hold => {
+                "an estimate that was recorded with the hold, since what the provider billed is unknown"
+            }
         };
         let of_which = |count: u64, what| phrase(" (", Some(count).filter(|&count| count > 0), what);
         let input = format!(
@@ -308,8 +335,13 @@ impl Story<'_> {
             let parts = format!("{} for input and {} for output", cost(0), row.cost_usd - cost(0));
             (cost(row.output_tokens) == row.cost_usd).then_some(parts)
         });
-        let (cost, hold, split) = (row.cost_usd, row.hold_usd, phrase(" That is ", split, "."));
-        Some(format!("It was charged {cost} for {input} and {output}, {source}.{split} The hold for it was {hold}."))
+        let (cost, hold, split) = (row.cost_usd, self.hold(), phrase(" That is ", split, "."));
+        Some(format!("It was charged {cost} for {input} and {output}, {source}.{split} {hold}"))
+    }
+
+    fn hold(&self) -> String {
+        let expected = phrase(", or ", self.row.expected_usd, " as expected, with its prefix in the provider's cache");
+        format!("The hold for it was {}{expected}.", self.row.hold_usd)
     }
 
     fn grants(&self) -> Option<String> {

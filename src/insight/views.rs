@@ -43,6 +43,10 @@ pub struct HitRate {
     pub hit_percent: Decimal,
     pub calls: i64,
     pub calls_at_ceiling: i64,
+    /// Calls whose cap the gateway set or lowered.
+    pub capped: i64,
+    /// Calls whose answer that cap cut.
+    pub truncated: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -90,6 +94,7 @@ pub struct ThinMargin {
     pub pays_usd: Money,
     pub cost_usd: Money,
     pub cost_percent: Decimal,
+    pub at_risk_usd: Money,
 }
 
 impl History {
@@ -118,6 +123,8 @@ impl History {
             rate.users_at_ceiling += i64::from(figures.ceiling_hits > 0);
             rate.calls += figures.calls;
             rate.calls_at_ceiling += figures.ceiling_hits;
+            rate.capped += figures.capped;
+            rate.truncated += figures.truncated;
         }
         let with_share = |rate: HitRate| HitRate { hit_percent: percent(rate.users_at_ceiling, rate.users), ..rate };
         Ok(plans.into_values().map(with_share).collect())
@@ -177,7 +184,7 @@ impl History {
     /// The latest month first, and in it the thinnest. Those who pay nothing are left out.
     pub async fn thin_margins(&self) -> Result<Vec<ThinMargin>, DbError> {
         let orgs = org_seats(&self.db).await?;
-        let mut payers: HashMap<(Name, Scope, Name), (Money, Name, Money)> = HashMap::default();
+        let mut payers: HashMap<(Name, Scope, Name), (Money, Name, Figures)> = HashMap::default();
         for line in self.report(&[Field::Month, Field::USER, Field::PLAN, Field::ORG]).await? {
             let [month, user, plan_name, org] = line.names();
             let Some(plan) = self.settings.policy.plans.get(&plan_name) else { continue };
@@ -187,19 +194,20 @@ impl History {
             let (payer, name, seats) = if org_pays { (Scope::Org, org, seats) } else { (Scope::User, user, 1) };
             let price = Money::from_nanodollars(plan.price.unwrap_or_default().nanodollars().saturating_mul(seats));
             // Whoever changed plans within a month is taken to have paid for the dearer.
-            let (pays, paid_plan, cost) = payers.entry((month, payer, name)).or_default();
+            let (pays, paid_plan, figures) = payers.entry((month, payer, name)).or_default();
             if price > *pays {
                 (*pays, *paid_plan) = (price, plan_name);
             }
-            *cost += line.figures.cost();
+            figures.add(&line.figures, 1);
         }
         let mut thin: Vec<_> = (payers.into_iter())
-            .filter(|(_, (pays, _, cost))| {
-                *pays > Money::ZERO && cost.nanodollars() > COST_SHARE.of(pays.nanodollars())
+            .filter(|(_, (pays, _, figures))| {
+                *pays > Money::ZERO && figures.cost_nanodollars > COST_SHARE.of(pays.nanodollars())
             })
-            .map(|((month, payer, name), (pays_usd, plan, cost_usd))| {
+            .map(|((month, payer, name), (pays_usd, plan, figures))| {
+                let (cost_usd, at_risk_usd) = (figures.cost(), figures.at_risk());
                 let cost_percent = percent(cost_usd.nanodollars(), pays_usd.nanodollars());
-                ThinMargin { month, payer, name, plan, pays_usd, cost_usd, cost_percent }
+                ThinMargin { month, payer, name, plan, pays_usd, cost_usd, cost_percent, at_risk_usd }
             })
             .collect();
         thin.sort_by(|one, other| {

@@ -1,11 +1,12 @@
 //! The `ledger` table: writing rows in batches, and reading them back in order.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use sqlx::AnyConnection;
 
 use super::groups::{SIZES, groups};
-use super::{Cuts, PackedRows, postgres, rollups, totals};
+use super::{CallRows, Cuts, PackedRows, postgres, rollups, totals};
 use crate::db::{Db, DbError, Transaction, is_postgres};
 use crate::types::{Name, Outcome, Row, RowForm, RowId, Time};
 
@@ -103,6 +104,8 @@ pub struct Query {
     pub org: Option<Name>,
     pub id: Option<RowId>,
     pub outcome: Option<Outcome>,
+    /// Only rows that put an amount at risk, or take one back.
+    pub has_risk: bool,
 }
 
 /// Reads in pages, so that no transaction stays open while the reader is slow.
@@ -124,9 +127,29 @@ impl Reader {
         self.after = rows.last().map(|row| row.id).or(self.after);
         Ok(rows)
     }
+
+    /// The same, by call. A call's rows share their time, so the page runs on to the end of its last millisecond.
+    pub async fn next_calls(&mut self) -> Result<Vec<CallRows>, DbError> {
+        let mut rows = self.next_page().await?;
+        let Some(last) = rows.last() else { return Ok(Vec::new()) };
+        let mut rest =
+            Self { db: self.db.clone(), query: self.query.clone().up_to_and_at(last.time), after: self.after };
+        loop {
+            let more = rest.next_page().await?;
+            if more.is_empty() {
+                self.after = rest.after;
+                return Ok(CallRows::group(rows));
+            }
+            rows.extend(more);
+        }
+    }
 }
 
 impl Query {
+    pub(super) fn up_to_and_at(self, time: Time) -> Self {
+        Self { to: Some(time + Duration::from_millis(1)), ..self }
+    }
+
     pub(super) async fn page_after(&self, after: Option<RowId>, sql: &mut AnyConnection) -> Result<Vec<Row>, DbError> {
         self.packed_after(after, sql).await?.map_or(Ok(Vec::new()), |page| page.unpack())
     }
@@ -153,7 +176,7 @@ impl Query {
         newest: Option<usize>,
         sql: &mut AnyConnection,
     ) -> Result<Option<PackedRows>, DbError> {
-        let Self { from, to, user, org, id, outcome } = self;
+        let Self { from, to, user, org, id, outcome, has_risk } = self;
         let first_at = |time: Time| RowId::first_at(time).to_string();
         let conditions = [
             Some(after.map_or_else(|| ("id >=", first_at(from.unwrap_or(Time::EPOCH))), |id| ("id >", id.to_string()))),
@@ -162,6 +185,7 @@ impl Query {
             user.as_ref().map(|user| ("\"user\" =", user.to_string())),
             org.as_ref().map(|org| ("org =", org.to_string())),
             outcome.map(|outcome| ("outcome =", outcome.as_str().to_owned())),
+            has_risk.then(|| ("detail LIKE", r#"%"at_risk":{%"#.to_owned())),
         ];
         let (tests, values): (Vec<_>, Vec<_>) = conditions.into_iter().flatten().unzip();
         let tests: Vec<_> = tests.iter().zip(1..).map(|(test, number)| format!("{test} ${number}")).collect();

@@ -6,7 +6,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Meter;
-use crate::limits::{Caller, Purpose};
+use crate::counters::StoreError;
+use crate::ledger::CallRows;
+use crate::limits::{Applied, AppliedBudget, Caller, Purpose, tallies};
 use crate::policy::{Policy, Schedule};
 use crate::types::{Key, Outcome, Row, Subject, Time, Window};
 
@@ -17,19 +19,23 @@ const PERIOD_SLACK: Duration = Duration::from_hours(8 * 24);
 
 impl Meter {
     /// Drops the rows that are from before `cutoff`. Returns the time that it could reach, which may be earlier.
+    ///
+    /// A call's correction and release go or stay with it.
     pub async fn drop_old_rows(&self, policy: &Policy, cutoff: Time) -> anyhow::Result<Time> {
         let now = self.clock.now();
         let (mut reader, reached) = self.ledger.rows_to_drop(cutoff).await?;
         let oldest_open_period = now - longest_period(policy, now) - PERIOD_SLACK;
         loop {
-            let page = reader.next_page().await?;
+            let page = reader.next_calls().await?;
             if page.is_empty() {
                 return Ok(reached);
             }
             let (mut unneeded, mut covered) = (Vec::new(), HashMap::default());
-            for row in page {
-                if row.time < oldest_open_period || !self.is_needed(policy, &row, now, &mut covered).await? {
-                    unneeded.push(row);
+            for call in page {
+                // A budget that never resets counts an amount at risk however old it is.
+                let is_past = call.first().time < oldest_open_period && call.still_at_risk().is_none();
+                if is_past || !self.is_needed(policy, &call, now, &mut covered).await? {
+                    unneeded.extend(call.rows);
                 }
             }
             self.ledger.drop_rows(&unneeded).await?;
@@ -37,14 +43,37 @@ impl Meter {
         }
     }
 
-    /// Where a period began in the middle of a total, its first hours are summed from rows until it ends.
+    /// Where a period began in the middle of a total, its first hours are summed from rows until it ends. And
+    /// an amount at risk can be released only while its row is there.
     async fn is_needed(
         &self,
         policy: &Policy,
-        row: &Row,
+        call: &CallRows,
         now: Time,
         covered: &mut HashMap<(Subject, Window), Window>,
     ) -> anyhow::Result<bool> {
+        let row = call.first();
+        for budget in self.apply_to_row(policy, row, now).await?.budgets {
+            if counts_risk(&budget, call) {
+                return Ok(true);
+            }
+            let (window, day) = (budget.window, row.time.start_of_utc_day());
+            // A total lies within one UTC day, so only a period that begins later in this row's can cut its total.
+            if day < window.start && window.contains(row.time) {
+                let key = (budget.subject, window);
+                if !covered.contains_key(&key) {
+                    covered.insert(key.clone(), self.ledger.covered_by_totals(&key.0, window).await?);
+                }
+                if !covered[&key].contains(row.time) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// The limits that the policy puts on whoever made this row, in their periods that hold `now`.
+    pub(super) async fn apply_to_row(&self, policy: &Policy, row: &Row, now: Time) -> Result<Applied, StoreError> {
         let plan = row.plan.as_ref().and_then(|plan| policy.plans.get(plan)).unwrap_or(&policy.default_plan);
         let caller = Caller {
             key: row.key.clone().map(|name| Arc::new(Key { name, ..Key::default() })),
@@ -60,21 +89,14 @@ impl Meter {
             None => Purpose::Call { task },
         };
         let caller = self.with_accounts(policy, caller, None).await?;
-        for budget in self.apply(policy, &caller, purpose, now).await?.budgets {
-            let (window, day) = (budget.window, row.time.start_of_utc_day());
-            // A total lies within one UTC day, so only a period that begins later in this row's can cut its total.
-            if day < window.start && window.contains(row.time) {
-                let key = (budget.subject, window);
-                if !covered.contains_key(&key) {
-                    covered.insert(key.clone(), self.ledger.covered_by_totals(&key.0, window).await?);
-                }
-                if !covered[&key].contains(row.time) {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+        self.apply(policy, &caller, purpose, now).await
     }
+}
+
+fn counts_risk(AppliedBudget { rule, window, .. }: &AppliedBudget, call: &CallRows) -> bool {
+    let tallies = call.rows.iter().flat_map(|row| tallies(row, rule.per));
+    let at_risk = tallies.filter_map(|tally| tally.at_risk(&rule.measure, &rule.filter)).fold(0, i64::saturating_add);
+    at_risk > 0 && window.contains(call.first().time)
 }
 
 fn longest_period(policy: &Policy, now: Time) -> Duration {

@@ -13,7 +13,7 @@ use super::{Denial, Meter};
 use crate::alerts::{Alerts, Event};
 use crate::counters::StoreError;
 use crate::limits::{Amounts, Applied, AppliedBudget, Cause, Standing, Standings};
-use crate::policy::Mode;
+use crate::policy::{Measure, Mode, Percent};
 use crate::telemetry::{Levels, Metrics};
 use crate::types::{Row, Subject, Time};
 
@@ -21,6 +21,8 @@ use crate::types::{Row, Subject, Time};
 const MAX_WATCHED: usize = 10_000;
 /// The ledger's writer has failed many times by then.
 const MAX_JOURNAL_LAG: Duration = Duration::from_secs(15);
+/// Of a global budget. More than this at risk raises an alert.
+const NOTABLE_RISK: Percent = Percent::new(10);
 
 /// By subject, signature and start of period, each with the time at which it applied.
 #[derive(Debug, Default)]
@@ -59,8 +61,13 @@ impl Meter {
     pub(super) fn note_denial(&self, denial: &Denial, applied: &Applied) {
         let Denial::Refused(refusal) = denial else { return };
         let is_it = |name: &str, subject: &Subject| name == refusal.limit && *subject == refusal.subject;
+        let refusing = || applied.budgets.iter().filter(|budget| is_it(&budget.rule.name, &budget.subject));
+        // What a crash left at risk was foretold by no hold of this process.
+        refusing()
+            .filter(|budget| budget.subject == Subject::Global)
+            .for_each(|budget| self.watch(budget, applied.now));
         if refusal.cause == Cause::Spent {
-            for budget in applied.budgets.iter().filter(|budget| is_it(&budget.rule.name, &budget.subject)) {
+            for budget in refusing() {
                 let exhausted = Event::Exhausted { budget, used: refusal.used };
                 if !self.alerts.is_quiet(&exhausted) {
                     // A fast spender gets here before the budget has been looked at.
@@ -78,7 +85,7 @@ impl Meter {
 
     /// `standings` are from before the hold, of which `worst` is the row.
     pub(super) fn note_hold(&self, worst: &Row, applied: &Applied, standings: &Standings) {
-        let amounts = Amounts::of_call(worst);
+        let amounts = Amounts::at_most(worst);
         for (budget, standing) in applied.with_standings(standings) {
             if self.could_alert(budget, standing, amounts.in_measure(&budget.rule.measure)) {
                 self.watch(budget, applied.now);
@@ -116,7 +123,7 @@ impl Meter {
                 continue;
             };
             for (budget, standing) in applied.with_standings(&standings) {
-                marks_reached(budget, standing, standing.used).for_each(|event| self.alerts.note(&event));
+                alerts_due(budget, standing, 0).for_each(|event| self.alerts.note(&event));
                 if self.could_alert(budget, standing, 0) {
                     self.watch(budget, now);
                 }
@@ -125,10 +132,10 @@ impl Meter {
         failure
     }
 
-    /// Whether an alert is due if every hold is spent, and `more` besides.
+    /// Whether an alert is due if every hold comes to its worst case, and `more` besides.
     fn could_alert(&self, budget: &AppliedBudget, standing: &Standing, more: i64) -> bool {
-        let most = standing.used.saturating_add(standing.held).saturating_add(more);
-        marks_reached(budget, standing, most).any(|event| !self.alerts.is_quiet(&event))
+        let most = standing.held.saturating_add(standing.held_for_misses).saturating_add(more);
+        alerts_due(budget, standing, most).any(|event| !self.alerts.is_quiet(&event))
     }
 
     fn watch(&self, budget: &AppliedBudget, now: Time) {
@@ -137,6 +144,15 @@ impl Meter {
             watched.insert((budget.subject.clone(), budget.rule.signature, budget.window.start), (budget.clone(), now));
         }
     }
+}
+
+/// With `more` taken as spent, and also as at risk, since a hold may end as either.
+fn alerts_due<'a>(budget: &'a AppliedBudget, standing: &Standing, more: i64) -> impl Iterator<Item = Event<'a>> {
+    let (rule, at_risk) = (&budget.rule, standing.at_risk.saturating_add(more));
+    let counts_all_risk = budget.subject == Subject::Global && matches!(rule.measure, Measure::Usd | Measure::Tokens);
+    let is_notable = counts_all_risk && rule.mode != Mode::Observe && at_risk > NOTABLE_RISK.of(budget.limit);
+    let marks = marks_reached(budget, standing, standing.used.saturating_add(more));
+    marks.chain(is_notable.then_some(Event::AtRisk { budget, at_risk }))
 }
 
 /// A budget of nothing is full from the start, which is news only when it refuses a call.

@@ -26,6 +26,8 @@ pub enum AlertType {
     ReloadFailure,
     /// A key, user or org is on a plan that the policy lacks.
     MissingPlan,
+    /// Amounts at risk passed a tenth of a global budget.
+    AtRisk,
 }
 
 /// The most urgent comes first.

@@ -14,11 +14,12 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::types::{Money, Name, Outcome, Row, Scope, Unit};
+use crate::types::{AtRisk, Money, Name, Outcome, Row, Scope, Unit};
 
 const PREFIX: &str = "spendgate";
 const BUCKET_SECONDS: [f64; 13] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 600.0];
 const TOKEN_TYPES: [&str; 5] = ["input", "cached_input", "cache_write", "output", "reasoning"];
+const WHOSE: [&str; 2] = ["caller", "provider"];
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -38,12 +39,16 @@ pub struct Metrics {
     registry: Registry,
     calls: Family<Labels, Counter>,
     cost: Family<Labels, Dollars>,
+    at_risk: Family<Labels, Dollars>,
+    released: Family<Labels, Dollars>,
     tokens: Family<Labels, Counter>,
     duration: Family<Labels, Histogram>,
     first_byte: Family<Labels, Histogram>,
     wait: Family<Labels, Histogram>,
     limit_hits: Family<Labels, Counter>,
     degraded: Family<Labels, Counter>,
+    capped: Family<Labels, Counter>,
+    truncated: Family<Labels, Counter>,
     observed: Family<Labels, Counter>,
     provider_rate_limits: Family<Labels, Counter>,
     above_hold: Family<Labels, Counter>,
@@ -65,12 +70,15 @@ struct Series {
 #[derive(Debug)]
 struct Forwarded {
     cost: Dollars,
+    at_risk: [Dollars; WHOSE.len()],
     tokens: [Counter; TOKEN_TYPES.len()],
     duration: Histogram,
     first_byte: Histogram,
     wait: Histogram,
     provider_rate_limits: Counter,
     above_hold: Counter,
+    capped: Counter,
+    truncated: Counter,
 }
 
 impl Default for Metrics {
@@ -85,12 +93,16 @@ impl Default for Metrics {
         Self {
             calls: add(to, "calls", "Calls and spends of credits, refusals included", <_>::default()),
             cost: add(to, "cost_usd", "Dollars charged", <_>::default()),
+            at_risk: add(to, "at_risk_usd", "Dollars that may have been billed beyond those charged", <_>::default()),
+            released: add(to, "released_usd", "Dollars at risk that were released", <_>::default()),
             tokens: add(to, "tokens", "Tokens charged; input and output include the other types", <_>::default()),
             duration: add(to, "call_duration_seconds", "Time to the end of a forwarded call", timings()),
             first_byte: add(to, "first_byte_seconds", "Time to the start of the provider's reply", timings()),
             wait: add(to, "wait_seconds", "Time queued, of the calls that were", timings()),
             limit_hits: add(to, "limit_hits", "Calls that one of our limits refused", <_>::default()),
             degraded: add(to, "degraded_calls", "Calls that a ladder step changed", <_>::default()),
+            capped: add(to, "capped_calls", "Calls whose cap the gateway set or lowered", <_>::default()),
+            truncated: add(to, "truncated_calls", "Calls whose answer that cap cut", <_>::default()),
             observed: add(to, "observed_hits", "Calls that a limit in observe mode would have hit", <_>::default()),
             provider_rate_limits: add(to, "provider_rate_limits", "429s from providers", <_>::default()),
             above_hold: add(to, "bills_above_hold", "Calls that cost more than was held", <_>::default()),
@@ -114,6 +126,11 @@ impl Metrics {
         self.series.write().entry(likeness).or_insert_with(|| self.series_of(row)).add(row);
     }
 
+    /// A release is no call.
+    pub fn count_release(&self, row: &Row) {
+        add_risk(&by_whose_risk(&self.released, row), -row.at_risk);
+    }
+
     /// In the OpenMetrics text format.
     pub fn encode(&self, levels: Levels) -> Result<String, fmt::Error> {
         let mut gauges = Registry::with_prefix(PREFIX);
@@ -134,7 +151,6 @@ impl Metrics {
     }
 
     fn series_of(&self, row: &Row) -> Series {
-        let named = |label, name: &Option<Name>| (label, name.as_deref().unwrap_or_default().to_owned());
         let (plan, task, code) = (named("plan", &row.plan), named("task", &row.task), named("code", &row.error_code));
         let outcome = ("outcome", row.outcome.as_str().to_owned());
         let mut counts = vec![self.calls.get_or_create_owned(&vec![plan.clone(), task.clone(), outcome, code.clone()])];
@@ -150,17 +166,22 @@ impl Metrics {
             counts.push(self.observed.get_or_create_owned(&labels));
         }
         let forwarded = row.model.is_some().then(|| {
-            let model = vec![named("provider", &row.provider), named("model", &row.model)];
+            let model = model_labels(row);
             let model_and = |more: &[(&'static str, String)]| [&model, more].concat();
             let work = [plan, task];
+            // So that the first release shows as an increase.
+            by_whose_risk(&self.released, row);
             Forwarded {
                 cost: self.cost.get_or_create_owned(&model_and(&work)),
+                at_risk: by_whose_risk(&self.at_risk, row),
                 tokens: TOKEN_TYPES.map(|kind| self.tokens.get_or_create_owned(&model_and(&[("type", kind.into())]))),
                 duration: self.duration.get_or_create_owned(&model),
                 first_byte: self.first_byte.get_or_create_owned(&model),
                 wait: self.wait.get_or_create_owned(&work.to_vec()),
                 provider_rate_limits: self.provider_rate_limits.get_or_create_owned(&model),
                 above_hold: self.above_hold.get_or_create_owned(&model),
+                capped: self.capped.get_or_create_owned(&model_and(&work)),
+                truncated: self.truncated.get_or_create_owned(&model_and(&work)),
             }
         });
         Series { counts, forwarded }
@@ -182,6 +203,9 @@ impl Series {
         forwarded.tokens.iter().zip(tokens).for_each(|(count, tokens)| add(count, tokens));
         add(&forwarded.provider_rate_limits, row.provider_rate_limits.into());
         add(&forwarded.above_hold, (row.cost_usd > row.hold_usd).into());
+        add(&forwarded.capped, row.cap.is_some().into());
+        add(&forwarded.truncated, row.truncated.into());
+        add_risk(&forwarded.at_risk, row.at_risk);
         for (histogram, ms) in [
             (&forwarded.duration, Some(row.duration_ms)),
             (&forwarded.first_byte, row.first_byte_ms),
@@ -189,6 +213,24 @@ impl Series {
         ] {
             ms.inspect(|&ms| histogram.observe(ms as f64 / 1000.0));
         }
+    }
+}
+
+fn named(label: &'static str, name: &Option<Name>) -> (&'static str, String) {
+    (label, name.as_deref().unwrap_or_default().to_owned())
+}
+
+fn model_labels(row: &Row) -> Labels {
+    vec![named("provider", &row.provider), named("model", &row.model)]
+}
+
+fn by_whose_risk(family: &Family<Labels, Dollars>, row: &Row) -> [Dollars; WHOSE.len()] {
+    WHOSE.map(|whose| family.get_or_create_owned(&[model_labels(row), vec![("whose", whose.into())]].concat()))
+}
+
+fn add_risk(series: &[Dollars; WHOSE.len()], AtRisk { caller, provider }: AtRisk) {
+    for (dollars, risk) in series.iter().zip([caller, provider]) {
+        add(&dollars.nanodollars, risk.usd.nanodollars().try_into().unwrap_or(0));
     }
 }
 

@@ -31,6 +31,11 @@ impl RowId {
         Self(Uuid::from_u128(self.0.as_u128() ^ u128::from(u32::MAX)))
     }
 
+    /// The id of the row that releases this call's amounts at risk. Like the twin, every process works it out alike.
+    pub fn of_release(self) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128() ^ u128::from(u16::MAX)))
+    }
+
     /// Another id of the same time and place in order.
     pub fn with_random(self, random: u32) -> Self {
         Self(Uuid::from_u128(self.0.as_u128() >> 32 << 32 | u128::from(random)))

@@ -8,6 +8,7 @@ mod rig;
 
 mod accounts;
 mod alerts;
+mod at_risk;
 mod backup;
 mod bounds;
 mod budgets;

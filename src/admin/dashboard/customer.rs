@@ -167,6 +167,7 @@ fn verdict(row: &Row) -> (&'static str, &'static str) {
         Outcome::Served => ("warn", "degraded"),
         Outcome::Refused => ("bad", "refused"),
         Outcome::ProviderError => ("bad", "provider error"),
+        Outcome::Adjustment if row.releases.is_some() => ("muted", "release"),
         other => ("muted", other.as_str()),
     }
 }

@@ -1,0 +1,148 @@
+//! Requests to release amounts at risk. They are queued, as adjustments are and for the same reasons.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use sqlx::any::AnyRow;
+use sqlx::{FromRow, Row};
+use utoipa::ToSchema;
+
+use super::adjustments::MAX_REASON_BYTES;
+use super::audit::Action;
+use super::input::{check_id, check_text};
+use super::{AccountError, Accounts, AdjustmentStatus, CustomerKind};
+use crate::db::DbError;
+use crate::ledger::RiskQuery;
+use crate::types::{Money, Name, Time, Window};
+
+const AUDIT_KIND: &str = "release";
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Release {
+    pub id: String,
+    pub status: AdjustmentStatus,
+    /// It covers the calls admitted from this time on.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub from: Option<Time>,
+    /// And before this one, which is no later than the request.
+    #[schema(value_type = String, format = DateTime)]
+    pub to: Time,
+    pub provider: Option<String>,
+    pub user: Option<String>,
+    pub reason: Option<String>,
+    /// How many calls it frees. Null until they have been counted.
+    pub calls: Option<i64>,
+    #[schema(value_type = Option<f64>)]
+    pub released_usd: Option<Money>,
+    #[serde(skip)]
+    pub calls_done: i64,
+    #[serde(skip)]
+    actor: String,
+}
+
+impl Release {
+    pub fn query(&self) -> RiskQuery {
+        RiskQuery {
+            window: Window { start: self.from.unwrap_or(Time::EPOCH), end: self.to },
+            provider: self.provider.as_deref().map(Name::from),
+            user: self.user.as_deref().map(Name::from),
+        }
+    }
+}
+
+impl FromRow<'_, AnyRow> for Release {
+    fn from_row(row: &AnyRow) -> Result<Self, DbError> {
+        let applied_at: Option<i64> = row.try_get("applied_at")?;
+        Ok(Self {
+            id: row.try_get("id")?,
+            status: if applied_at.is_some() { AdjustmentStatus::Applied } else { AdjustmentStatus::Queued },
+            from: Some(row.try_get("from_time")?).filter(|&from| from > Time::EPOCH),
+            to: row.try_get("to_time")?,
+            provider: row.try_get("provider")?,
+            user: row.try_get("user")?,
+            reason: row.try_get("reason")?,
+            calls: row.try_get("calls")?,
+            released_usd: row.try_get::<Option<i64>, _>("released_nanodollars")?.map(Money::from_nanodollars),
+            calls_done: row.try_get("calls_done")?,
+            actor: row.try_get("actor")?,
+        })
+    }
+}
+
+/// An empty name, as from a shell variable that isn't set, must not pass for everyone.
+pub fn check_risk_query(RiskQuery { provider, user, .. }: &RiskQuery) -> Result<(), AccountError> {
+    provider.as_ref().map_or(Ok(()), |name| check_id("provider", name))?;
+    user.as_ref().map_or(Ok(()), |id| check_id("user", id))
+}
+
+impl Accounts {
+    /// However long it waits, it covers no call that is admitted after this millisecond.
+    pub async fn queue_release(
+        &self,
+        actor: &str,
+        calls: &RiskQuery,
+        reason: Option<&str>,
+    ) -> Result<Release, AccountError> {
+        check_risk_query(calls)?;
+        let (id, reason) = (self.clock.new_id(), reason.map(str::trim));
+        reason.map_or(Ok(()), |reason| check_text("reason", reason, MAX_REASON_BYTES))?;
+        let mut transaction = self.db.write().await?;
+        let queued = sqlx::query_as(
+            r#"INSERT INTO releases (id, from_time, to_time, provider, "user", reason, actor)
+            VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING *"#,
+        )
+        .bind(id.to_string())
+        .bind(calls.window.start)
+        .bind(calls.window.end.min(id.time() + Duration::from_millis(1)))
+        .bind(calls.provider.as_deref())
+        .bind(calls.user.as_deref())
+        .bind(reason)
+        .bind(actor)
+        .fetch_one(&mut *transaction)
+        .await?;
+        transaction.commit().await?;
+        Ok(queued)
+    }
+
+    /// The oldest that isn't applied. They go in order, so that no two count the same call.
+    pub async fn waiting_release(&self) -> Result<Option<Release>, DbError> {
+        let statement = "SELECT * FROM releases WHERE applied_at IS NULL ORDER BY id LIMIT 1";
+        sqlx::query_as(statement).fetch_optional(self.db.pool()).await
+    }
+
+    /// How a queued release stands now.
+    pub async fn release(&self, id: &str) -> Result<Release, DbError> {
+        sqlx::query_as("SELECT * FROM releases WHERE id = $1").bind(id).fetch_one(self.db.pool()).await
+    }
+
+    /// The first count stands, since only that one is sure to be from before anything was freed.
+    pub async fn note_release_size(&self, id: &str, calls: i64, usd: Money) -> Result<(), DbError> {
+        let mut transaction = self.db.write().await?;
+        let statement = "UPDATE releases SET calls = $1, released_nanodollars = $2 WHERE id = $3 AND calls IS NULL";
+        sqlx::query(statement).bind(calls).bind(usd.nanodollars()).bind(id).execute(&mut *transaction).await?;
+        transaction.commit().await
+    }
+
+    /// For whoever is waiting on it.
+    pub async fn note_release_progress(&self, id: &str, calls: i64) -> Result<(), DbError> {
+        let mut transaction = self.db.write().await?;
+        let query = sqlx::query("UPDATE releases SET calls_done = calls_done + $1 WHERE id = $2");
+        query.bind(calls).bind(id).execute(&mut *transaction).await?;
+        transaction.commit().await
+    }
+
+    /// Audits it, unless that has been done already. One for a single user goes in that user's history.
+    pub async fn mark_released(&self, release: &Release) -> Result<(), DbError> {
+        let mut change = self.begin(&release.actor).await?;
+        let query =
+            sqlx::query_as("UPDATE releases SET applied_at = $1 WHERE id = $2 AND applied_at IS NULL RETURNING *");
+        let query = query.bind(change.time).bind(release.id.as_str());
+        let Some(applied): Option<Release> = query.fetch_optional(&mut *change.transaction).await? else {
+            return Ok(());
+        };
+        let (kind, id) =
+            applied.user.as_ref().map_or((AUDIT_KIND, &applied.id), |id| (CustomerKind::User.as_str(), id));
+        change.record(Action::Release, kind, id, &applied).await?;
+        change.commit().await
+    }
+}

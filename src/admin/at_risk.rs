@@ -1,0 +1,156 @@
+//! `/admin/at-risk`, and taking queued releases to the meter.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::response::Response;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::auth::{Admin, Caller, Read};
+use super::extract::{Body, QueryString};
+use super::{AdminState, ApiError, paging};
+use crate::accounts::{AdjustmentStatus, PageRequest, Release, check_risk_query};
+use crate::db::DbError;
+use crate::insight::{CallAtRisk, aside, calls_at_risk, read_window};
+use crate::ledger::{RiskQuery, RiskReader};
+use crate::policy::time_zone;
+use crate::types::{Money, Name};
+
+const MAX_WAIT_FOR_RELEASE: Duration = Duration::from_secs(10);
+/// Progress is noted after this many.
+const CALLS_A_STEP: usize = 500;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct AtRiskQuery {
+    /// Calls admitted from this date or time on.
+    from: Option<String>,
+    /// Up to this date or time, which is left out.
+    to: Option<String>,
+    /// The time zone of times with no offset. The default is the policy's.
+    tz: Option<String>,
+    /// Only calls to this provider.
+    provider: Option<String>,
+    /// Only this user's calls.
+    user: Option<String>,
+    /// Start after the call with this id. The `Link` header of the page before fills it in.
+    after: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+}
+
+/// With no field, it is for everything.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewRelease {
+    /// Calls admitted from this date or time on.
+    from: Option<String>,
+    /// Up to this date or time, which is left out.
+    to: Option<String>,
+    /// The time zone of times with no offset. The default is the policy's.
+    tz: Option<String>,
+    /// Only calls to this provider.
+    provider: Option<String>,
+    /// Only this user's calls.
+    user: Option<String>,
+    /// Kept in the audit log and in the ledger's rows.
+    reason: Option<String>,
+}
+
+fn read_query(state: &AdminState, [from, to, tz, provider, user]: [Option<String>; 5]) -> Result<RiskQuery, ApiError> {
+    let zone = tz.as_deref().map_or_else(|| Ok(state.settings.current().policy.timezone.clone()), time_zone);
+    let window = zone.and_then(|zone| read_window(from.as_deref(), to.as_deref(), &zone)).map_err(ApiError::invalid)?;
+    Ok(RiskQuery { window, provider: provider.map(Name::from), user: user.map(Name::from) })
+}
+
+/// List the calls that have something at risk, oldest first
+#[utoipa::path(get, path = "/admin/at-risk", tag = "at-risk", operation_id = "list_calls_at_risk", params(AtRiskQuery),
+    responses((status = 200, description = "A page of calls", body = [CallAtRisk])))]
+pub(super) async fn list(
+    _: Caller<Read>,
+    State(state): State<AdminState>,
+    uri: Uri,
+    QueryString(AtRiskQuery { from, to, tz, provider, user, after, limit }): QueryString<AtRiskQuery>,
+) -> Result<Response, ApiError> {
+    let (query, request) = (read_query(&state, [from, to, tz, provider, user])?, PageRequest { after, limit });
+    check_risk_query(&query)?;
+    let after = request.after.as_deref().map(str::parse).transpose();
+    let after = after.map_err(|cause| ApiError::invalid(format!("`after`: {cause}")))?;
+    let calls = aside(calls_at_risk(state.db, query, after, request.rows_to_read()? as usize)).await?;
+    Ok(paging::respond(&uri, request.page(calls, |call| call.id.to_string())))
+}
+
+/// Release amounts at risk
+///
+/// Budgets stop counting what the chosen calls have at risk. No cost changes. Needs the admin role.
+#[utoipa::path(post, path = "/admin/at-risk/release", tag = "at-risk", operation_id = "release_amounts_at_risk",
+    request_body = NewRelease,
+    responses(
+        (status = 200, description = "They are released", body = Release),
+        (status = 202, description = "It is stored, and is under way or waits for the ledger", body = Release),
+    ))]
+pub(super) async fn release(
+    caller: Caller<Admin>,
+    State(state): State<AdminState>,
+    uri: Uri,
+    Body(NewRelease { from, to, tz, provider, user, reason }): Body<NewRelease>,
+) -> Result<(StatusCode, Json<Release>), ApiError> {
+    // Ignoring them would release everything.
+    if uri.query().is_some_and(|query| !query.is_empty()) {
+        return Err(ApiError::invalid(
+            "this route takes `from`, `to`, `provider` and `user` in its body, not its query",
+        ));
+    }
+    let query = read_query(&state, [from, to, tz, provider, user])?;
+    let queued = state.accounts.queue_release(caller.name(), &query, reason.as_deref()).await?;
+    // It has its own task, so that it goes on if the caller leaves. After a failure `serve` tries again, and logs it.
+    let applier = state.clone();
+    let applying = tokio::spawn(async move { apply_queued_releases(&applier).await });
+    let _ = tokio::time::timeout(MAX_WAIT_FOR_RELEASE, applying).await;
+    let release = state.accounts.release(&queued.id).await.unwrap_or(queued);
+    Ok((if release.status == AdjustmentStatus::Applied { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(release)))
+}
+
+/// Applies the releases that wait. It is safe to repeat, and to do side by side.
+pub async fn apply_queued_releases(state: &AdminState) -> anyhow::Result<()> {
+    let AdminState { accounts, meter, db, settings, .. } = state;
+    while let Some(release) = accounts.waiting_release().await? {
+        meter.store_rows_at_risk().await?;
+        let reader = || RiskReader::new(db.clone(), release.query());
+        if release.calls.is_none() {
+            let (calls, usd) = count(reader()).await?;
+            accounts.note_release_size(&release.id, calls, usd).await?;
+        }
+        let (mut reader, settings) = (reader(), settings.current());
+        loop {
+            let page = reader.next_page().await?;
+            if page.is_empty() {
+                break;
+            }
+            for calls in page.chunks(CALLS_A_STEP) {
+                let released = meter.release(&settings.policy, calls, release.reason.as_deref()).await?;
+                accounts.note_release_progress(&release.id, released).await?;
+            }
+        }
+        // Another replica may have freed some of them, and the next release must find that in SQL.
+        meter.store_rows_at_risk().await?;
+        accounts.mark_released(&release).await?;
+    }
+    Ok(())
+}
+
+async fn count(mut reader: RiskReader) -> Result<(i64, Money), DbError> {
+    let (mut calls, mut usd) = (0, Money::ZERO);
+    loop {
+        let page = reader.next_page().await?;
+        if page.is_empty() {
+            return Ok((calls, usd));
+        }
+        calls += page.len() as i64;
+        usd += page.iter().map(|call| call.still_at_risk().total().usd).sum();
+    }
+}

@@ -1,0 +1,80 @@
+//! Releasing amounts at risk. A call gets at most one release row, whoever asks and however often.
+
+use futures_util::future::join_all;
+
+use super::Meter;
+use crate::counters::StoreError;
+use crate::ledger::CallRows;
+use crate::policy::Policy;
+use crate::types::{Outcome, Row};
+
+/// They share a write to the journal, and a trip to a shared store.
+const CALLS_AT_ONCE: usize = 16;
+
+impl Meter {
+    /// When this returns, SQL has every call that has ended with an amount at risk, on whichever replica.
+    pub async fn store_rows_at_risk(&self) -> anyhow::Result<()> {
+        self.ledger.store_rows().await?;
+        match &self.shared {
+            Some(shared) => Ok(shared.store_rows_at_risk().await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Frees all that these calls still have at risk. Returns how many of them nobody else got to first.
+    pub async fn release(&self, policy: &Policy, calls: &[CallRows], reason: Option<&str>) -> anyhow::Result<i64> {
+        let mut released = 0;
+        for some in calls.chunks(CALLS_AT_ONCE) {
+            for is_new in join_all(some.iter().map(|call| self.release_one(policy, call, reason))).await {
+                released += i64::from(is_new?);
+            }
+        }
+        self.ledger.store_rows().await?;
+        // Such a call may have been corrected meanwhile. SQL then freed another amount than the counters did.
+        if self.shared.is_some() && calls.iter().any(|call| call.first().outcome == Outcome::Interrupted) {
+            self.counters.forget_sums();
+        }
+        Ok(released)
+    }
+
+    async fn release_one(&self, policy: &Policy, call: &CallRows, reason: Option<&str>) -> Result<bool, StoreError> {
+        let once = self.once(&["release", &call.id.to_string()]).await?;
+        if once.earlier.is_some() {
+            return Ok(false);
+        }
+        let row = Row {
+            policy: policy.version.clone(),
+            reason: reason.map(str::to_owned),
+            idempotency: Some(once.hash.clone()),
+            ..release_row(call)
+        };
+        // The call's periods keep the row out of any total that began before them. It draws on no grant.
+        let mut applied = self.apply_to_row(policy, call.first(), row.time).await?;
+        applied.budgets.iter_mut().for_each(|budget| budget.grants.clear());
+        match self.counters.settle(&applied, None, row).await {
+            Ok(row) => {
+                self.metrics.count_release(&row);
+                self.lines.wake(&applied, &row);
+                Ok(true)
+            }
+            Err(error) => self.earlier_use(&once.hash).await?.map(|_| false).ok_or(error),
+        }
+    }
+}
+
+/// It has the call's time and labels, so that it lands in the same periods, counters and lines of a report.
+fn release_row(call: &CallRows) -> Row {
+    let Row { time, key, user, org, run, plan, task, tags, provider, model, usage_source, limit, .. } =
+        call.first().clone();
+    let labels =
+        Row { time, key, user, org, run, plan, task, tags, provider, model, usage_source, limit, ..Row::default() };
+    Row {
+        id: call.id.of_release(),
+        count: 1,
+        route: "adjustment".into(),
+        outcome: Outcome::Adjustment,
+        releases: Some(call.id),
+        at_risk: -call.still_at_risk(),
+        ..labels
+    }
+}
