@@ -23,6 +23,7 @@ mod translate;
 
 pub use counting::read_count;
 pub use error::{BadRequest, ErrorBody, Unreadable};
+pub use media::{PdfSize, measure_pdf};
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, Seen, StreamWatcher};
 pub use request::{Outgoing, Request};
 

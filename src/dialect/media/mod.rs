@@ -3,6 +3,7 @@
 mod duration;
 mod form;
 mod images;
+mod pdf;
 mod speech;
 mod transcript;
 mod transcription;
@@ -10,5 +11,6 @@ mod transcription;
 pub use duration::longest_inline_audio_ms;
 pub use form::Form;
 pub use images::Images;
+pub use pdf::{PdfSize, measure_pdf};
 pub use speech::Speech;
 pub use transcription::Transcription;

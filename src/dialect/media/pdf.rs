@@ -1,0 +1,121 @@
+//! The most pages and text that a provider can get out of a PDF, whose size in bytes bounds neither.
+//!
+//! Readers differ on damaged files, so this one believes no index or count: it takes every definition of every object
+//! that it can find, and the largest result. Where that isn't enough to be sure, it gives up.
+
+mod content;
+mod document;
+mod filters;
+mod font;
+mod index;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::ptr;
+
+use content::TextMeter;
+use document::Document;
+use syntax::Value;
+
+const MAX_TREE_DEPTH: usize = 32;
+/// The most UTF-8 that one byte of a string becomes, unless a font says otherwise.
+const BYTES_A_CHARACTER: u64 = 3;
+/// Where a file keeps text that no page draws: notes, the values of fields, and descriptions of pictures.
+const TEXT_KEYS: [&str; 6] = ["Contents", "RC", "V", "TU", "ActualText", "Alt"];
+
+/// Upper bounds. Text in pictures is not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PdfSize {
+    pub pages: u32,
+    /// In UTF-8.
+    pub text_bytes: u64,
+}
+
+impl PdfSize {
+    fn plus(self, other: Self) -> Option<Self> {
+        Some(Self { pages: self.pages.checked_add(other.pages)?, text_bytes: self.text_bytes + other.text_bytes })
+    }
+
+    fn larger(self, other: Self) -> Self {
+        Self { pages: self.pages.max(other.pages), text_bytes: self.text_bytes.max(other.text_bytes) }
+    }
+}
+
+/// Blocking. `None` for a file that is encrypted, damaged, packed in an unusual way, or over one of these bounds:
+///
+/// - Time: 1 MB read or unpacked, and 100 bytes more for each byte of the file, up to 128 MB.
+/// - Memory: 500,000 values (about 50 MB), and 16 MB of unpacked streams at a time.
+pub fn measure_pdf(pdf: &[u8]) -> Option<PdfSize> {
+    let document = Document::read(pdf)?;
+    let mut walk = Walk { document: &document, text: TextMeter::new(&document), visited: HashSet::new() };
+    let (mut size, mut undrawn_bytes) = (PdfSize::default(), 0);
+    let dictionaries = document.dictionaries();
+    for &dictionary in &dictionaries {
+        for root in document.get(dictionary, "Pages")?.into_iter().filter(|root| root.is_dictionary()) {
+            size = size.larger(walk.node(root, &[], 0)?);
+        }
+        undrawn_bytes += document.undrawn_text(dictionary)?;
+    }
+    // A reader that repairs a file also finds the pages that its tree leaves out.
+    for &dictionary in &dictionaries {
+        if document.has_name(dictionary, "Type", "Page")? && !walk.visited.contains(&ptr::from_ref(dictionary)) {
+            size = size.plus(walk.node(dictionary, &[], 0)?)?;
+        }
+    }
+    size.plus(PdfSize { pages: 0, text_bytes: undrawn_bytes }).filter(|size| size.pages > 0)
+}
+
+/// A walk of the page tree, in which a page counts as often as it is reached.
+struct Walk<'a> {
+    document: &'a Document<'a>,
+    text: TextMeter<'a>,
+    visited: HashSet<*const Value>,
+}
+
+impl<'a> Walk<'a> {
+    fn node(&mut self, node: &'a Value, inherited: &[&'a Value], depth: usize) -> Option<PdfSize> {
+        let document = self.document;
+        if depth > MAX_TREE_DEPTH || !node.is_dictionary() {
+            return None;
+        }
+        self.visited.insert(node);
+        let resources = self.resources(node, inherited)?;
+        let mut size = PdfSize::default();
+        let lists = document.get(node, "Kids")?;
+        for list in &lists {
+            let mut of_list = PdfSize::default();
+            for kid in list.items() {
+                // Some readers show a missing page as a blank one.
+                let mut of_kid = PdfSize { pages: 1, text_bytes: 0 };
+                for definition in document.resolve(kid)? {
+                    of_kid = of_kid.larger(self.node(definition, &resources, depth + 1)?);
+                }
+                of_list = of_list.plus(of_kid)?;
+            }
+            size = size.larger(of_list);
+        }
+        if lists.is_empty() || node.values_of("Contents").next().is_some() {
+            size = size.plus(PdfSize { pages: 1, text_bytes: self.text.of_page(node, &resources)? })?;
+        }
+        Some(size)
+    }
+
+    /// A node with none of its own inherits them: by the way that it was reached, or by its `Parent`.
+    fn resources(&self, node: &'a Value, inherited: &[&'a Value]) -> Option<Vec<&'a Value>> {
+        let mut found = self.document.get(node, "Resources")?;
+        if found.is_empty() {
+            self.document.spend(inherited.len())?;
+            found.extend(inherited);
+            let mut ancestors = self.document.get(node, "Parent")?;
+            while let Some(ancestor) = ancestors.pop() {
+                found.extend(self.document.get(ancestor, "Resources")?);
+                ancestors.extend(self.document.get(ancestor, "Parent")?);
+            }
+            found.sort_by_key(|resources| ptr::from_ref(*resources));
+            found.dedup_by_key(|resources| ptr::from_ref(*resources));
+        }
+        Some(found)
+    }
+}

@@ -1,0 +1,113 @@
+//! How much text a string can stand for in a font, which may map one code to many characters.
+
+use super::BYTES_A_CHARACTER;
+use super::document::Document;
+use super::syntax::{Lexer, Token, Value};
+
+/// Of reading a font, in bytes read. It covers the memory that the font takes.
+const WORK_A_FONT: usize = 4096;
+
+pub struct Font {
+    has_two_byte_codes: bool,
+    /// The most UTF-8 that a code can become, by its last byte.
+    longest: [u16; 256],
+}
+
+impl Font {
+    pub const PLAIN: Self = Self { has_two_byte_codes: false, longest: [BYTES_A_CHARACTER as u16; 256] };
+
+    /// The worst of all the definitions that a reader may take.
+    pub fn read(document: &Document, definitions: &[&Value]) -> Option<Self> {
+        document.spend(WORK_A_FONT)?;
+        let mut font = Self { has_two_byte_codes: !definitions.is_empty(), ..Self::PLAIN };
+        for definition in definitions {
+            font.has_two_byte_codes &= document.is_surely(definition, "Subtype", &["Type0"])?
+                && document.is_surely(definition, "Encoding", &["Identity-H", "Identity-V"])?;
+            for map in document.get(definition, "ToUnicode")?.into_iter().filter(|map| map.stream_start().is_some()) {
+                let builds_on_another = document.get(map, "UseCMap")?.iter().any(|other| other.is_dictionary());
+                font.read_map(document, &document.data(map).filter(|_| !builds_on_another)?)?;
+            }
+            for encoding in document.get(definition, "Encoding")? {
+                for differences in document.get(encoding, "Differences")? {
+                    font.read_glyph_names(document, differences.items())?;
+                }
+            }
+        }
+        Some(font)
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.longest == Self::PLAIN.longest
+    }
+
+    pub fn text_bytes(&self, string: &[u8]) -> u64 {
+        let codes = string.chunks(if self.has_two_byte_codes { 2 } else { 1 });
+        codes.map(|code| u64::from(self.longest[usize::from(code[code.len() - 1])])).sum()
+    }
+
+    fn raise(&mut self, last_bytes: impl Iterator<Item = u8>, bytes: usize) -> Option<()> {
+        let bytes = u16::try_from(bytes).ok()?;
+        last_bytes.map(usize::from).for_each(|last| self.longest[last] = self.longest[last].max(bytes));
+        Some(())
+    }
+
+    /// A name such as `f_f_i` or `uni00660069` spells several characters, in more bytes than they take.
+    fn read_glyph_names(&mut self, document: &Document, differences: &[Value]) -> Option<()> {
+        let mut code = 0;
+        for item in differences {
+            match document.resolve(item)? {
+                [Value::Integer(next)] => code = *next as u8,
+                [Value::Name(name)] => {
+                    if name.contains(&b'_') || name.starts_with(b"uni") && name.len() > 7 {
+                        self.raise([code].into_iter(), name.len())?;
+                    }
+                    code = code.wrapping_add(1);
+                }
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+
+    /// A `bfchar` section has `code text` entries, and a `bfrange` has `first last text` or `first last [texts]`.
+    fn read_map(&mut self, document: &Document, map: &[u8]) -> Option<()> {
+        let (mut lexer, mut codes) = (Lexer::new(map, 0), Vec::new());
+        let (mut codes_an_entry, mut is_in_list) = (0, false);
+        loop {
+            let token = lexer.token()?;
+            let text_bytes = match &token {
+                Token::End => return Some(()),
+                Token::Word(b"beginbfchar" | b"beginbfrange" | b"endbfchar" | b"endbfrange") => {
+                    let sections = [Token::Word(b"beginbfchar"), Token::Word(b"beginbfrange")];
+                    codes_an_entry = sections.iter().position(|start| *start == token).map_or(0, |at| at + 1);
+                    codes.clear();
+                    continue;
+                }
+                _ if codes_an_entry == 0 => continue,
+                Token::OpenArray | Token::CloseArray => {
+                    is_in_list = token == Token::OpenArray;
+                    0
+                }
+                _ if codes.len() < codes_an_entry => {
+                    codes.push(token.string()?.iter().fold(0_u32, |code, &byte| code << 8 | u32::from(byte)));
+                    continue;
+                }
+                Token::Name(name) => name.len(),
+                _ => utf8_bytes(&token.string()?),
+            };
+            if text_bytes as u64 > BYTES_A_CHARACTER {
+                document.spend(256)?;
+                self.raise((*codes.first()?..=*codes.last()?).take(256).map(|code| code as u8), text_bytes)?;
+            }
+            if !is_in_list {
+                codes.clear();
+            }
+        }
+    }
+}
+
+/// A range counts its last character up, so that one is taken to be of the longest kind.
+fn utf8_bytes(utf16: &[u8]) -> usize {
+    let bytes = |unit: &[u8]| if matches!(unit, [0, ..0x80]) { 1 } else { BYTES_A_CHARACTER as usize };
+    utf16.chunks(2).rev().skip(1).map(bytes).sum::<usize>() + BYTES_A_CHARACTER as usize
+}
