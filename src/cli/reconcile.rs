@@ -28,7 +28,7 @@ pub struct Args {
     /// How to read 01/02/2027, if no other date in the file settles it
     #[arg(long, value_name = "ORDER", ignore_case = true)]
     date_order: Option<DateOrder>,
-    /// A difference of up to this share, or half a cent, still matches
+    /// A difference of up to this share, or the export's rounding, still matches
     #[arg(long, value_name = "PERCENT", default_value = "1%")]
     tolerance: Percent,
 }
@@ -64,6 +64,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let sum =
         |finding| lines.iter().filter(|line| line.finding == finding).map(|line| line.difference_usd).sum::<Money>();
     let (unmetered, unbilled) = (sum(Finding::ProviderHigher), Money::ZERO - sum(Finding::LedgerHigher));
+    let risked = sum(Finding::WithinRisk);
+    if risked > Money::ZERO {
+        print_note(&format!(
+            "The provider billed {risked} of what the ledger has at risk, for calls whose cost was not reported."
+        ));
+    }
     if unmetered > Money::ZERO {
         print_note(&format!(
             "The provider billed {unmetered} that the ledger lacks: traffic went round the gateway, or a price is too low."
@@ -71,12 +77,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     }
     if unbilled > Money::ZERO {
         print_note(&format!(
-            "The ledger has {unbilled} that the export lacks: holds were charged, a price is too high, or the export is partial."
+            "The ledger has {unbilled} that the export lacks: a price or an estimate is too high, or the export is partial."
         ));
     }
     if unmetered + unbilled > Money::ZERO {
         return Ok(ExitCode::FAILURE);
     }
-    print_note("The ledger matches the export.");
+    print_note(if risked > Money::ZERO { "The rest matches." } else { "The ledger matches the export." });
     Ok(ExitCode::SUCCESS)
 }

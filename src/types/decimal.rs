@@ -87,16 +87,32 @@ impl FromStr for Decimal {
 
     /// Reads a JSON number, rounding away from zero past the ninth place.
     fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = if text.contains(['e', 'E']) {
-            rust_decimal::Decimal::from_scientific(text)
-        } else {
-            rust_decimal::Decimal::from_str(text)
+        let number = match text.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => scientific(mantissa, exponent),
+            None => text.parse().ok(),
         };
-        let number = parsed
-            .map_err(|_| format!("`{text}` is not a number in range"))?
+        let number = number
+            .ok_or_else(|| format!("`{text}` is not a number in range"))?
             .round_dp_with_strategy(PLACES, rust_decimal::RoundingStrategy::AwayFromZero);
         Ok(Self { billionths: number.mantissa() * 10_i128.pow(PLACES - number.scale()) })
     }
+}
+
+/// Exports of 128-bit decimals write up to 34 digits, and zero as `0E-6176`. Both are more than the library takes.
+fn scientific(mantissa: &str, exponent: &str) -> Option<rust_decimal::Decimal> {
+    const MAX_SCALE: i64 = rust_decimal::Decimal::MAX_SCALE as i64;
+    let (mut number, exponent) = (mantissa.parse::<rust_decimal::Decimal>().ok()?, exponent.parse::<i32>().ok()?);
+    if number.is_zero() {
+        return Some(rust_decimal::Decimal::ZERO);
+    }
+    let scale = i64::from(number.scale()) - i64::from(exponent);
+    if scale > MAX_SCALE {
+        let divisor = 10_u128.checked_pow((scale - MAX_SCALE).try_into().ok()?).unwrap_or(u128::MAX);
+        let digits = number.mantissa().unsigned_abs().div_ceil(divisor) as i128 * number.mantissa().signum();
+        return Some(rust_decimal::Decimal::from_i128_with_scale(digits, MAX_SCALE as u32));
+    }
+    number.set_scale(scale.max(0) as u32).ok()?;
+    (scale..0).try_fold(number, |number, _| number.checked_mul(rust_decimal::Decimal::TEN))
 }
 
 impl Serialize for Decimal {
@@ -133,6 +149,14 @@ mod tests {
     #[test]
     fn finer_amounts_round_up() {
         assert_eq!("1.5e-10".parse::<Decimal>().unwrap().to_string(), "0.000000001");
+        for (text, read) in [
+            ("0E-6176", "0"),
+            ("-1E-6176", "-0.000000001"),
+            ("2.5e3", "2500"),
+            ("1.250000000000000000000000000000000E-7", "0.000000125"),
+        ] {
+            assert_eq!(text.parse::<Decimal>().unwrap().to_string(), read);
+        }
         assert!("1e400".parse::<Decimal>().is_err());
     }
 }

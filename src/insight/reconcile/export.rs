@@ -12,23 +12,28 @@ pub const MAX_EXPORT_BYTES: usize = 256_000_000;
 const MAX_ROWS_ABOVE_HEADER: usize = 50;
 
 // Headings, best first. Case, spaces and punctuation don't count.
-const DATE_HEADINGS: [&str; 12] = [
+const DATE_HEADINGS: [&str; 15] = [
     "usage_date_utc",
     "usage_date",
     "date",
     "date_utc",
     "day",
+    "usage_date_time",
+    "charge_period_start",
     "start_time_iso",
     "start_time",
     "start_date",
+    "usage_start_date",
     "starting_at",
     "timestamp",
     "created_at",
     "time",
 ];
-const COST_HEADINGS: [&str; 14] = [
+const COST_HEADINGS: [&str; 19] = [
     "cost_usd",
     "cost_in_usd",
+    "x_billed_cost_in_usd",
+    "pre_tax_cost_usd",
     "total_cost_usd",
     "amount_usd",
     "spend_usd",
@@ -37,14 +42,17 @@ const COST_HEADINGS: [&str; 14] = [
     "total_cost",
     "cost_total",
     "billed_cost",
+    "cost_in_billing_currency",
+    "pre_tax_cost",
+    "effective_cost",
     "cost",
     "amount",
     "spend",
     "usd",
 ];
-const MODEL_HEADINGS: [&str; 7] =
-    ["model", "model_name", "model_id", "model_version", "model_permaslug", "line_item", "snapshot_id"];
-const CURRENCY_HEADINGS: [&str; 3] = ["currency", "amount_currency", "billing_currency"];
+const MODEL_HEADINGS: [&str; 8] =
+    ["model", "model_name", "model_id", "model_version", "model_permaslug", "slug", "line_item", "snapshot_id"];
+const CURRENCY_HEADINGS: [&str; 4] = ["billing_currency", "billing_currency_code", "currency", "amount_currency"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Charge {
@@ -66,7 +74,9 @@ impl Columns {
     fn of(headings: &StringRecord) -> Option<Self> {
         let find =
             |names: &[&str]| names.iter().find_map(|name| headings.iter().position(|found| is_same(found, name)));
-        let (date, cost) = (find(&DATE_HEADINGS)?, find(&COST_HEADINGS)?);
+        // OpenRouter's `Usage` is dollars. Anyone else's may be tokens.
+        let cost = find(&COST_HEADINGS).or_else(|| find(&["slug", "model_permaslug"]).and(find(&["usage"])))?;
+        let date = find(&DATE_HEADINGS)?;
         let currency = find(&CURRENCY_HEADINGS).filter(|_| !headings[cost].to_lowercase().contains("usd"));
         Some(Self { headings: headings.clone(), date, cost, model: find(&MODEL_HEADINGS), currency })
     }
@@ -209,6 +219,10 @@ mod tests {
             b"day,model,cost\n27-01-02,big,1234.5\n27-01-15,small,0.125\n",
             b"day,model,cost\n02-01-27,big,1234.5\n15-01-27,small,0.125\n",
             b"day,model,cost,note\n2027-01-02,big,1234.5,\"two lines,\nand 2, 3 commas\"\n2027-01-15,small,0.125,\n",
+            b"Date,Slug,Usage\n2027-01-02 00:00:00,big,1234.5\n2027-01-15 00:00:00,small,0.125\n",
+            b"UsageDateTime,Model,PreTaxCost,Currency\n20270102,big,1234.5,USD\n20270115,small,0.125,USD\n",
+            b"Date,Model,CostInBillingCurrency,BillingCurrencyCode\n01/02/2027,big,1234.5,USD\n01/15/2027,small,0.125,USD\n",
+            b"BillingPeriodStart,ChargePeriodStart,Model,EffectiveCost,BilledCost\n2027-01-01,2027-01-02T00:00Z,big,1,1234.5\n2027-01-01,2027-01-15T00:00Z,small,1,0.125\n",
             b"start_time,amount_value,amount_currency,line_item\n1798848000,1234.5,usd,big\n46402,0.125,usd,small\n",
         ] {
             let text = String::from_utf8_lossy(saved);
@@ -242,6 +256,8 @@ mod tests {
             ("date,cost,note\n2027-01-02,1,\"oops\r\n2027-01-03,200,\r\n", "line 2: a quote"),
             ("date,cost,note\n2027-01-02,1,\"a\n2027-01-03,200,\"b\n2027-01-04,1,\n", "line 2: a quote"),
             ("date,cost,\"note\n2027-01-02,1,\n", "line 1: a quote"),
+            ("Date,CostInBillingCurrency,BillingCurrencyCode\n2027-01-02,1,EUR\n", "line 2: its currency is `EUR`"),
+            ("date,model,usage\n2027-01-02,big,1\n", "found no CSV header"),
             ("PK\x03\x04", "it is a workbook"),
             ("date,cost,Cost\n", "two columns"),
             ("date,tokens\n2027-01-02,1\n", "found no CSV header"),
