@@ -148,8 +148,15 @@ fn terms(model: &Model, now: Time) -> Vec<(String, String)> {
         let [input, output] = [long.input, long.output].map(|rate| rate.as_listed(Per::Million));
         ("long_context".to_owned(), format!("{input}/{output} above {}", long.above))
     });
+    let off_peak = prices.off_peak.as_ref().filter(|off_peak| !off_peak.hours.is_empty()).map(|off_peak| {
+        let rates = [("input", off_peak.input), ("cached_input", off_peak.cached_input), ("output", off_peak.output)];
+        let rates =
+            rates.iter().filter_map(|(name, rate)| Some(format!("{name} {} ", rate.as_ref()?.as_listed(Per::Million))));
+        let hours: Vec<_> = off_peak.hours.iter().map(ToString::to_string).collect();
+        ("off_peak".to_owned(), format!("{}({} UTC)", rates.collect::<String>(), hours.join("; ")))
+    });
     let tiers = prices.service_tiers.iter().map(|(tier, factor)| (tier.to_string(), format!("x{factor}")));
     let next = model.price_changes.iter().find(|(from, _)| *from > now);
     let next = next.map(|(from, _)| ("changes".to_owned(), from.timestamp().strftime("%F").to_string()));
-    rates.chain(long).chain(tiers).chain(next).collect()
+    rates.chain(long).chain(off_peak).chain(tiers).chain(next).collect()
 }

@@ -16,7 +16,7 @@ use super::setting::{Discount, Secret, SecretUrl, Size};
 use super::value::{Located, Value};
 use super::webhook::{SigningKey, WebhookUrl};
 use crate::policy::Percent;
-use crate::pricing::{Capability, Factor, Rate, Refused, Tokenizer};
+use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer};
 use crate::telemetry::AlertType;
 use crate::types::{CapField, Effort, Money, Name, ProviderKind, Route};
 
@@ -212,9 +212,13 @@ pub(super) struct ModelEntry {
     /// Cached input on the `flex` tier. Default: `cached_input` times that tier's multiplier.
     pub flex_cached_input: Option<Value<Rate>>,
     pub audio_input: Option<Value<Rate>>,
+    /// Default: `audio_input`.
+    pub cached_audio_input: Option<Value<Rate>>,
     pub audio_output: Option<Value<Rate>>,
     /// Default: `input`. An image model that is priced in tokens needs it.
     pub image_input: Option<Value<Rate>>,
+    /// Default: `image_input`.
+    pub cached_image_input: Option<Value<Rate>>,
     /// Dollars per million characters of speech.
     pub characters: Option<Value<Rate>>,
     /// Dollars for one second of audio transcribed.
@@ -226,6 +230,7 @@ pub(super) struct ModelEntry {
     /// Dollars for one search.
     pub file_search: Option<Value<Money>>,
     pub long_context: Option<LongContextEntry>,
+    pub off_peak: Option<OffPeakEntry>,
     /// What each tier multiplies the token rates by, as in `{ priority: 2, flex: 0.5 }`.
     pub service_tiers: Option<BTreeMap<String, Value<Factor>>>,
     /// Wins over its provider's.
@@ -262,6 +267,17 @@ pub(super) struct LongContextEntry {
     pub above: Value<u64>,
     pub input: Value<Rate>,
     pub output: Value<Rate>,
+}
+
+/// Lower rates for calls that start in these hours. A rate that is left out stays as it is.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OffPeakEntry {
+    /// In UTC, as in `[Sat-Sun, "Mon-Fri 10:00-24:00", 2027-10-01]`.
+    pub hours: Vec<Value<Hours>>,
+    pub input: Option<Value<Rate>>,
+    pub cached_input: Option<Value<Rate>>,
+    pub output: Option<Value<Rate>>,
 }
 
 /// The most tokens that one image can take, by its `detail`.

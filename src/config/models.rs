@@ -8,7 +8,7 @@ use super::setting::Setting;
 use super::value::{Environment, Located, Value};
 use crate::policy::{PolicyError as Fault, unknown_name};
 use crate::pricing::{
-    Capability, Catalogue, ImageTokens, LongContext, Model, Per, PriceMap, Prices, Rate, bundled_models,
+    Capability, Catalogue, ImageTokens, LongContext, Model, OffPeak, Per, PriceMap, Prices, Rate, bundled_models,
 };
 use crate::types::{Money, Name, ProviderKind, Time};
 
@@ -99,7 +99,11 @@ fn starting_point(
     });
     let kind = kind.ok_or_else(|| named.unknown("provider", providers.keys()))?;
     Ok(match bundled {
-        Some(bundled) => Model { provider, ..bundled },
+        Some(mut bundled) => {
+            // Another host of the model doesn't keep its vendor's hours.
+            bundled.prices.off_peak.take_if(|_| kind.as_str() != bundled.provider && provider != bundled.provider);
+            Model { provider, ..bundled }
+        }
         None => Model::of_kind(name, provider, kind),
     })
 }
@@ -108,6 +112,14 @@ fn override_prices(model: &mut Model, entry: &ModelEntry, environment: Environme
     let long_context = entry.long_context.as_ref().map(|long| {
         let (input, output) = (environment.read(&long.input)?, environment.read(&long.output)?);
         Ok::<_, Fault>(LongContext { above: environment.read(&long.above)?, input, output })
+    });
+    let off_peak = entry.off_peak.as_ref().map(|off_peak| {
+        Ok::<_, Fault>(OffPeak {
+            input: environment.optional(&off_peak.input)?,
+            cached_input: environment.optional(&off_peak.cached_input)?,
+            output: environment.optional(&off_peak.output)?,
+            hours: off_peak.hours.iter().map(|hours| environment.read(hours)).collect::<Result<_, _>>()?,
+        })
     });
     let each = |price: &Option<Value<Money>>| {
         Ok::<_, Fault>(environment.optional(price)?.map(|price| Rate::listed(price, Per::One)))
@@ -122,12 +134,15 @@ fn override_prices(model: &mut Model, entry: &ModelEntry, environment: Environme
         audio_input: environment.optional(&entry.audio_input)?,
         audio_output: environment.optional(&entry.audio_output)?,
         image_input: environment.optional(&entry.image_input)?,
+        cached_audio_input: environment.optional(&entry.cached_audio_input)?,
+        cached_image_input: environment.optional(&entry.cached_image_input)?,
         characters: environment.optional(&entry.characters)?,
         per_second: each(&entry.per_second)?,
         per_image: each(&entry.per_image)?,
         web_search: each(&entry.web_search)?,
         file_search: each(&entry.file_search)?,
         long_context: long_context.transpose()?,
+        off_peak: off_peak.transpose()?,
         service_tiers: tiers.collect::<Result<_, Fault>>()?,
     };
     for prices in model.price_changes.iter_mut().map(|(_, prices)| prices).chain([&mut model.prices]) {
@@ -170,7 +185,15 @@ fn replace<T>(field: &mut T, given: Option<T>) {
 fn contradiction(model: &Model, entry: &ModelEntry) -> Option<&'static str> {
     let default_effort_refused =
         model.efforts.as_ref().zip(model.default_effort).is_some_and(|(efforts, effort)| !efforts.contains(&effort));
-    if model.output_floor.zip(model.max_output_tokens).is_some_and(|(least, most)| least > most) {
+    let prices = &model.prices;
+    let is_dearer_off_peak = prices.off_peak.as_ref().filter(|_| entry.off_peak.is_some()).is_some_and(|off_peak| {
+        off_peak.input > prices.input
+            || off_peak.output > prices.output
+            || off_peak.cached_input > prices.cached_input.or(prices.input)
+    });
+    if is_dearer_off_peak {
+        Some("has an `off_peak` rate above its usual one")
+    } else if model.output_floor.zip(model.max_output_tokens).is_some_and(|(least, most)| least > most) {
         Some("has a `min_output_tokens` above its `max_output_tokens`")
     } else if (entry.efforts.is_some() || entry.default_effort.is_some()) && !model.can(Capability::Reasoning) {
         Some("has efforts, so needs `reasoning` in its `features`")

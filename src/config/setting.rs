@@ -12,7 +12,7 @@ use url::Url;
 
 use super::Role;
 use crate::policy::{Percent, parse_count, parse_dollars, parse_duration, parse_size, unknown_name};
-use crate::pricing::{Capability, Factor, Rate, Refused, Tokenizer};
+use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer};
 use crate::telemetry::AlertType;
 use crate::types::{CapField, Decimal, Effort, Money, Name, ProviderKind, Route};
 
@@ -184,6 +184,14 @@ impl Setting for Rate {
 
 impl Setting for Factor {
     const EXPECTED: &str = "a multiplier such as 2, 0.5 or 5/3";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl Setting for Hours {
+    const EXPECTED: &str = "hours in UTC, such as Mon-Fri 10:00-24:00, Sat-Sun or 2027-10-01";
 
     fn parse(text: &str) -> Result<Self, String> {
         text.parse()

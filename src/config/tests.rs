@@ -311,3 +311,17 @@ fn a_full_reload_keeps_what_needs_a_restart() {
     let config = &live.current().config;
     assert_eq!((config.listen.port(), &config.data_dir, config.keys.len()), (8080, &files.path("data"), 1));
 }
+
+#[test]
+fn off_peak_rates_are_set_like_others_and_are_never_dearer() {
+    let text = |rate: &str| {
+        let off_peak = format!("off_peak: {{ input: {rate}, hours: [Thu 00:00-01:00, 2027-10-01] }}");
+        format!(
+            "{LOCAL}models:\n  own: {{ provider: local, input: $2, output: $2, {off_peak} }}\n  deepseek-flash: {{ provider: local }}"
+        )
+    };
+    let (config, usage) = (config(&text("$1"), &[]), Usage { input_tokens: 1_000_000, ..Usage::default() });
+    let cost = |name| config.catalogue.get(name).unwrap().cost(&CallFacts::default(), &usage, Time::EPOCH).to_string();
+    assert_eq!([cost("own"), cost("deepseek-flash")], ["$1", "$0.30"]);
+    assert!(refusal(&text("$3"), POLICY).contains("has an `off_peak` rate above its usual one"));
+}

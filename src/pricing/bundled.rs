@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
-use super::{Capability, ImageTokens, LongContext, Model, Prices, Rate, Refused, Retirement, Tokenizer};
+use super::{Capability, ImageTokens, LongContext, Model, OffPeak, Prices, Rate, Refused, Retirement, Tokenizer};
 use crate::types::{Decimal, Effort, Name, Route, Time};
 
 #[derive(Deserialize)]
@@ -51,6 +51,15 @@ struct PriceRow {
 }
 
 #[derive(Deserialize)]
+struct OffPeakRow {
+    model: Name,
+    input: Listed,
+    cached_input: Listed,
+    output: Listed,
+    hours: String,
+}
+
+#[derive(Deserialize)]
 struct RetirementRow {
     model: Name,
     on: Date,
@@ -80,6 +89,12 @@ pub fn bundled_models() -> BTreeMap<Name, Model> {
             Some(from) => model.price_changes.push((from, row.into())),
             None => model.prices = row.into(),
         }
+    }
+    for OffPeakRow { model, input, cached_input, output, hours } in rows(include_str!("data/off_peak.csv")) {
+        let model = models.get_mut(&model).expect("every bundled price is of a bundled model");
+        let hours = hours.split(';').map(|hours| hours.parse().expect("the bundled tables are valid")).collect();
+        let [input, cached_input, output] = [input, cached_input, output].map(|Listed(rate)| Some(rate));
+        model.prices.off_peak = Some(OffPeak { input, cached_input, output, hours });
     }
     for RetirementRow { model, on, successor } in rows(include_str!("data/retirements.csv")) {
         let model = models.get_mut(&model).expect("every bundled retirement is of a bundled model");

@@ -35,6 +35,10 @@ impl Catalogue {
     /// Finds only models whose provider is configured. A dated snapshot with no entry of its own finds its model.
     pub fn get(&self, name: &str) -> Option<&Arc<Model>> {
         self.served.get(name).or_else(|| {
+            let name = without_window(name);
+            if let Some(model) = self.served.get(name) {
+                return Some(model);
+            }
             // A snapshot that has its own entry has its own price.
             let undated = without_date(name).filter(|_| !self.unserved.contains_key(name))?;
             self.served.get(undated)
@@ -57,7 +61,7 @@ impl Catalogue {
 
     /// Why `get` found nothing, and what to do about it.
     pub fn explain_missing(&self, name: &str) -> String {
-        let name = &name[..name.floor_char_boundary(MAX_QUOTED_NAME_BYTES)];
+        let name = without_window(&name[..name.floor_char_boundary(MAX_QUOTED_NAME_BYTES)]);
         if let Some(Model { provider, .. }) = self.unserved.get(name).or_else(|| self.unserved.get(without_date(name)?))
         {
             return format!(
@@ -73,6 +77,11 @@ impl Catalogue {
             .map_or_else(String::new, |(_, nearest)| format!(" Did you mean `{nearest}`?"));
         format!("Model `{name}` has no price.{suggestion} To use it, add it under `models` in the gateway's config.")
     }
+}
+
+/// `name` less the `[1m]` by which Claude Code notes a model's long window. No provider knows it.
+pub(super) fn without_window(name: &str) -> &str {
+    name.strip_suffix("[1m]").or_else(|| name.strip_suffix("[1M]")).unwrap_or(name)
 }
 
 /// `name` less a final `-2024-08-06` or `-20240806`. Matching any shorter prefix would price `gpt-4o-mini` as `gpt-4o`.

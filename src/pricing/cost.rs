@@ -2,11 +2,15 @@
 
 use super::quote::{UNNAMED_TIER, asked_tier, picodollars};
 use super::{Model, Prices};
-use crate::types::{CallFacts, Money, Route, Time, Units, Usage};
+use crate::types::{CallFacts, Money, Name, Route, TierPart, Time, Units, Usage};
 
 impl Model {
     /// Whether `usage` has a count for each unit that the model charges this call in.
     pub fn can_price(&self, facts: &CallFacts, usage: &Usage) -> bool {
+        if usage.is_contradictory && usage.output_tokens == 0 && !facts.route.is_media() {
+            // Its zeros stand in for counts, so only a stated charge will do.
+            return self.charges_as_reported && usage.reported_charge.is_some();
+        }
         let has_tokens = self.prices.output.is_none() || usage.input_tokens + usage.output_tokens > 0;
         match facts.route {
             Route::Images | Route::ImageEdits => {
@@ -24,14 +28,38 @@ impl Model {
         if let Some(charge) = usage.reported_charge.filter(|_| self.charges_as_reported) {
             return charge;
         }
-        let prices = self.prices_at(at);
-        let served = usage.service_tier.as_deref().filter(|&tier| tier != UNNAMED_TIER);
-        let tokens = prices.of_tokens(usage, served.unwrap_or(asked_tier(facts)));
+        if usage.is_waived {
+            return Money::ZERO;
+        }
+        let listed = self.prices_at(at);
+        let off_peak = listed.off_peak_at(at);
+        let prices = off_peak.as_ref().unwrap_or(listed);
+        let tokens = prices.of_tokens(usage, &served_tier(facts, usage));
         let mut others = self.paid.of(prices.of_units(&usage.units));
         if usage.has_uncounted_tool || lacks_a_fee(prices, &usage.units) {
             others = others.max(picodollars(self.holds.server_tools.unwrap_or_default()));
         }
         Money::from_picodollars(self.paid.of(tokens).saturating_add(others))
+    }
+}
+
+/// What the reply says, and where it is silent, what was asked for.
+fn served_tier(facts: &CallFacts, usage: &Usage) -> Name {
+    let asked = asked_tier(facts);
+    let Some(served) = usage.service_tier.as_deref().filter(|&tier| tier != UNNAMED_TIER) else { return asked.into() };
+    let (asked_speed, asked_region) = match asked.strip_prefix("fast") {
+        _ if facts.route != Route::Messages || asked == UNNAMED_TIER => ("", ""),
+        Some(region) => ("fast", region.trim_start_matches('_')),
+        None => ("", asked),
+    };
+    let parts = match usage.unreported {
+        Some(TierPart::Speed) => [asked_speed, served],
+        Some(TierPart::Region) => [served, asked_region],
+        None => return served.into(),
+    };
+    match parts {
+        ["", tier] | [tier, ""] | ["standard", tier] | [tier, "standard"] => tier.into(),
+        _ => parts.join("_").into(),
     }
 }
 

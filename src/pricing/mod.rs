@@ -5,7 +5,10 @@ mod catalogue;
 mod cost;
 mod import;
 mod input;
+#[cfg(test)]
+mod list_tests;
 mod model;
+mod off_peak;
 mod price_map;
 mod prices;
 mod quote;
@@ -19,6 +22,7 @@ pub use bundled::bundled_models;
 pub use catalogue::{Catalogue, without_date};
 pub use import::Skip;
 pub use model::{Capability, ImageTokens, Model, Retirement};
+pub use off_peak::{Hours, OffPeak};
 pub use price_map::PriceMap;
 pub use prices::{LongContext, Prices};
 pub use quote::{Holds, Quote, Unpriced};

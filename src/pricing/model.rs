@@ -4,7 +4,7 @@ use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::catalogue::without_date;
+use super::catalogue::{without_date, without_window};
 use super::{Factor, Holds, Prices, Refused, Tokenizer};
 use crate::types::{Effort, Images, Name, ProviderKind, Route, Time};
 
@@ -125,6 +125,7 @@ impl Model {
 
     /// The name to send upstream for a call that asked for `requested`. A caller who pinned a snapshot keeps it.
     pub fn upstream_name_for<'a>(&'a self, requested: &'a str) -> &'a str {
+        let requested = without_window(requested);
         let pinned = self.upstream_name == self.name && without_date(requested) == Some(self.name.as_str());
         if pinned { requested } else { &self.upstream_name }
     }

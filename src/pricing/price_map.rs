@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Factor, LongContext, Prices, Rate, Skip};
+use super::{Factor, Hours, LongContext, OffPeak, Prices, Rate, Skip};
 use crate::types::{Name, Time};
 
 const PICODOLLARS_A_DOLLAR: u64 = 1_000_000_000_000;
@@ -17,6 +17,7 @@ const MAX_DOLLARS_A_UNIT: Decimal = Decimal::ONE_HUNDRED;
 const INPUT: &str = "input_cost_per_token";
 const CACHED: &str = "cache_read_input_token_cost";
 const OUTPUT: &str = "output_cost_per_token";
+const OFF_PEAK: &str = "off_peak_pricing";
 /// Our own addition to a saved entry.
 pub(super) const IMPORTED_AT: &str = "spendgate_imported_at";
 
@@ -105,6 +106,8 @@ impl Entry {
             audio_input: self.token_rate("input_cost_per_audio_token")?,
             audio_output: self.token_rate("output_cost_per_audio_token")?,
             image_input: self.token_rate("input_cost_per_image_token")?,
+            cached_audio_input: self.token_rate("cache_read_input_audio_token_cost")?,
+            cached_image_input: self.token_rate("cache_read_input_image_token_cost")?,
             ..Prices::default()
         };
         let none = Prices::default();
@@ -125,6 +128,7 @@ impl Entry {
             _ => Prices {
                 flex_cached_input: self.flex_cached_input()?,
                 long_context: self.long_context()?,
+                off_peak: self.off_peak()?,
                 service_tiers: self.service_tiers()?,
                 web_search: self.web_search()?,
                 ..text
@@ -144,6 +148,29 @@ impl Entry {
         let rate = |base| Ok(self.token_rate(&format!("{base}_above_{thousands}k_tokens"))?.or(self.token_rate(base)?));
         let rates = rate(INPUT)?.zip(rate(OUTPUT)?);
         Ok(rates.map(|(input, output)| LongContext { above: u64::from(thousands) * 1000, input, output }))
+    }
+
+    /// Its hours are in `windows`, each on some weekdays, or beside its rates for every day.
+    fn off_peak(&self) -> Result<Option<OffPeak>, Skip> {
+        let Some(rates) = self.get::<Self>(OFF_PEAK)? else { return Ok(None) };
+        let (windows, mut hours) = (rates.get::<Vec<Self>>("windows")?.unwrap_or_default(), Vec::new());
+        for window in windows.iter().chain([&rates]) {
+            let one = |_| window.get::<String>("hours_utc").map(|times| times.map(|times| vec![times]));
+            let weekdays = window.get::<Vec<usize>>("weekdays")?.unwrap_or_else(|| (1..=7).collect());
+            for times in window.get::<Vec<String>>("hours_utc").or_else(one)?.unwrap_or_default() {
+                let on = |&weekday: &usize| times.parse::<Hours>().ok()?.on_weekday(weekday);
+                hours.extend(
+                    weekdays
+                        .iter()
+                        .map(on)
+                        .collect::<Option<Vec<_>>>()
+                        .ok_or_else(|| Skip::BadField(OFF_PEAK.into()))?,
+                );
+            }
+        }
+        let (input, cached_input, output) =
+            (rates.token_rate(INPUT)?, rates.token_rate(CACHED)?, rates.token_rate(OUTPUT)?);
+        Ok(Some(OffPeak { input, cached_input, output, hours: Hours::joined(hours) }))
     }
 
     fn service_tiers(&self) -> Result<BTreeMap<Name, Factor>, Skip> {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Factor, Per, Rate};
-use crate::types::{Feature, Features, Name, Units, Usage};
+use super::{Factor, OffPeak, Per, Rate};
+use crate::types::{Feature, Features, Name, Time, Units, Usage};
 
 /// A write to the long-lived prompt cache costs this many times plain input.
 const LONG_CACHE_WRITE_FACTOR: u64 = 2;
@@ -34,6 +34,7 @@ macro_rules! prices {
         pub struct Prices {
             $(pub $rate: Option<Rate>,)+
             pub long_context: Option<LongContext>,
+            pub off_peak: Option<OffPeak>,
             /// What each tier multiplies the token rates by.
             pub service_tiers: BTreeMap<Name, Factor>,
         }
@@ -56,8 +57,10 @@ prices! {
     output: Million,
     flex_cached_input: Million,
     audio_input: Million,
+    cached_audio_input: Million,
     audio_output: Million,
     image_input: Million,
+    cached_image_input: Million,
     characters: Million,
     per_second: One,
     per_image: One,
@@ -73,18 +76,32 @@ struct Rates {
     long_cache_write: Rate,
     audio_input: Rate,
     image_input: Rate,
+    cached_audio_input: Rate,
+    cached_image_input: Rate,
     output: Rate,
     audio_output: Rate,
 }
 
 impl Prices {
-    /// Takes every price that `given` has, and keeps the rest.
+    /// Takes every price that `given` has, and keeps the rest. Off-peak rates go with the list prices that they were set for.
     pub fn overlay(&mut self, given: &Self) {
+        let is_kept = given.input.or(self.input) == self.input && given.output.or(self.output) == self.output;
+        self.off_peak = given.off_peak.clone().or(self.off_peak.take().filter(|_| is_kept));
         for dimension in Self::DIMENSIONS {
             *(dimension.slot)(self) = (dimension.rate)(given).or((dimension.rate)(self));
         }
         self.long_context = given.long_context.or(self.long_context);
         self.service_tiers.extend(given.service_tiers.clone());
+    }
+
+    /// The prices that replace these at that time, if any do. None is above its list price, so a hold at list
+    /// bounds a call at any hour.
+    pub(super) fn off_peak_at(&self, at: Time) -> Option<Self> {
+        let off_peak = self.off_peak.as_ref().filter(|off_peak| off_peak.applies_at(at))?;
+        let lower = |listed: Option<Rate>, rate: Option<Rate>| listed.min(rate.or(listed));
+        let input = lower(self.input, off_peak.input);
+        let cached_input = lower(self.cached_input.or(input), off_peak.cached_input);
+        Some(Self { input, cached_input, output: lower(self.output, off_peak.output), ..self.clone() })
     }
 
     /// `None` for a tier with no price.
@@ -118,6 +135,8 @@ impl Prices {
             long_cache_write: cache_write.map_or(input, |rate| rate.max(multiplied)),
             audio_input: self.audio_input.map_or(input, scale),
             image_input: self.image_input.map_or(input, scale),
+            cached_audio_input: self.cached_audio_input.or(self.audio_input).map_or(input, scale),
+            cached_image_input: self.cached_image_input.or(self.image_input).map_or(input, scale),
             output,
             audio_output: self.audio_output.unwrap_or(output),
         }
@@ -127,10 +146,12 @@ impl Prices {
     pub(super) fn dearest_rates(&self, input_bound: u64, features: Features) -> (Rate, Rate) {
         let dearest = |rates: Rates| {
             let reachable = |feature, rate| if features.has(feature) { rate } else { Rate::default() };
+            let (audio, image) =
+                (rates.audio_input.max(rates.cached_audio_input), rates.image_input.max(rates.cached_image_input));
             let input = (rates.input.max(rates.cached_input).max(rates.cache_write))
                 .max(reachable(Feature::LongCache, rates.long_cache_write))
-                .max(reachable(Feature::Audio, rates.audio_input).max(reachable(Feature::Files, rates.audio_input)))
-                .max(reachable(Feature::Vision, rates.image_input).max(reachable(Feature::Files, rates.image_input)));
+                .max(reachable(Feature::Audio, audio).max(reachable(Feature::Files, audio)))
+                .max(reachable(Feature::Vision, image).max(reachable(Feature::Files, image)));
             (input, rates.output.max(reachable(Feature::AudioOutput, rates.audio_output)))
         };
         // The real input may fall on either side of the long-context threshold.
@@ -153,16 +174,30 @@ impl Prices {
         // Where a kind of input has no rate of its own, it may as well be the part that was cached.
         let audio = take(self.audio_input.map_or(0, |_| usage.units.audio_input_tokens));
         let image = take(self.image_input.map_or(0, |_| usage.units.image_input_tokens));
-        let (written, cached) = (take(usage.cache_write_tokens), take(usage.cached_input_tokens));
+        let written = take(usage.cache_write_tokens);
+        let said_audio = usage.units.cached_audio_tokens.min(audio).min(usage.cached_input_tokens);
+        let said_image = usage.units.cached_image_tokens.min(image).min(usage.cached_input_tokens - said_audio);
+        let cached = take(usage.cached_input_tokens - said_audio - said_image);
+        // Unless the reply says otherwise, audio and images are only what is left of the cached part after the text.
+        let left = usage.cached_input_tokens - said_audio - said_image - cached;
+        let cached_image = (said_image + left).min(image);
+        let cached_audio = (said_audio + said_image + left - cached_image).min(audio);
         let written_long = usage.long_cache_write_tokens.min(written);
         let spoken = usage.units.audio_output_tokens.min(usage.output_tokens);
         let flex_rate = self.flex_cached_input.filter(|_| tier == "flex");
-        let on_flex = flex_rate.map(|rate| rate.scaled(self.input.unwrap_or_default(), rates.input).times(cached));
+        let cached_media =
+            (rates.cached_audio_input.times(cached_audio)).saturating_add(rates.cached_image_input.times(cached_image));
+        // A flex rate for the cache changes that of audio and images in the same proportion.
+        let on_flex = flex_rate.map(|rate| {
+            let change = self.cached_input.and_then(|usual| Factor::between(usual, rate)).unwrap_or(factor);
+            let text = rate.scaled(self.input.unwrap_or_default(), rates.input).times(cached);
+            text.saturating_add(change.min(Factor::ONE).of(cached_media))
+        });
         let parts = [
             rates.input.times(plain),
-            rates.audio_input.times(audio),
-            rates.image_input.times(image),
-            on_flex.map_or(rates.cached_input.times(cached), |_| 0),
+            rates.audio_input.times(audio - cached_audio),
+            rates.image_input.times(image - cached_image),
+            on_flex.map_or(rates.cached_input.times(cached).saturating_add(cached_media), |_| 0),
             rates.cache_write.times(written - written_long),
             rates.long_cache_write.times(written_long),
             rates.output.times(usage.output_tokens - spoken),

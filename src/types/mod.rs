@@ -26,7 +26,7 @@ pub use row::{GrantDraw, NotReturned, Outcome, Row, UsageSource, WouldHave};
 pub use row_json::RowForm;
 pub use subject::{Scope, Subject};
 pub use time::{Time, Window, describe_reset};
-pub use usage::{Units, Usage};
+pub use usage::{TierPart, Units, Usage};
 
 /// A name or id. Most are short enough to be stored inline, so a clone allocates nothing.
 pub type Name = compact_str::CompactString;

@@ -23,6 +23,18 @@ pub struct Usage {
     pub has_uncounted_tool: bool,
     /// What the provider says that it charged.
     pub reported_charge: Option<Money>,
+    /// The provider bills nothing for these tokens, as when Claude refuses before it writes.
+    pub is_waived: bool,
+    /// The counts disagree with each other or with the reply, and these are the dearer reading.
+    pub is_contradictory: bool,
+    /// A Messages reply gave its speed or its region, but not this one, which is taken to be as asked.
+    pub unreported: Option<TierPart>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TierPart {
+    Speed,
+    Region,
 }
 
 /// What has a price of its own, beside text tokens.
@@ -35,6 +47,11 @@ pub struct Units {
     pub audio_output_tokens: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub image_input_tokens: u64,
+    /// The part of `audio_input_tokens` that is said to have come from the cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cached_audio_tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cached_image_tokens: u64,
     /// Of text that was spoken.
     #[serde(skip_serializing_if = "is_default")]
     pub characters: u64,

@@ -57,3 +57,10 @@ async fn mistral_is_not_asked_for_stream_usage() {
     rig.chat().stream().set("stream_options", json!({ "include_usage": true })).set("user", "ada").await;
     assert_eq!((&rig.sent()["stream_options"], &rig.sent()["user"]), (&Value::Null, &Value::Null));
 }
+
+#[tokio::test]
+async fn mistral_gets_its_cache_key() {
+    let rig = rig_of("mistral").await;
+    rig.chat().set("prompt_cache_key", "session").await;
+    assert_eq!(rig.sent()["prompt_cache_key"], "session");
+}

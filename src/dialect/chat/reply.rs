@@ -41,17 +41,18 @@ struct Completion {
 /// A chunk has the shape of a whole completion, with `delta` for `message`.
 fn read_completion(json: &[u8], progress: &mut Progress) -> Result<Completion, Malformed> {
     let mut completion = Completion::default();
-    let mut usage = None;
+    let (mut usage, mut groq_usage, mut of_choices) = (None, None, Vec::new());
     Cursor::whole(json, |cursor| {
         cursor.object(|value, key| match key {
             b"choices" => value.array(|choice| {
                 completion.has_choices = true;
-                read_choice(choice, progress).map(|is_cut_short| completion.is_cut_short |= is_cut_short)
+                read_choice(choice, &mut of_choices, progress)
+                    .map(|is_cut_short| completion.is_cut_short |= is_cut_short)
             }),
             b"usage" => value.non_null().map(|json| usage = json),
             // Groq's last chunk has its usage here, and why it stopped early if it did.
             b"x_groq" => value.object(|value, key| match key {
-                b"usage" => value.non_null().map(|json| usage = usage.or(json)),
+                b"usage" => value.non_null().map(|json| groq_usage = json),
                 b"error" => value.non_null().map(|error| progress.note_error(error)),
                 _ => value.skip(),
             }),
@@ -60,14 +61,27 @@ fn read_completion(json: &[u8], progress: &mut Progress) -> Result<Completion, M
             _ => value.skip(),
         })
     })?;
-    completion.has_usage = usage.is_some();
-    progress.note_usage(usage);
+    completion.has_usage = usage.or(groq_usage).is_some() || !of_choices.is_empty();
+    if completion.has_usage {
+        if usage.is_none() || progress.reader.answers <= 1 {
+            of_choices.into_iter().for_each(|(index, json)| progress.note_usage_of_answer(index, json));
+        }
+        progress.note_usage(groq_usage);
+        progress.note_usage(usage);
+        if completion.has_choices {
+            progress.note_usage_may_grow();
+        }
+    }
     Ok(completion)
 }
 
-/// Says whether the choice ends here, cut short.
-fn read_choice(choice: &mut Cursor, progress: &mut Progress) -> Result<bool, Malformed> {
-    let (mut index, mut finish_reason) = (0, Text::EMPTY);
+/// Says whether the choice ends here, cut short. Kimi puts its usage here.
+fn read_choice<'a>(
+    choice: &mut Cursor<'a>,
+    usages: &mut Vec<(u64, &'a [u8])>,
+    progress: &mut Progress,
+) -> Result<bool, Malformed> {
+    let (mut index, mut finish_reason, mut usage) = (0, Text::EMPTY, None);
     let mut added = Answer::default();
     choice.object(|value, key| match key {
         b"index" => value.whole_number().map(|number| index = number.unwrap_or(0)),
@@ -78,11 +92,13 @@ fn read_choice(choice: &mut Cursor, progress: &mut Progress) -> Result<bool, Mal
         }
         // On `completions`.
         b"text" => read_content(value, &mut added, progress),
+        b"usage" => value.non_null().map(|json| usage = json),
         b"finish_reason" => value.text_or_empty().map(|reason| finish_reason = reason),
         b"error" => value.non_null().map(|error| progress.note_error(error)),
         _ => value.skip(),
     })?;
     progress.add_to_answer(index, added);
+    usages.extend(usage.map(|json| (index, json)));
     Ok(match finish_reason.raw {
         b"" => false,
         reason => progress.finish_answer(index, matches!(reason, b"length" | b"max_tokens")),

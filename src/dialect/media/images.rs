@@ -121,8 +121,10 @@ fn add_images(images: u64, usage: Option<&[u8]>, progress: &mut Progress) -> u64
         let usage = progress.usage.get_or_insert_default();
         usage.input_tokens += earlier.input_tokens;
         usage.output_tokens += earlier.output_tokens;
+        usage.cached_input_tokens += earlier.cached_input_tokens;
         let image_input_tokens = usage.units.image_input_tokens + earlier.units.image_input_tokens;
-        usage.units = Units { images, image_input_tokens, ..Units::default() };
+        let cached_image_tokens = usage.units.cached_image_tokens + earlier.units.cached_image_tokens;
+        usage.units = Units { images, image_input_tokens, cached_image_tokens, ..Units::default() };
     }
     images
 }

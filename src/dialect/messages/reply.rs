@@ -5,13 +5,18 @@ use crate::dialect::json::{Json, Malformed, Text};
 use crate::dialect::reply::{Answer, Event, Fate, Progress, ReplyDialect};
 use crate::dialect::{ErrorBody, Unreadable};
 
+/// A refusal before any output is free in these categories, and in none. The source is Anthropic's page on its pricing.
+const FREE_REFUSALS: [&str; 3] = ["cyber", "cryptanalysis", "general_harms"];
+/// The most tokens that a message with nothing in it is taken to count as output.
+const EMPTY_MESSAGE_TOKENS: u64 = 8;
+
 impl ReplyDialect for Messages {
     fn read_reply(&self, body: &[u8], progress: &mut Progress) -> Result<(), Unreadable> {
-        let [content, stop_reason, usage, error] =
-            Json::parse(body)?.pick(["content", "stop_reason", "usage", "error"]);
+        let message = Json::parse(body)?;
+        let [content, usage, error] = message.pick(["content", "usage", "error"]);
         progress.note_error(Some(error.raw()).filter(|_| !error.is_null()));
         content.items().for_each(|block| read_block(block, progress));
-        finish(stop_reason, usage, progress);
+        finish(message, usage, progress);
         if content.or(usage).is_null() { Err(Unreadable::NoAnswer) } else { Ok(()) }
     }
 
@@ -24,8 +29,16 @@ impl ReplyDialect for Messages {
         let [kind, delta] = data.pick(["type", "delta"]);
         Ok(match if kind.is_null() { event.name } else { kind.text().raw } {
             b"message_start" => {
-                progress.opening_counts = Counts::read(data.get("message").get("usage").raw()).map(Box::new);
-                Fate::Relay
+                let message = data.get("message");
+                let [content, stop_reason, usage] = message.pick(["content", "stop_reason", "usage"]);
+                content.items().for_each(|block| read_block(block, progress));
+                if stop_reason.is_null() {
+                    add_counts(usage, progress);
+                    return Ok(Fate::Relay);
+                }
+                // The whole message is here when the model didn't run, so nothing in it belies a usage of zeros.
+                progress.has_words = false;
+                if finish(message, usage, progress) { Fate::Keep } else { Fate::Relay }
             }
             b"content_block_start" => {
                 progress.has_output = true;
@@ -38,7 +51,7 @@ impl ReplyDialect for Messages {
             }
             // Clients run a tool on this, and it comes before the event that says the cap cut it.
             b"content_block_stop" if progress.reader.guards_structure() => Fate::Defer,
-            b"message_delta" => match finish(delta.get("stop_reason"), data.get("usage"), progress) {
+            b"message_delta" => match finish(delta, data.get("usage"), progress) {
                 true => Fate::Keep,
                 false => Fate::Relay,
             },
@@ -75,16 +88,48 @@ fn read_block(block: Json, progress: &mut Progress) {
         block.pick(["type", "text", "thinking", "partial_json", "name", "input"]);
     let mut added = Answer { has_tool_call: kind.is("tool_use"), ..Answer::default() };
     progress.note_text(text.text(), &mut added);
-    progress.note_output(thinking.or(partial_json).or(name).text());
+    progress.note_words(thinking.text());
+    progress.note_output(partial_json.or(name).text());
+    progress.has_other_block |= !kind.is("text") && !kind.is("text_delta");
     if !input.is_null() {
         progress.note_output(Text { raw: input.raw(), has_escapes: true });
     }
     progress.add_to_answer(0, added);
 }
 
-/// Says whether the answer ends here, cut short.
-fn finish(stop_reason: Json, usage: Json, progress: &mut Progress) -> bool {
-    let start = progress.opening_counts.as_deref().cloned().unwrap_or_default();
-    progress.set_usage(Counts::read(usage.raw()).and_then(|counts| counts.after(start).usage()));
+/// Gives the count of output that `usage` itself has.
+fn add_counts(usage: Json, progress: &mut Progress) -> Option<u64> {
+    let counts = Counts::read(usage.raw())?;
+    let output_tokens = counts.output_tokens();
+    progress.opening_counts = Some(Box::new(match progress.opening_counts.take() {
+        Some(earlier) => counts.after(*earlier),
+        None => counts,
+    }));
+    output_tokens
+}
+
+/// `ending` is a message or its last delta. Says whether the answer ends here, cut short.
+fn finish(ending: Json, usage: Json, progress: &mut Progress) -> bool {
+    let [stop_reason, details] = ending.pick(["stop_reason", "stop_details"]);
+    let category = details.get("category");
+    let is_free = stop_reason.is("refusal")
+        && !details.is_null()
+        && (category.is_null() || FREE_REFUSALS.iter().any(|free| category.is(free)))
+        && !(progress.has_words || progress.has_other_block);
+    let output_tokens = add_counts(usage, progress);
+    if (output_tokens.is_some() || is_free)
+        && let Some(mut usage) = progress.opening_counts.as_ref().and_then(|counts| counts.usage())
+    {
+        usage.is_waived = is_free && usage.output_tokens <= EMPTY_MESSAGE_TOKENS;
+        // An output of zero leaves only the opening's count, which is no total.
+        let is_stale = output_tokens == Some(0) && progress.usage.is_none() && progress.has_output && !is_free;
+        if is_stale && usage.output_tokens <= EMPTY_MESSAGE_TOKENS {
+            (usage.output_tokens, usage.reasoning_tokens) = (0, 0);
+        }
+        progress.set_usage(usage, output_tokens > Some(0));
+        if stop_reason.is_null() {
+            progress.note_usage_may_grow();
+        }
+    }
     !stop_reason.is_null() && progress.finish_answer(0, stop_reason.is("max_tokens"))
 }

@@ -6,7 +6,7 @@ use super::{OutputText, ProviderFailure, ReplyReader, Seen, usage};
 use crate::dialect::json::{Cursor, Text};
 use crate::dialect::messages::Counts;
 use crate::dialect::request::short_name;
-use crate::types::{Feature, Name, Route, Usage};
+use crate::types::{Feature, Money, Name, Route, Usage};
 
 const MAX_STORED_IDS: usize = 1024;
 
@@ -19,19 +19,29 @@ pub struct Answer {
     pub has_tool_call: bool,
     pub has_broken_json: bool,
     pub is_finished: bool,
+    /// As a usage inside its choice gave them.
+    pub output_tokens: u64,
 }
 
 pub struct Progress {
     pub reader: ReplyReader,
     pub output: OutputText,
     pub has_output: bool,
-    /// What a Messages stream said of its usage at the start.
+    /// Some of the output is words, which only a model writes. A paused program makes tool calls by itself.
+    pub has_words: bool,
+    /// Some of the output is a block other than text.
+    pub has_other_block: bool,
+    /// What a Messages stream has said of its usage so far.
     pub opening_counts: Option<Box<Counts>>,
+    /// What a Responses stream said before its last event.
+    pub opening: Option<Box<Usage>>,
     pub(super) is_over: bool,
     answers: SmallVec<[Answer; 1]>,
     pub usage: Option<Usage>,
     /// More was written after the last usage, which was therefore a running total.
     usage_is_behind: bool,
+    /// The last usage came while an answer was still being written.
+    usage_is_early: bool,
     service_tier: Option<Name>,
     had_last_event: bool,
     hit_cap: bool,
@@ -48,7 +58,11 @@ impl Progress {
             reader,
             output: OutputText::default(),
             has_output: false,
+            has_words: false,
+            has_other_block: false,
+            usage_is_early: false,
             opening_counts: None,
+            opening: None,
             is_over: false,
             usage: None,
             usage_is_behind: false,
@@ -73,6 +87,12 @@ impl Progress {
     }
 
     #[inline]
+    pub fn note_words(&mut self, text: Text) {
+        self.note_output(text);
+        self.has_words |= !text.raw.is_empty();
+    }
+
+    #[inline]
     pub fn note_text(&mut self, text: Text, answer: &mut Answer) {
         self.note_refusal(text, answer);
         if self.reader.wants_json() {
@@ -83,7 +103,7 @@ impl Progress {
     /// A refusal is an answer, but is not meant to be JSON.
     #[inline]
     pub fn note_refusal(&mut self, text: Text, answer: &mut Answer) {
-        self.note_output(text);
+        self.note_words(text);
         // Emptiness only matters under our cap, and finding it out can take a decoding.
         answer.has_text |= self.reader.our_cap.is_some() && !text.is_blank();
     }
@@ -96,7 +116,9 @@ impl Progress {
     /// Notes a piece of the only answer.
     pub fn note_delta(&mut self, delta: Text, is_answer_text: bool) {
         let mut added = Answer::default();
+        let had_words = self.has_words;
         self.note_text(delta, &mut added);
+        self.has_words &= had_words || is_answer_text;
         self.answers[0].has_text |= is_answer_text && added.has_text;
     }
 
@@ -133,19 +155,87 @@ impl Progress {
         &mut self.answers[index.min(last) as usize]
     }
 
-    /// The last usage that makes sense wins. Chunks are never summed.
+    /// Chunks are never summed.
     #[inline]
     pub fn note_usage(&mut self, json: Option<&[u8]>) {
-        if let Some(json) = json {
-            self.set_usage(usage::read(json, self.reader.route));
+        if let Some(usage) = json.and_then(|json| self.read_usage(json)) {
+            self.update_usage(usage);
         }
     }
 
-    pub fn set_usage(&mut self, usage: Option<Usage>) {
-        if usage.is_some() {
-            self.usage = usage;
-            self.usage_is_behind = false;
+    /// A usage inside a choice has the whole input, and the output of that choice.
+    pub fn note_usage_of_answer(&mut self, index: u64, json: &[u8]) {
+        if let Some(usage) = self.read_usage(json) {
+            let answer = self.answer(index);
+            answer.output_tokens = answer.output_tokens.max(usage.output_tokens);
+            let of_all = self.answers.iter().map(|answer| answer.output_tokens).sum();
+            self.update_usage(Usage { output_tokens: if usage.output_tokens > 0 { of_all } else { 0 }, ..usage });
         }
+    }
+
+    fn read_usage(&self, json: &[u8]) -> Option<Usage> {
+        usage::read(json, self.reader.route, self.usage.is_some())
+    }
+
+    fn update_usage(&mut self, later: Usage) {
+        let counts_output = later.output_tokens > 0;
+        let usage = match &self.usage {
+            Some(earlier) => usage::update(earlier, later),
+            None => later,
+        };
+        self.set_usage(usage, counts_output);
+    }
+
+    /// `counts_output`: its count of output is new, and not one kept from an earlier report.
+    pub fn set_usage(&mut self, usage: Usage, counts_output: bool) {
+        self.usage_is_behind &= !counts_output && usage.output_tokens > 0;
+        self.usage_is_early = false;
+        self.usage = Some(usage);
+    }
+
+    /// The usage just noted is a running total, unless the reply ends with it.
+    pub fn note_usage_may_grow(&mut self) {
+        self.usage_is_early = self.failure.is_none() && !self.answers.iter().all(|answer| answer.is_finished);
+    }
+
+    /// Whether a count of no output can't be true. Some servers write zeros in place of counts that they don't have.
+    fn belies_no_output(&self, usage: &Usage) -> bool {
+        let has_programs = matches!(self.reader.route, Route::Responses | Route::Messages);
+        let is_from_a_program = has_programs && usage.input_tokens == 0 && self.failure.is_none();
+        let was_written = self.has_words || self.has_output && !is_from_a_program;
+        self.reader.route.takes_cap() && !usage.is_waived && (was_written || self.hit_cap && usage.input_tokens == 0)
+    }
+
+    /// The final usage, and what is known of the input where that is missing or has no count of the output.
+    fn take_usage(&mut self, complete: bool) -> (Option<Usage>, Option<Usage>) {
+        let has_input = |usage: &Usage| usage.input_tokens > 0;
+        let Some(mut usage) = self.usage.take() else {
+            let opening = self.opening_counts.take().and_then(|counts| counts.usage());
+            return (None, opening.or(self.opening.take().map(|usage| *usage)).filter(has_input));
+        };
+        usage.service_tier = self.service_tier.take().or(usage.service_tier);
+        let ended_well = complete && self.failure.is_none();
+        let is_final = match usage.output_tokens {
+            _ if !self.reader.route.takes_cap() => true,
+            0 if !complete && self.failure.is_none() => false,
+            // What a stream says as it opens.
+            1 if self.usage_is_behind => false,
+            _ => ended_well || !self.usage_is_behind && !self.usage_is_early,
+        };
+        if !is_final {
+            return (None, Some(Usage { reported_charge: None, ..usage }).filter(has_input));
+        }
+        if usage.output_tokens > 0 {
+            usage.is_contradictory |= usage.input_tokens == 0;
+            return (Some(usage), None);
+        }
+        if self.belies_no_output(&usage) {
+            usage.is_contradictory = true;
+            usage.reported_charge = usage.reported_charge.filter(|&charge| charge > Money::ZERO || has_input(&usage));
+        }
+        let known = Some(&usage).filter(|usage| usage.is_contradictory && has_input(usage));
+        let known = known.map(|usage| Usage { reported_charge: None, ..usage.clone() });
+        (Some(usage), known)
     }
 
     #[inline]
@@ -183,11 +273,7 @@ impl Progress {
             usage.has_uncounted_tool |= !matches!(self.reader.route, Route::Responses | Route::Messages);
         }
         let complete = self.had_last_event || self.answers.iter().all(|answer| answer.is_finished);
-        let is_final = !self.usage_is_behind || complete && self.failure.is_none();
-        let usage = self
-            .usage
-            .filter(|_| is_final)
-            .map(|usage| Usage { service_tier: self.service_tier.or(usage.service_tier), ..usage });
+        let (usage, opening_usage) = self.take_usage(complete);
         // Some servers report an ordinary end for an answer that ran into the cap.
         let is_used_up = |cap| usage.as_ref().is_some_and(|usage| usage.output_tokens >= cap);
         // What came in pieces wasn't kept, so it can't be shown to be whole.
@@ -196,7 +282,7 @@ impl Progress {
         };
         let cut_unreported = self.reader.our_cap.is_some_and(is_used_up) && self.answers.iter().any(is_suspect);
         Seen {
-            opening_usage: self.opening_counts.filter(|_| usage.is_none()).and_then(|it| it.usage()).map(Box::new),
+            opening_usage: opening_usage.map(Box::new),
             usage,
             complete,
             failure: self.failure,

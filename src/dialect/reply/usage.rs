@@ -9,13 +9,22 @@ use crate::types::{Decimal, Money, Route, Units, Usage};
 const MAX_COUNT: f64 = 1e10;
 
 /// A whole number of tokens. Some servers write it as `12.0`.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Count(u64);
 
 impl Count {
     pub fn or_zero(count: Option<Self>) -> u64 {
         count.map_or(0, |count| count.0)
+    }
+
+    /// Of two reports of one count, the later, unless it is zero or missing.
+    pub fn latest(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
+        later.filter(|count| count.0 > 0).or(earlier).or(later)
+    }
+
+    pub fn less(self, tokens: u64) -> Self {
+        Self(self.0.saturating_sub(tokens))
     }
 }
 
@@ -29,7 +38,7 @@ impl TryFrom<f64> for Count {
 }
 
 #[derive(Deserialize)]
-struct Reported<'a> {
+struct Reported {
     prompt_tokens: Option<Count>,
     input_tokens: Option<Count>,
     completion_tokens: Option<Count>,
@@ -43,7 +52,22 @@ struct Reported<'a> {
     prompt_cache_hit_tokens: Option<Count>,
     /// As transcriptions spell it.
     input_token_details: Option<InputDetails>,
-    /// OpenRouter's charge. These are read apart, so that another server's use of the names can't spoil the counts.
+    prompt_cache_miss_tokens: Option<Count>,
+    /// Kimi's name.
+    cached_tokens: Option<Count>,
+    /// Mistral's names.
+    num_cached_tokens: Option<Count>,
+    prompt_token_details: Option<InputDetails>,
+    /// Anthropic's names, which hosts of its models pass on.
+    cache_read_input_tokens: Option<Count>,
+    cache_creation_input_tokens: Option<Count>,
+    cache_creation: Option<WritesByLifetime>,
+}
+
+/// Read apart from the counts, so that neither can spoil the other.
+#[derive(Deserialize)]
+struct Charged<'a> {
+    /// OpenRouter's charge.
     #[serde(borrow)]
     cost: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -55,7 +79,7 @@ struct Reported<'a> {
     cost_in_usd_ticks: Option<&'a RawValue>,
 }
 
-impl Reported<'_> {
+impl Charged<'_> {
     fn charge(&self) -> Option<Money> {
         #[derive(Deserialize)]
         struct Details {
@@ -73,72 +97,154 @@ impl Reported<'_> {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 struct InputDetails {
     cached_tokens: Option<Count>,
+    cached_tokens_details: Option<CachedByKind>,
     audio_tokens: Option<Count>,
     image_tokens: Option<Count>,
     cache_write_tokens: Option<Count>,
+    cache_creation_tokens: Option<Count>,
     cache_write_tokens_details: Option<WritesByLifetime>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
+struct CachedByKind {
+    audio_tokens: Option<Count>,
+    image_tokens: Option<Count>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
 struct WritesByLifetime {
+    #[serde(alias = "ephemeral_1h_input_tokens")]
     ttl_12h_tokens: Option<Count>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 struct OutputDetails {
     audio_tokens: Option<Count>,
     reasoning_tokens: Option<Count>,
 }
 
-/// `None` unless the counts are there and agree with each other.
-pub fn read(json: &[u8], route: Route) -> Option<Usage> {
-    let reported: Reported = serde_json::from_slice(json).ok()?;
-    let or_zero = Count::or_zero;
-    let input = reported.prompt_tokens.or(reported.input_tokens);
-    let total = reported.total_tokens;
-    let reported_charge = reported.charge();
-    let details = reported.prompt_tokens_details.or(reported.input_tokens_details).or(reported.input_token_details);
-    let output_details = reported.completion_tokens_details.or(reported.output_tokens_details);
-    let (details, output_details) = (details.unwrap_or_default(), output_details.unwrap_or_default());
-    let units = Units {
-        audio_input_tokens: or_zero(details.audio_tokens),
-        audio_output_tokens: or_zero(output_details.audio_tokens),
-        image_input_tokens: or_zero(details.image_tokens),
-        ..Units::default()
-    };
-    if !route.takes_cap() && !route.is_media() {
-        let input_tokens = or_zero(input).max(or_zero(total));
-        return (input_tokens > 0).then(|| Usage { input_tokens, units, reported_charge, ..Usage::default() });
+/// `None` unless it has counts or a charge. `is_update`: it follows another report, so it may leave counts out.
+pub fn read(json: &[u8], route: Route, is_update: bool) -> Option<Usage> {
+    let has_charge = memchr::memmem::find(json, b"\"cost").is_some();
+    let reported_charge = has_charge.then(|| serde_json::from_slice::<Charged>(json).ok()?.charge()).flatten();
+    match serde_json::from_slice::<Reported>(json).ok().and_then(|reported| reported.usage(route, is_update)) {
+        Some(usage) => Some(Usage { reported_charge, ..usage }),
+        None => reported_charge.map(|_| Usage { reported_charge, is_contradictory: true, ..Usage::default() }),
     }
-    let input_tokens = input?.0;
-    let output = reported.completion_tokens.or(reported.output_tokens);
-    output.or(total)?;
+}
 
-    // Gemini counts thinking only in the total, and xAI counts it beside the output.
-    let mut output_tokens = or_zero(output).max(or_zero(total).saturating_sub(input_tokens));
-    let unexplained = output.map_or(0, |output| output_tokens - output.0);
-    let reasoning_tokens = or_zero(output_details.reasoning_tokens).max(unexplained);
-    if reasoning_tokens > output_tokens {
-        output_tokens = or_zero(output) + reasoning_tokens;
+impl Reported {
+    fn usage(&self, route: Route, is_update: bool) -> Option<Usage> {
+        let or_zero = Count::or_zero;
+        let (input, total) = (self.prompt_tokens.max(self.input_tokens), self.total_tokens);
+        let output = self.completion_tokens.max(self.output_tokens);
+        let details = self.prompt_tokens_details.or(self.input_tokens_details);
+        let details = details.or(self.input_token_details).or(self.prompt_token_details).unwrap_or_default();
+        let output_details = self.completion_tokens_details.or(self.output_tokens_details).unwrap_or_default();
+        let cached = details.cached_tokens_details.unwrap_or_default();
+        let units = Units {
+            audio_input_tokens: or_zero(details.audio_tokens),
+            audio_output_tokens: or_zero(output_details.audio_tokens),
+            image_input_tokens: or_zero(details.image_tokens),
+            cached_audio_tokens: or_zero(cached.audio_tokens),
+            cached_image_tokens: or_zero(cached.image_tokens),
+            ..Units::default()
+        };
+        let mut usage = Usage { units, ..Usage::default() };
+        if !route.takes_cap() && !route.is_media() {
+            usage.input_tokens = or_zero(input.max(total));
+            return (usage.input_tokens > 0).then_some(usage);
+        }
+        if !is_update && [input, output, total].iter().flatten().count() < 2 {
+            return None;
+        }
+        let (output, total) = (output.map(|count| count.0), or_zero(total));
+        usage.input_tokens = input.map_or(total.saturating_sub(output.unwrap_or(total)), |count| count.0);
+        self.add_cache(&details, output.unwrap_or(0), &mut usage);
+
+        // Gemini counts thinking only in the total, and xAI counts it beside the output.
+        let beyond_input =
+            if is_update && usage.input_tokens == 0 { 0 } else { total.saturating_sub(usage.input_tokens) };
+        usage.output_tokens = output.unwrap_or(0).max(beyond_input);
+        let unexplained = output.map_or(0, |output| usage.output_tokens - output);
+        usage.reasoning_tokens = or_zero(output_details.reasoning_tokens).max(unexplained);
+        if usage.reasoning_tokens > usage.output_tokens {
+            usage.output_tokens = output.unwrap_or(0) + usage.reasoning_tokens;
+            usage.is_contradictory = true;
+        }
+        let (most_input, spoken) = (units.audio_input_tokens + units.image_input_tokens, units.audio_output_tokens);
+        usage.is_contradictory |= (1..usage.input_tokens + usage.output_tokens).contains(&total)
+            || most_input > usage.input_tokens
+            || spoken > usage.output_tokens;
+        (usage.input_tokens, usage.output_tokens) =
+            (usage.input_tokens.max(most_input), usage.output_tokens.max(spoken));
+        (!route.is_media() || usage.input_tokens + usage.output_tokens > 0).then_some(usage)
     }
 
-    let cached_input_tokens = or_zero(details.cached_tokens.or(reported.prompt_cache_hit_tokens));
-    let long_cache_write_tokens = or_zero(details.cache_write_tokens_details.and_then(|writes| writes.ttl_12h_tokens));
-    let cache_write_tokens = or_zero(details.cache_write_tokens).max(long_cache_write_tokens);
+    fn add_cache(&self, details: &InputDetails, output: u64, usage: &mut Usage) {
+        let or_zero = Count::or_zero;
+        let names =
+            [self.prompt_cache_hit_tokens, self.cached_tokens, self.num_cached_tokens, self.cache_read_input_tokens];
+        let reads = names.into_iter().chain([details.cached_tokens]).map(or_zero).filter(|&count| count > 0);
+        let (mut read, most_read) = (reads.clone().min().unwrap_or(0), reads.max().unwrap_or(0));
+        let long = |writes: Option<WritesByLifetime>| or_zero(writes.and_then(|writes| writes.ttl_12h_tokens));
+        let written_long = long(details.cache_write_tokens_details).max(long(self.cache_creation));
+        let written =
+            details.cache_write_tokens.max(details.cache_creation_tokens).max(self.cache_creation_input_tokens);
+        let written = or_zero(written).max(written_long);
+        let by_halves = self.prompt_cache_miss_tokens.map_or(0, |missed| missed.0 + read);
+        usage.is_contradictory |= read != most_read || by_halves > usage.input_tokens;
+        let input = usage.input_tokens.max(by_halves);
 
-    let makes_sense = input_tokens + output_tokens > 0 && cached_input_tokens + cache_write_tokens <= input_tokens;
-    makes_sense.then_some(Usage {
-        input_tokens,
-        cached_input_tokens,
-        cache_write_tokens,
-        long_cache_write_tokens,
-        output_tokens,
-        reasoning_tokens,
-        units,
-        reported_charge,
-        ..Usage::default()
-    })
+        // Anthropic's own counts add up, where OpenAI's are parts of a whole. Its hosts do either.
+        let has_its_names = or_zero(self.cache_read_input_tokens.max(self.cache_creation_input_tokens)) > 0;
+        let adds_up = has_its_names
+            && self
+                .total_tokens
+                .map_or(self.prompt_tokens.is_none(), |total| total.0 == input + read + written + output);
+        let is_over = !adds_up && read + written > input;
+        usage.is_contradictory |= is_over;
+        usage.input_tokens = input;
+        if adds_up || is_over && (has_its_names || read.max(written) > input) {
+            usage.input_tokens += read + written;
+        } else if is_over {
+            // OpenRouter can count the same tokens as written and as read.
+            read = input - written;
+        }
+        (usage.cached_input_tokens, usage.cache_write_tokens) = (read, written);
+        usage.long_cache_write_tokens = written_long;
+    }
+}
+
+/// Reports are running totals, so the later wins. But a zero erases nothing, and what was written stays written.
+pub fn update(earlier: &Usage, mut later: Usage) -> Usage {
+    let counts: [fn(&mut Usage) -> &mut u64; 10] = [
+        |usage| &mut usage.input_tokens,
+        |usage| &mut usage.cached_input_tokens,
+        |usage| &mut usage.cache_write_tokens,
+        |usage| &mut usage.long_cache_write_tokens,
+        |usage| &mut usage.reasoning_tokens,
+        |usage| &mut usage.units.audio_input_tokens,
+        |usage| &mut usage.units.audio_output_tokens,
+        |usage| &mut usage.units.image_input_tokens,
+        |usage| &mut usage.units.cached_audio_tokens,
+        |usage| &mut usage.units.cached_image_tokens,
+    ];
+    let (mut earlier, is_blank) = (earlier.clone(), later.input_tokens + later.output_tokens == 0);
+    for count in counts {
+        if *count(&mut later) == 0 {
+            *count(&mut later) = *count(&mut earlier);
+        }
+    }
+    later.is_contradictory |=
+        (1..earlier.output_tokens).contains(&later.output_tokens) || is_blank && earlier.is_contradictory;
+    // A charge of nothing for no tokens is as blank as they are, and one for less output is out of date.
+    let is_current = later.output_tokens <= earlier.output_tokens;
+    let charge = later.reported_charge.filter(|&charge| charge > Money::ZERO || !is_blank);
+    later.reported_charge = charge.max(earlier.reported_charge.filter(|_| is_current && charge <= Some(Money::ZERO)));
+    later.output_tokens = later.output_tokens.max(earlier.output_tokens);
+    later
 }

@@ -44,8 +44,10 @@ impl ReplyDialect for Responses {
                 let id = text_under("id", &mut Cursor::new(response.unwrap_or(b"{}"))).ok();
                 progress.note_stored_ids(id.into_iter());
                 progress.is_pending = true;
+                read_running_usage(response, progress)?;
                 Fate::Relay
             }
+            b"in_progress" => read_running_usage(response, progress).map(|()| Fate::Relay)?,
             b"error" | b"" if kind == b"error" || error.is_some() => {
                 progress.note_error(Some(&event.data));
                 Fate::Keep
@@ -72,6 +74,17 @@ impl ReplyDialect for Responses {
         let data = format!(r#"{{"type":"error","sequence_number":0,{flat},"error":{}}}"#, error.details());
         format!("event: error\ndata: {data}\n\n")
     }
+}
+
+fn read_running_usage(response: Option<&[u8]>, progress: &mut Progress) -> Result<(), Malformed> {
+    Cursor::new(response.unwrap_or(b"{}")).object(|value, key| match key {
+        b"usage" => value.non_null().map(|usage| progress.note_usage(usage)),
+        _ => value.skip(),
+    })?;
+    // Zeros stand in for the counts to come.
+    progress.usage.take_if(|usage| usage.input_tokens == 0);
+    progress.opening = progress.usage.take().map(Box::new).or(progress.opening.take());
+    Ok(())
 }
 
 /// Says whether the object has any of a response's substance.
@@ -110,9 +123,15 @@ fn read_response(json: &[u8], progress: &mut Progress) -> Result<bool, Malformed
     if let Some(id) = id {
         progress.note_stored_ids(std::iter::once(id).chain(item_ids));
     }
-    progress.note_usage(usage);
-    tools.add_to(progress);
     progress.is_pending = matches!(status.raw, b"queued" | b"in_progress");
+    if usage.is_some() {
+        progress.usage = progress.opening.as_deref().cloned();
+        progress.note_usage(usage);
+    }
+    // Zeros say nothing of work that is still going on, or was stopped.
+    let is_unfinished = progress.is_pending || status.raw == b"cancelled";
+    progress.usage.take_if(|usage| is_unfinished && usage.input_tokens + usage.output_tokens == 0);
+    tools.add_to(progress);
     progress.add_to_answer(0, answer);
     let hit_cap =
         reason.map_or(status.raw == b"incomplete", |why| matches!(why.raw, b"max_output_tokens" | b"max_tokens"));
@@ -159,7 +178,7 @@ fn read_part(part: &mut Cursor, answer: &mut Answer, progress: &mut Progress) ->
         _ => value.skip(),
     })?;
     match kind.raw {
-        b"reasoning_text" | b"summary_text" => progress.note_output(text),
+        b"reasoning_text" | b"summary_text" => progress.note_words(text),
         b"refusal" => progress.note_refusal(text, answer),
         _ => progress.note_text(text, answer),
     }

@@ -6,6 +6,7 @@ mod shortening;
 mod translated_replies;
 mod translated_requests;
 mod trimming;
+mod usage;
 
 use bytes::Bytes;
 use proptest::test_runner::{Config, RngSeed};

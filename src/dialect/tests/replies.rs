@@ -65,10 +65,8 @@ fn usage_that_makes_no_sense_is_unknown_and_never_zero() {
         json!(null),
         json!({}),
         json!({ "prompt_tokens": 5 }),
-        json!({ "prompt_tokens": 0, "completion_tokens": 0 }),
         json!({ "prompt_tokens": 5, "completion_tokens": -1 }),
         json!({ "prompt_tokens": 5, "completion_tokens": 1e30 }),
-        json!({ "prompt_tokens": 5, "completion_tokens": 1, "prompt_tokens_details": { "cached_tokens": 6 } }),
     ] {
         assert_eq!(counts(usage.clone()), None, "{usage}");
     }

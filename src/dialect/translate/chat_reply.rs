@@ -96,6 +96,18 @@ impl Chunks {
         );
     }
 
+    fn end_block(&mut self, out: &mut String) {
+        if let Some(OpenCall { index, has_arguments: false }) = self.open_call.take() {
+            self.arguments(index, "\"{}\"", out);
+        }
+    }
+
+    fn write_ending(&self, ending: Json, out: &mut String) {
+        if ending.get("stop_reason").is_string() {
+            self.delta("", finish_reason(ending.get("stop_reason")), out);
+        }
+    }
+
     /// Takes a block's start, or a piece of a block.
     fn write_piece(&mut self, piece: Json, out: &mut String) {
         let [kind, text, thinking, partial_json] = piece.pick(["type", "text", "thinking", "partial_json"]);
@@ -107,11 +119,20 @@ impl Chunks {
             self.open_call = Some(OpenCall { index, has_arguments: true });
             self.arguments(index, partial_json, out);
         } else if kind.is("tool_use") {
-            let [id, name] = piece.pick(["id", "name"]);
+            let [id, name, input] = piece.pick(["id", "name", "input"]);
+            // The input is empty unless it comes whole, with no pieces to follow.
+            let whole = Some(input.to_string()).filter(|input| input.contains(':'));
             let index = self.calls_begun;
             self.calls_begun += 1;
-            self.open_call = Some(OpenCall { index, has_arguments: false });
-            self.delta(format_args!("\"tool_calls\":[{}]", tool_call(id, name, "").put("index", index)), "null", out);
+            self.open_call = Some(OpenCall { index, has_arguments: whole.is_some() });
+            self.delta(
+                format_args!(
+                    "\"tool_calls\":[{}]",
+                    tool_call(id, name, &whole.unwrap_or_default()).put("index", index)
+                ),
+                "null",
+                out,
+            );
         }
     }
 }
@@ -121,18 +142,19 @@ impl EventWriter for Chunks {
         let [kind, delta, block] = data.pick(["type", "delta", "content_block"]);
         match kind.text().raw {
             b"message_start" => {
-                self.set_head(data.get("message"));
+                let message = data.get("message");
+                self.set_head(message);
                 self.delta(r#""role":"assistant","content":"""#, "null", out);
+                // A whole message may come here, with no other event but the last.
+                for block in message.get("content").items() {
+                    self.write_piece(block, out);
+                    self.end_block(out);
+                }
+                self.write_ending(message, out);
             }
             b"content_block_start" | b"content_block_delta" => self.write_piece(delta.or(block), out),
-            b"content_block_stop" => {
-                if let Some(OpenCall { index, has_arguments: false }) = self.open_call.take() {
-                    self.arguments(index, "\"{}\"", out);
-                }
-            }
-            b"message_delta" if delta.get("stop_reason").is_string() => {
-                self.delta("", finish_reason(delta.get("stop_reason")), out);
-            }
+            b"content_block_stop" => self.end_block(out),
+            b"message_delta" => self.write_ending(delta, out),
             b"ping" => self.keep_alive(out),
             _ => {}
         }

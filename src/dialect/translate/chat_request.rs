@@ -1,29 +1,45 @@
 //! A Messages request, rewritten for chat.
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use sha2::{Digest, Sha256};
+
 use super::{cap_within, no_equal, refuse_any_of, tool_call, type_has_no_equal};
 use crate::dialect::json::{Json, List, Object, joined, quoted};
 use crate::dialect::{BadRequest, Request};
 use crate::pricing::Model;
+use crate::types::ProviderKind;
 
 /// OpenAI refuses a longer one.
 const MAX_USER_BYTES: usize = 64;
+/// Claude Code starts its system prompt with this line, which changes on every call and would defeat a prompt cache.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
 const PARAGRAPH: &str = r"\n\n";
 
 /// The caller would miss these. Any other field with no equal is dropped.
 const REFUSED: [&str; 4] = ["container", "mcp_servers", "compaction", "thread"];
 
-pub fn from_messages(request: &Request, body: Json, model: &Model) -> Result<Object, BadRequest> {
+pub fn from_messages(request: &Request, body: Json, model: &Model, kind: ProviderKind) -> Result<Object, BadRequest> {
     let facts = request.facts();
     refuse_any_of(REFUSED, body)?;
     if let Some(tier) = &facts.service_tier {
         return Err(no_equal(if tier.starts_with("fast") { "speed" } else { "inference_geo" }, ""));
     }
-    let [system, turns, tools, choice, output_config, old_format] =
+    let [instructions, turns, tools, choice, output_config, old_format] =
         body.pick(["system", "messages", "tools", "tool_choice", "output_config", "output_format"]);
     let [stops, temperature, top_p] = body.pick(["stop_sequences", "temperature", "top_p"]);
 
     let mut messages = Vec::new();
-    Content::default().read(system)?.write("\"system\"", &mut messages);
+    let after_billing_line;
+    let mut system = Content::default().read(instructions)?;
+    if let Some(Part::Text(first)) = system.parts.first()
+        && first.text().raw.starts_with(BILLING_LINE.as_bytes())
+    {
+        after_billing_line = first.text().decode().split_once('\n').map(|(_, rest)| quoted(rest.trim_start()));
+        let rest = after_billing_line.as_ref().map(|rest| Json::parse(rest.as_bytes())).transpose()?;
+        system.parts.splice(..1, rest.filter(|rest| rest.has_text()).map(Part::Text));
+    }
+    system.write("\"system\"", &mut messages);
     for turn in turns.items() {
         let [role, content] = turn.pick(["role", "content"]);
         Content::default().read(content)?.write(&role.to_string(), &mut messages);
@@ -47,7 +63,23 @@ pub fn from_messages(request: &Request, body: Json, model: &Model) -> Result<Obj
         .put_some("stop", stops.is_on().then_some(stops))
         .copy("temperature", temperature)
         .copy("top_p", top_p)
+        .put_some("prompt_cache_key", cache_key(body, kind))
         .put_some("user", request.user().filter(|user| user.len() <= MAX_USER_BYTES).map(quoted)))
+}
+
+/// The caller's own. Failing that, where the user's id can't go as `user`, a digest of it keeps a session on one cache.
+fn cache_key(body: Json, kind: ProviderKind) -> Option<String> {
+    let [key, metadata] = body.pick(["prompt_cache_key", "metadata"]);
+    if key.has_text() {
+        return Some(key.to_string());
+    }
+    let user = metadata.get("user_id").text().bytes();
+    let is_needed = match kind {
+        ProviderKind::Mistral => !user.is_empty(),
+        ProviderKind::Openai | ProviderKind::Azure => user.len() > MAX_USER_BYTES,
+        _ => false,
+    };
+    is_needed.then(|| quoted(&BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&*user))))
 }
 
 enum Part<'a> {
