@@ -117,6 +117,11 @@ async fn reconcile_reveals_traffic_that_went_round_the_gateway() {
         lines(&rig, "reconcile bill.csv", "day model difference_usd finding").await,
         json!([["2027-01-15", "standard", 0.01, "provider_higher"], ["2027-01-16", "other", 5, "provider_higher"]])
     );
+
+    // Each of Anthropic's rows is rounded, so four of them can be a cent out between them.
+    let rounded = "usage_date_utc,model,cost_usd\n".to_owned() + &"2027-01-15,standard,0.01\n".repeat(4);
+    fs::write(rig.site.path("bill.csv"), rounded).unwrap();
+    assert_eq!(rig.site.run("reconcile bill.csv").code, Some(0));
     assert_eq!(rig.site.run("reconcile policy.yaml").code, Some(2));
 }
 

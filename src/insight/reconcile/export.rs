@@ -60,6 +60,8 @@ pub struct Charge {
     /// As the export has it. Empty where it has none.
     pub model: Name,
     pub cost: Money,
+    /// The export has the headings of Anthropic's.
+    pub is_anthropics: bool,
 }
 
 struct Columns {
@@ -68,6 +70,7 @@ struct Columns {
     cost: usize,
     model: Option<usize>,
     currency: Option<usize>,
+    is_anthropics: bool,
 }
 
 impl Columns {
@@ -78,7 +81,8 @@ impl Columns {
         let cost = find(&COST_HEADINGS).or_else(|| find(&["slug", "model_permaslug"]).and(find(&["usage"])))?;
         let date = find(&DATE_HEADINGS)?;
         let currency = find(&CURRENCY_HEADINGS).filter(|_| !headings[cost].to_lowercase().contains("usd"));
-        Some(Self { headings: headings.clone(), date, cost, model: find(&MODEL_HEADINGS), currency })
+        let is_anthropics = find(&["usage_date_utc", "token_type", "cost_type"]).is_some();
+        Some(Self { headings: headings.clone(), date, cost, model: find(&MODEL_HEADINGS), currency, is_anthropics })
     }
 
     /// Not an empty row, a note, a total or the header again.
@@ -132,6 +136,7 @@ impl Columns {
             day: read_date(cell(row, self.date), order, zone)?,
             model: optional(self.model).into(),
             cost: read_amount(cell(row, self.cost), mark)?,
+            is_anthropics: self.is_anthropics,
         })
     }
 }
@@ -200,7 +205,7 @@ mod tests {
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
         let charges = read_export(bytes.as_ref(), None, &TimeZone::UTC)?;
-        Ok(charges.iter().map(|Charge { day, model, cost }| format!("{day} {model} {cost}")).collect())
+        Ok(charges.iter().map(|Charge { day, model, cost, .. }| format!("{day} {model} {cost}")).collect())
     }
 
     #[test]
