@@ -54,6 +54,7 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
         model: settings.config.catalogue.get("gpt-6-luna").unwrap(),
         fallback: None,
         may_use: &|_| true,
+        counter: None,
         degrade_off: false,
         hangup: &CancellationToken::new(),
     };

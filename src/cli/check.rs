@@ -12,8 +12,11 @@ use crate::policy::{Review, WorstCase};
 use crate::telemetry::Clock;
 use crate::types::Money;
 
-const FOOTNOTE: &str = "\nGrace is included. A month is 31 days that start with a reset. Grants, overrides and \
-                        adjustments\nchange a customer's figure, but never the global one.\n";
+const FOOTNOTE: &str = "
+Grace and overdraft are included. A month is 31 days that start with a reset. Grants, overrides and adjustments
+change a customer's figure, but never the global one. Only the global figure bounds what a provider bills for
+calls that it failed, since those never count against a customer.
+";
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -35,6 +38,7 @@ struct Line<'a> {
     per: &'a str,
     resets: &'a str,
     limit: String,
+    overdraft: String,
     #[serde(rename = "most a period")]
     period: String,
     #[serde(rename = "most a month")]
@@ -51,6 +55,7 @@ impl<'a> Line<'a> {
             per: &case.per,
             resets: case.resets.as_deref().unwrap_or_default(),
             limit: case.limit_usd.map(|limit| limit.to_string()).unwrap_or_default(),
+            overdraft: case.overdraft_usd.map(|amount| amount.to_string()).unwrap_or_default(),
             period: if case.budget.is_some() { most(case.period_usd) } else { String::new() },
             month: most(case.month_usd),
             note: &case.note,

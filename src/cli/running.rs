@@ -29,6 +29,8 @@ const CHORE_PERIOD: Duration = Duration::from_millis(500);
 const MAX_WAIT_FOR_ALERTS: Duration = Duration::from_secs(3);
 /// The last part of the drain.
 const TIME_TO_END_WAITS: Duration = Duration::from_millis(250);
+/// After the drain. It allows for loading a tokenizer, to count what each call had written.
+const TIME_TO_CUT_CALLS: Duration = Duration::from_secs(2);
 
 pub struct Running {
     pub address: SocketAddr,
@@ -141,7 +143,7 @@ impl Running {
         self.meter.reopen_cost_log().await;
     }
 
-    /// Lets calls finish for `drain`, and charges the rest their holds.
+    /// Lets calls finish for `drain`, and cuts the rest.
     pub async fn stop(self) -> anyhow::Result<()> {
         self.stop_or_hurry(std::future::pending::<()>()).await
     }
@@ -157,8 +159,11 @@ impl Running {
         };
         if !has_drained {
             self.gateway.end_waits();
-            // Whatever is still under way after this is charged its hold.
-            let _ = timeout(TIME_TO_END_WAITS, self.calls).await;
+            if timeout(TIME_TO_END_WAITS, &mut self.calls).await.is_err() {
+                self.gateway.cut_calls();
+                // Whatever is still under way after this is charged as if the gateway had died.
+                let _ = timeout(TIME_TO_CUT_CALLS, self.calls).await;
+            }
         }
         self.helpers.shutdown().await;
         self.stop_alerts.cancel();

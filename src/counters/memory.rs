@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::prompts::Prompts;
 use super::subjects::{Subjects, add_count};
 use super::{Claim, Counters, Decider, Fingerprint, Pending, StoreError};
 use crate::ledger::{Cuts, Ledger, Staged};
-use crate::limits::{Applied, Repeats, Repetition, Standings, Take, apportion, needs_standings};
+use crate::limits::{Applied, Repeats, Repetition, SeenPrompt, Standings, Take, apportion, needs_standings};
 use crate::policy::LoopRule;
 use crate::telemetry::Clock;
-use crate::types::{Row, Time};
+use crate::types::{Money, Row, Subject, Time};
 
 /// Loop detection remembers this many different requests, and forgets the least recent first.
 const MAX_REQUESTS_REMEMBERED: u64 = 100_000;
@@ -23,6 +24,7 @@ pub struct MemoryCounters {
     /// Changes are staged in the ledger under this lock, so that a counter being loaded misses none and repeats none.
     subjects: Mutex<Subjects>,
     repeats: moka::sync::Cache<Fingerprint, Arc<Mutex<Repeats>>>,
+    prompts: Mutex<Prompts>,
 }
 
 impl MemoryCounters {
@@ -31,7 +33,7 @@ impl MemoryCounters {
             .max_capacity(MAX_REQUESTS_REMEMBERED)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
             .build();
-        Self { ledger, clock, subjects: Mutex::default(), repeats }
+        Self { ledger, clock, subjects: Mutex::default(), repeats, prompts: Mutex::default() }
     }
 
     /// Runs `step` under the lock, with every counter of `applied` loaded.
@@ -76,6 +78,7 @@ impl MemoryCounters {
     fn place(&self, subjects: &mut Subjects, applied: &Applied, claim: &Claim) -> Staged<'_> {
         subjects.count(Some((&claim.row, 1)), None);
         subjects.take(applied, &claim.taken, 1, applied.now, |take| take.amount);
+        subjects.note_cut(applied, &claim.row, applied.now);
         self.ledger.stage_hold(claim.row.clone())
     }
 
@@ -93,6 +96,9 @@ impl MemoryCounters {
         subjects.count(claim.map(|claim| (claim.row.as_ref(), -1)), Some(row));
         if let Some(claim) = claim {
             subjects.take(applied, &claim.taken, -1, self.clock.now(), |take| take.correction(row));
+            if row.truncated {
+                subjects.note_cut(applied, row, self.clock.now());
+            }
         }
         self.ledger.stage_row(row.clone(), Cuts::of(applied))
     }
@@ -157,6 +163,25 @@ impl Counters for MemoryCounters {
     fn count_repeat<'a>(&'a self, request: Fingerprint, rule: &'a LoopRule, now: Time) -> Pending<'a, Repetition> {
         let repetition = self.repeats.get_with(request, Arc::default).lock().count(rule, now);
         Box::pin(ready(Ok(repetition)))
+    }
+
+    fn recall_prompts(&self, user: Fingerprint) -> Pending<'_, Arc<[SeenPrompt]>> {
+        Box::pin(ready(Ok(self.prompts.lock().of(&user))))
+    }
+
+    fn remember_prompt<'a>(&'a self, user: Fingerprint, prompt: SeenPrompt, _: &'a [SeenPrompt]) -> Pending<'a, ()> {
+        self.prompts.lock().add(user, prompt);
+        Box::pin(ready(Ok(())))
+    }
+
+    fn add_provider_risk<'a>(&'a self, user: &'a Subject, amount: Money, limit: Money) -> Pending<'a, ()> {
+        self.subjects.lock().add_provider_risk(user, amount, limit, self.clock.now());
+        Box::pin(ready(Ok(())))
+    }
+
+    fn forgive_provider_risk<'a>(&'a self, user: &'a Subject) -> Pending<'a, ()> {
+        self.subjects.lock().forgive_provider_risk(user);
+        Box::pin(ready(Ok(())))
     }
 
     fn forget_sums(&self) {

@@ -1,6 +1,7 @@
 //! What each subject has spent and holds: a cache of the ledger's sums, plus buckets, slots and live holds.
 
 mod memory;
+mod prompts;
 mod shared;
 mod store;
 mod subjects;
@@ -13,9 +14,9 @@ use futures_util::future::BoxFuture;
 pub use self::memory::MemoryCounters;
 pub use self::shared::SharedCounters;
 use crate::db::DbError;
-use crate::limits::{Applied, Repetition, Standings, Taken};
+use crate::limits::{Applied, Repetition, SeenPrompt, Standings, Taken};
 use crate::policy::LoopRule;
-use crate::types::{Row, Time};
+use crate::types::{Money, Row, Subject, Time};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -51,7 +52,7 @@ pub struct Claim {
 /// Looks at the standings, and says what to hold, if anything. A store may ask more than once; the last answer counts.
 pub type Decider<'a> = dyn FnMut(&Standings) -> Option<Claim> + Send + 'a;
 
-/// A keyed hash of one user's request.
+/// A keyed hash of a user, or of one user's request.
 pub type Fingerprint = [u8; 16];
 
 pub type Pending<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
@@ -71,6 +72,23 @@ pub trait Counters: Debug + Send + Sync {
     fn release<'a>(&'a self, applied: &'a Applied, claim: &'a Claim) -> Pending<'a, ()>;
 
     fn count_repeat<'a>(&'a self, request: Fingerprint, rule: &'a LoopRule, now: Time) -> Pending<'a, Repetition>;
+
+    /// The prompts that a user has sent lately. Some may have expired.
+    fn recall_prompts(&self, user: Fingerprint) -> Pending<'_, Arc<[SeenPrompt]>>;
+
+    /// `recalled` is what `recall_prompts` gave before the call.
+    fn remember_prompt<'a>(
+        &'a self,
+        user: Fingerprint,
+        prompt: SeenPrompt,
+        recalled: &'a [SeenPrompt],
+    ) -> Pending<'a, ()>;
+
+    /// Adds to what a user has put at the provider's risk, and pauses the user while that is `limit` or more.
+    fn add_provider_risk<'a>(&'a self, user: &'a Subject, amount: Money, limit: Money) -> Pending<'a, ()>;
+
+    /// Ends the user's pause, and starts that sum again.
+    fn forgive_provider_risk<'a>(&'a self, user: &'a Subject) -> Pending<'a, ()>;
 
     /// Has sums read from the ledger again, after its rows have changed hands.
     fn forget_sums(&self);

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::ledger::Sums;
-use crate::limits::{Applied, AppliedBudget, Bucket, Item, Standing, Standings, Take, Taken, tallies};
+use crate::limits::{Applied, AppliedBudget, Bucket, Item, Standing, Standings, Take, Taken, UserState, tallies};
 use crate::policy::Budget;
-use crate::types::{Name, Row, Subject, Time, Window};
+use crate::types::{Money, Name, Row, Subject, Time, Window};
 
 /// The map is in parts so that sweeping one, or growing one, holds the lock only briefly.
 const PARTS: usize = 128;
@@ -33,6 +33,15 @@ struct State {
     running: Vec<(Name, i64)>,
     /// What has been drawn from each grant. It is loaded only for subjects that have some.
     draws: Option<Vec<(Name, i64)>>,
+    /// Few users have any.
+    user: Option<Box<OfUser>>,
+}
+
+#[derive(Debug, Default)]
+struct OfUser {
+    state: UserState,
+    /// The end of each open span, and what was put at the provider's risk in it.
+    provider_risk: Vec<(Time, Money)>,
 }
 
 #[derive(Debug)]
@@ -100,7 +109,32 @@ impl Subjects {
         for cap in &applied.concurrency {
             standings.running.push(self.get(&cap.subject).map_or(0, |state| count_of(&state.running, &cap.rule.name)));
         }
+        let of_user = applied.user.as_ref().and_then(|user| self.get(user)?.user.as_ref());
+        standings.user = of_user.map(|it| it.state).unwrap_or_default();
         Some(standings)
+    }
+
+    pub fn note_cut(&mut self, applied: &Applied, row: &Row, now: Time) {
+        if let Some((user, until)) = applied.user.as_ref().zip(UserState::cut_after(row, now)) {
+            self.get_or_add(user).user.get_or_insert_default().state.cut_until = until;
+        }
+    }
+
+    pub fn add_provider_risk(&mut self, user: &Subject, amount: Money, limit: Money, now: Time) {
+        let OfUser { state, provider_risk: spans } = &mut **self.get_or_add(user).user.get_or_insert_default();
+        let opened = UserState::risk_span(now).end;
+        spans.retain(|&(end, _)| now < end);
+        if spans.iter().all(|&(end, _)| end != opened) {
+            spans.push((opened, Money::ZERO));
+        }
+        spans.iter_mut().for_each(|(_, sum)| *sum += amount);
+        state.paused_until = UserState::pause(spans.iter().copied(), limit).unwrap_or_default();
+    }
+
+    pub fn forgive_provider_risk(&mut self, user: &Subject) {
+        if let Some(of_user) = self.get(user).and_then(|state| state.user.as_mut()) {
+            (of_user.state.paused_until, of_user.provider_risk) = (Time::EPOCH, Vec::new());
+        }
     }
 
     /// Applies a hold, with the sign 1 to place it and -1 to lift it, and a settled row, to every counter they count in.
@@ -168,7 +202,11 @@ impl Subjects {
                 state.counters.retain(|counter| counter.sums.has_holds() || is_recent(counter.last_read));
                 state.buckets.retain(|&(_, _, full_at)| now < full_at);
                 state.running.retain(|&(_, running)| running > 0);
-                !(state.counters.is_empty() && state.buckets.is_empty() && state.running.is_empty())
+                state
+                    .user
+                    .take_if(|it| it.state.cut_until <= now && it.provider_risk.iter().all(|&(end, _)| end <= now));
+                let is_idle = state.counters.is_empty() && state.buckets.is_empty() && state.running.is_empty();
+                !is_idle || state.user.is_some()
             });
             part.shrink_to(2 * part.len());
         }

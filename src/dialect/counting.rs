@@ -6,12 +6,16 @@ use serde::Deserialize;
 use super::json::{quoted, retain_members};
 use super::request::Editor;
 use super::{Outgoing, Request};
+use crate::pricing::Model;
+use crate::types::{Edits, Feature, Habits, ProviderKind, Route};
+
+const RESPONSES_COUNTER: &str = "responses/input_tokens";
 
 /// For each route upstream: the route that counts for it, and the fields which that one takes.
 const COUNTERS: [(&str, &str, &[&str]); 2] = [
     (
         "responses",
-        "responses/input_tokens",
+        RESPONSES_COUNTER,
         // It refuses a saved `prompt`. That is left in, since a count without it would be too low.
         &[
             "model",
@@ -48,16 +52,29 @@ const COUNTERS: [(&str, &str, &[&str]); 2] = [
     ),
 ];
 
-impl Outgoing {
-    /// The path and the body of a request that counts this one's input, where its route has one.
-    pub fn for_counting(&self) -> Option<(&'static str, Bytes)> {
-        let (_, path, fields) = COUNTERS.into_iter().find(|(route, ..)| *route == self.path)?;
-        let body = retain_members(&self.body, |key| fields.iter().any(|field| field.as_bytes() == key));
+impl Request {
+    /// Whether this kind of provider has a route that can count this call's input.
+    pub fn can_be_counted_by(&self, habits: &Habits) -> bool {
+        let (facts, speaks_messages) = (self.facts(), habits.kind == ProviderKind::Anthropic);
+        habits.kind.facts().counts_input
+            && match facts.route {
+                Route::Responses => !speaks_messages,
+                Route::Chat | Route::Messages => speaks_messages || facts.features.has(Feature::Files),
+                _ => false,
+            }
+    }
+
+    /// The path and the body of a request that counts this one's input.
+    pub fn for_counting(&self, model: &Model, habits: &Habits) -> Option<(&'static str, Bytes)> {
+        let Outgoing { path, body, .. } = self.outgoing(model, habits, &Edits::default()).ok()?;
+        let Some((_, path, fields)) = COUNTERS.into_iter().find(|(route, ..)| *route == path) else {
+            let chat = Request::read(Route::Chat, body).ok()?;
+            return Some((RESPONSES_COUNTER, chat.files_as_responses(&chat.facts().model)?));
+        };
+        let body = retain_members(&body, |key| fields.iter().any(|field| field.as_bytes() == key));
         Some((path, body.ok()?))
     }
-}
 
-impl Request {
     /// The body of a caller's own request for a count, with the model named as its provider does.
     pub fn renamed(&self, model_name: &str) -> Bytes {
         let mut editor = Editor::new(self);

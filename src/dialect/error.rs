@@ -57,7 +57,7 @@ impl From<Malformed> for Unreadable {
 pub struct ErrorBody {
     #[serde(skip)]
     pub status: u16,
-    pub code: &'static str,
+    pub code: Name,
     pub message: String,
     pub param: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,16 +5,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, StatusCode};
 
-use super::charge::Basis;
+use super::charge::Reach;
 use super::forward::Flight;
 use crate::dialect::Seen;
+use crate::limits::{Ending, Partial};
 use crate::provider::{Errand, Report, ReportBody};
 use crate::types::{Edits, Feature, Name, Outcome};
 
 /// The pause between polls is a tenth of the response's age, within these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Longer than the provider's longest completion window. After it, the hold is charged.
+/// Longer than the provider's longest completion window. After it, the response is given up.
 const MAX_AGE: Duration = Duration::from_hours(24);
 
 impl Flight {
@@ -40,7 +41,14 @@ impl Flight {
             if ending.as_ref().is_some_and(|seen| seen.failure.is_some()) {
                 self.exchange.row.outcome = Outcome::ProviderError;
             }
-            self.charge(ending.map_or(Basis::Hold, |seen| Basis::Seen(Box::new(seen)))).await;
+            match ending {
+                Some(seen) => {
+                    let reach = Reach::of_plain(&seen);
+                    self.charge_for(seen, reach).await;
+                }
+                // Its caller may have deleted it, which must be no way to get it free.
+                None => self.charge(Ending::Abandoned(Partial::default())),
+            }
             self.settle().await;
         });
     }

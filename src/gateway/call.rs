@@ -5,16 +5,17 @@ use std::sync::{Arc, OnceLock};
 use http::header::CONTENT_TYPE;
 
 use super::body::{Share, Unread};
+use super::counting::Counter;
 use super::exchange::{Exchange, Identity};
 use super::failure::Failure;
 use super::forward::Flight;
 use super::reply::Response;
 use crate::config::Settings;
 use crate::dialect::{BadRequest, Request};
-use crate::meter::{Admitted, Ask, MAX_BYTES_IN_PLACE, in_place_or_aside};
+use crate::meter::{Admitted, Ask, MAX_BYTES_IN_PLACE, Recalled, in_place_or_aside};
 use crate::pricing::Model;
 use crate::provider::Reply;
-use crate::types::{CallFacts, Edits, Name, RequestRecord, Route};
+use crate::types::{CallFacts, Edits, Input, Name, RequestRecord, Route};
 
 /// A call that has been read, and that its caller is allowed to make.
 pub(super) struct Call {
@@ -22,29 +23,18 @@ pub(super) struct Call {
     pub request: Request,
     pub facts: CallFacts,
     pub model: Arc<Model>,
+    pub recalled: Option<Box<Recalled>>,
     translatable: OnceLock<Result<(), BadRequest>>,
     _bytes_in_flight: Share,
 }
 
 pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unread) -> Response {
     exchange.row.route = route.as_str().into();
-    let mut call = match read(&mut exchange, route, body).await {
+    let call = match read(&mut exchange, route, body).await {
         Ok(call) => call,
         Err(failure) => return exchange.refuse(&failure),
     };
-    let is_unsized = call.facts.has_unsized_input();
-    if is_unsized {
-        Box::pin(call.ask_for_count(&exchange)).await;
-    }
-    let mut admitted = call.admit(&mut exchange, &call.model, None, &[]).await;
-    if admitted.as_ref().is_err_and(Failure::is_for_input)
-        && !is_unsized
-        && Box::pin(call.ask_for_count(&exchange)).await
-    {
-        admitted = call.admit(&mut exchange, &call.model, None, &[]).await;
-    }
-    exchange.row.request.iter_mut().for_each(|record| record.counted.clone_from(&call.facts.counted));
-    let admitted = match admitted {
+    let admitted = match call.admit(&mut exchange, &call.model, None, &[]).await {
         Ok(admitted) => admitted,
         Err(failure) => return exchange.refuse(&failure),
     };
@@ -82,10 +72,12 @@ async fn read(exchange: &mut Exchange, route: Route, body: Unread) -> Result<Cal
     let model = exchange.permitted_model(&identity, &request.facts().model)?;
     let request = exchange.within_task(&identity, &model, request).await?;
     exchange.check_continuation(&request).await?;
-    let facts = exchange.facts_of(&request);
-    let input_bound = model.input_bound(&facts, facts.text_bound, facts.images).unwrap_or(facts.text_bound);
+    let (facts, recalled) = exchange.size_input(&request, &model).await;
+    let as_it_came = Input { counted: None, ..facts.whole_input(&model.name) };
+    let input_bound = model.input_bound(&facts, &as_it_came).unwrap_or(facts.text_bound);
     exchange.row.request = Some(RequestRecord::new(&facts, input_bound, model.overhead_tokens, *degrade_off));
-    let call = Call { identity, request, facts, model, translatable: OnceLock::new(), _bytes_in_flight: share };
+    let call =
+        Call { identity, request, facts, model, recalled, translatable: OnceLock::new(), _bytes_in_flight: share };
     if call.request.body().len() > MAX_BYTES_IN_PLACE {
         Box::pin(call.check_translation_aside(&exchange.settings)).await;
     }
@@ -126,20 +118,23 @@ impl Call {
         failed: &[Name],
     ) -> Result<Admitted, Failure> {
         let Identity { caller, task, degrade_off } = &self.identity;
+        let Exchange { gateway, settings, headers, hangup, row, gauge, .. } = exchange;
+        let counter = Counter { gateway, settings, headers, hangup, request: &self.request, known: &self.facts.known };
         let ask = Ask {
-            settings: &exchange.settings,
-            live: &exchange.gateway.settings,
+            settings,
+            live: &gateway.settings,
             caller,
             task,
             request: &self.request,
             facts: &self.facts,
             model,
             fallback,
-            may_use: &|model| !failed.contains(&model.name) && self.may_move_to(model, &exchange.settings),
+            may_use: &|model| !failed.contains(&model.name) && self.may_move_to(model, settings),
+            counter: Some(&counter),
             degrade_off: *degrade_off,
-            hangup: &exchange.hangup,
+            hangup,
         };
-        let admitted = exchange.gateway.meter.admit(&ask, &mut exchange.row, &mut exchange.gauge).await;
+        let admitted = gateway.meter.admit(&ask, row, gauge).await;
         admitted.map_err(|denial| Failure::denied(denial, caller))
     }
 }

@@ -1,79 +1,134 @@
-//! What a call is charged, also when its cost isn't known. `docs/guarantee.md` lists the cases.
+//! Working out how a call ended from what was seen of its reply, and charging it for that.
+
+use tokio::time::Instant;
 
 use super::forward::Flight;
-use crate::dialect::{OutputText, Seen};
+use crate::dialect::{FailureKind, Seen};
+use crate::limits::{Charge, Ending, Partial, SeenPrompt, charge};
 use crate::pricing::Tokenizer;
-use crate::types::{Route, Usage, UsageSource};
+use crate::types::{Feature, Name, Usage};
 
-pub(super) enum Basis {
-    /// It is certain that the provider billed nothing.
-    Nothing,
-    /// The provider may have billed anything up to the worst case.
-    Hold,
-    Seen(Box<Seen>),
+/// How far a reply got, beside what it said.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reach {
+    pub has_output: bool,
+    /// We stopped reading it, for a caller who left or to shut down.
+    pub is_abandoned: bool,
+    /// When a stream's request was sent.
+    pub sent_at: Option<Instant>,
+}
+
+impl Reach {
+    pub fn of_plain(seen: &Seen) -> Self {
+        Self { has_output: !seen.output.is_empty(), ..Self::default() }
+    }
 }
 
 impl Flight {
-    pub async fn charge(&mut self, basis: Basis) {
-        match basis {
-            Basis::Nothing => {}
-            Basis::Hold => self.charge_hold(),
-            Basis::Seen(seen) => self.charge_for(*seen).await,
-        }
+    pub fn price(&self, ending: Ending) -> Charge {
+        charge(ending, &self.admitted.admission, &self.call.facts, self.exchange.row.time)
     }
 
-    pub async fn charge_for(&mut self, seen: Seen) {
+    pub fn charge(&mut self, ending: Ending) {
+        self.price(ending).write_to(&mut self.exchange.row);
+    }
+
+    /// Also remembers what later calls will need of the reply.
+    pub async fn charge_for(&mut self, mut seen: Seen, reach: Reach) {
         self.exchange.row.truncated = seen.hit_cap && self.admitted.admission.edits.cap.is_some();
         self.note_maker(seen.stored_ids.first());
-        let facts = &self.call.facts;
-        match seen.usage.filter(|usage| self.admitted.admission.model.can_price(facts, usage)) {
+        let stored_ids = std::mem::take(&mut seen.stored_ids);
+        let ending = match self.reported(&mut seen) {
             Some(usage) => {
-                self.exchange.gateway.stored_sizes.remember(&seen.stored_ids, &usage);
-                self.charge_usage(usage, UsageSource::Provider);
+                self.exchange.gateway.stored_sizes.remember(&stored_ids, &usage);
+                Ending::Reported(usage)
             }
-            None if facts.route == Route::Speech => {
-                self.charge_usage(Usage { units: facts.units, ..Usage::default() }, UsageSource::Counted);
-            }
-            None if self.has_hidden_work() => self.charge_hold(),
-            None => {
-                let mut usage = Box::pin(self.count(seen.output)).await;
-                if let Some(opening) = seen.opening_usage {
-                    usage = Usage { output_tokens: usage.output_tokens, ..*opening };
-                }
-                self.charge_usage(usage, UsageSource::Counted);
-            }
+            None => Box::pin(self.unreported_ending(seen, reach)).await,
+        };
+        if let Some((recalled, prompt)) =
+            self.call.recalled.as_ref().and_then(|it| Some((it, self.seen_prompt(&ending)?)))
+        {
+            Box::pin(self.exchange.gateway.meter.remember(recalled, prompt)).await;
         }
+        self.charge(ending);
     }
 
-    fn charge_hold(&mut self) {
-        let (row, admission) = (&mut self.exchange.row, &self.admitted.admission);
-        (row.input_tokens, row.output_tokens) = (admission.input_bound, admission.output_bound);
-        row.output_tokens += admission.model.uncapped_output(&self.call.facts);
-        (row.cost_usd, row.usage_source) = (admission.hold, UsageSource::Hold);
+    /// The reply's usage, if it has all that the model is priced by.
+    fn reported(&self, seen: &mut Seen) -> Option<Usage> {
+        let (usage, model) = (seen.usage.take()?, &self.admitted.admission.model);
+        if usage.is_contradictory {
+            let id = self.exchange.row.id;
+            tracing::warn!(%id, model = %model.name, "the provider's usage contradicts itself or its reply");
+        }
+        model.can_price(&self.call.facts, &usage).then_some(usage)
     }
 
-    fn charge_usage(&mut self, usage: Usage, source: UsageSource) {
-        let row = &mut self.exchange.row;
-        (row.cost_usd, row.usage_source) =
-            (self.admitted.admission.model.cost(&self.call.facts, &usage, row.time), source);
-        (row.input_tokens, row.output_tokens) = (usage.input_tokens, usage.output_tokens);
-        (row.cached_input_tokens, row.cache_write_tokens) = (usage.cached_input_tokens, usage.cache_write_tokens);
-        (row.reasoning_tokens, row.service_tier) = (usage.reasoning_tokens, usage.service_tier);
-        row.units = usage.units;
-    }
-
-    /// A count is only an estimate, so it never passes the bounds that were held.
-    async fn count(&self, output: OutputText) -> Usage {
-        let (admission, request) = (&self.admitted.admission, self.request().clone());
-        let tokenizer = admission.model.tokenizer.or(Some(Tokenizer::O200kBase));
-        let (bytes, images) = (request.body().len(), request.facts().images);
-        let count = move || (request.count_input(tokenizer), output.count(tokenizer));
+    pub async fn unreported_ending(&self, seen: Seen, reach: Reach) -> Ending {
+        let kind = seen.failure.as_ref().map(|failure| failure.kind);
+        let is_whole = seen.complete && kind.is_none();
+        if !is_whole && !reach.has_output && !reach.is_abandoned {
+            return match seen.failure {
+                Some(failure) if failure.kind != FailureKind::Other => self.rejection(failure.code.as_ref()),
+                _ => Ending::Failed,
+            };
+        }
+        let tokenizer = self.admitted.admission.model.tokenizer.or(Some(Tokenizer::O200kBase));
+        let (request, output) = (is_whole.then(|| self.request().clone()), seen.output);
+        let bytes = request.as_ref().map_or(0, |request| request.body().len());
+        let count = move || (request.map(|request| request.count_input(tokenizer)), output.count(tokenizer));
         let (text_tokens, output_tokens) = self.exchange.gateway.meter.text_work().run(bytes, count).await;
-        let input_tokens = admission.model.input_bound(&self.call.facts, text_tokens, images).unwrap_or(u64::MAX);
-        Usage {
-            input_tokens: input_tokens.min(admission.input_bound),
-            output_tokens: output_tokens.min(admission.output_bound),
-            ..Usage::default()
+        let opening = seen.opening_usage.map(|usage| *usage);
+        if let Some(text_tokens) = text_tokens {
+            return Ending::Unreported { opening, text_tokens, output_tokens };
         }
+        // A connection that broke on the way may not have reached the provider as a close.
+        let has_stopped = self.stops_on_close() && (reach.is_abandoned || kind.is_some());
+        let stopped_after = reach.sent_at.filter(|_| has_stopped).map(|sent_at| sent_at.elapsed());
+        let partial = Partial { opening, output_tokens, stopped_after };
+        if reach.is_abandoned { Ending::Abandoned(partial) } else { Ending::Broken(partial) }
+    }
+
+    /// For a call that the provider turned away with this code.
+    pub fn rejection(&self, code: Option<&Name>) -> Ending {
+        let billed = self.provider().map_or(&[][..], |provider| provider.habits.kind.facts().billed_rejections);
+        if code.is_some_and(|code| billed.contains(&code.as_str())) {
+            Ending::RejectedAndBilled
+        } else {
+            Ending::Unbilled
+        }
+    }
+
+    /// Whether closing the connection ends the provider's work on this call.
+    pub fn stops_on_close(&self) -> bool {
+        let facts = &self.call.facts;
+        let is_written_as_read = facts.stream && facts.route.takes_cap() && !facts.features.has(Feature::Background);
+        is_written_as_read && self.provider().is_some_and(|provider| provider.stops_on_close)
+    }
+
+    /// What the provider reported of the prompt, if that was the caller's own and nothing more.
+    fn seen_prompt(&self, ending: &Ending) -> Option<SeenPrompt> {
+        let usage = match ending {
+            Ending::Reported(usage) => usage,
+            Ending::Broken(partial) | Ending::Abandoned(partial) => partial.opening.as_ref()?,
+            _ => return None,
+        };
+        let has_run_tools = usage.has_uncounted_tool || usage.units.web_searches + usage.units.file_searches > 0;
+        let is_in_doubt = usage.input_tokens == 0 || usage.is_contradictory || usage.is_waived;
+        if self.admitted.shortened.is_some() || is_in_doubt || has_run_tools {
+            return None;
+        }
+        let (provider, at) = (self.provider()?, self.exchange.row.time);
+        let lifetime =
+            provider.habits.kind.facts().cache_lifetimes[usize::from(self.call.facts.features.has(Feature::LongCache))];
+        Some(SeenPrompt {
+            model: self.admitted.admission.model.name.clone(),
+            provider: provider.name.clone(),
+            tokens: usage.input_tokens,
+            output_tokens: usage.output_tokens,
+            cached_tokens: (usage.cached_input_tokens + usage.cache_write_tokens).min(usage.input_tokens),
+            cached_until: at + lifetime,
+            seen_at: at,
+            ..SeenPrompt::default()
+        })
     }
 }

@@ -1,19 +1,25 @@
 //! The providers' count routes: for callers, who pay nothing for them, and for sizing a call that bytes don't size well.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Method};
 use serde_json::json;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+use super::Gateway;
 use super::body::Unread;
-use super::call::Call;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::reply::{self, Response};
+use crate::config::{Provider, Settings};
 use crate::dialect::{Request, read_count};
+use crate::meter::{InputCounter, in_place_or_aside};
 use crate::pricing::Model;
 use crate::provider::{Errand, Report, ReportBody, Unavailable};
-use crate::types::{Edits, ProviderKind, Route};
+use crate::types::{KnownPrefix, ProviderKind, Route};
 
 /// After this, the call is decided without a count.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -46,25 +52,59 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
     answer.unwrap_or_else(|failure| exchange.decline(&failure))
 }
 
-impl Call {
-    /// Says whether the provider gave a count, which then bounds the call on the model asked for.
-    pub async fn ask_for_count(&mut self, exchange: &Exchange) -> bool {
-        let count = exchange.providers_count(&self.request, &self.model).await;
-        self.facts.counted = count.map(|tokens| (self.model.name.clone(), tokens));
-        self.facts.counted.is_some()
-    }
+/// Asks providers to count one request.
+pub(super) struct Counter<'a> {
+    pub gateway: &'a Gateway,
+    pub settings: &'a Settings,
+    pub headers: &'a HeaderMap,
+    pub hangup: &'a CancellationToken,
+    pub request: &'a Request,
+    pub known: &'a [KnownPrefix],
 }
 
 impl Exchange {
-    pub async fn providers_count(&self, request: &Request, model: &Model) -> Option<u64> {
+    pub fn counter<'a>(&'a self, request: &'a Request, known: &'a [KnownPrefix]) -> Counter<'a> {
+        let Self { gateway, settings, headers, hangup, .. } = self;
+        Counter { gateway, settings, headers, hangup, request, known }
+    }
+}
+
+impl Counter<'_> {
+    fn provider(&self, model: &Model) -> Option<&Arc<Provider>> {
         let provider = self.settings.config.providers.get(&model.provider);
-        let provider = provider.filter(|provider| provider.habits.kind.facts().counts_input)?;
-        let outgoing = request.outgoing(model, &provider.habits, &Edits::default()).ok()?;
-        let (path, body) = outgoing.for_counting()?;
-        let errand = Errand { provider, method: Method::POST, path, query: "", body, headers: &self.headers };
-        match tokio::time::timeout(MAX_WAIT, self.run(errand)).await.ok()?.ok()? {
-            Report { status, body: ReportBody::Whole(reply), .. } if status.is_success() => read_count(&reply),
+        provider.filter(|provider| self.request.can_be_counted_by(&provider.habits))
+    }
+
+    /// Where only text follows a known prefix, only that text is sent.
+    async fn ask(&self, model: &Arc<Model>) -> Option<u64> {
+        let provider = self.provider(model)?;
+        let known = self.known.iter().find(|known| known.model == model.name && known.rest.is_only_text()).cloned();
+        let (request, model, habits) = (self.request.clone(), model.clone(), provider.habits);
+        let question = in_place_or_aside(request.body().len(), move || match known {
+            Some(known) => {
+                let rest = request.after_turns(known.turns);
+                Some((rest.as_one_turn().for_counting(&model, &habits)?, known.tokens + rest.unseen_tokens()))
+            }
+            None => Some((request.for_counting(&model, &habits)?, 0)),
+        });
+        let ((path, body), uncounted) = question.await?;
+        let errand = Errand { provider, method: Method::POST, path, query: "", body, headers: self.headers };
+        let report = self.hangup.run_until_cancelled(timeout(MAX_WAIT, self.gateway.providers.run(errand))).await?;
+        match report.ok()?.ok()? {
+            Report { status, body: ReportBody::Whole(reply), .. } if status.is_success() => {
+                Some(read_count(&reply)? + uncounted)
+            }
             _ => None,
         }
+    }
+}
+
+impl InputCounter for Counter<'_> {
+    fn can_count(&self, model: &Model) -> bool {
+        self.provider(model).is_some()
+    }
+
+    fn count<'a>(&'a self, model: &'a Arc<Model>) -> BoxFuture<'a, Option<u64>> {
+        Box::pin(self.ask(model))
     }
 }

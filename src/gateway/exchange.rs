@@ -108,9 +108,8 @@ impl Exchange {
         }
         let named = || self.key.user.clone().or_else(|| labels::user(&self.headers));
         row.user.get_or_insert_with(|| named().unwrap_or_else(|| self.key.unnamed_user()));
-        row.outcome = if failure.is_the_providers() { Outcome::ProviderError } else { Outcome::Refused };
         row.duration_ms = self.started.elapsed().as_millis() as u64;
-        failure.note_in(row);
+        failure.note_in(row, Outcome::Refused);
         self.trace();
         let id = self.gateway.meter.record_unheld(self.row);
         let mut response = failure.respond(self.error_shape, id);

@@ -32,16 +32,26 @@ struct Parts {
     body: ErrorBody,
     retry_after: Option<Duration>,
     refusal: Option<Box<Refusal>>,
+    outcome: Option<Outcome>,
 }
 
 impl Failure {
-    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
-        let body = ErrorBody { status, code, message: message.into(), ..ErrorBody::default() };
-        Self(Box::new(Parts { body, retry_after: None, refusal: None }))
+    pub fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
+        let body = ErrorBody { status, code: code.into(), message: message.into(), ..ErrorBody::default() };
+        Self(Box::new(Parts { body, retry_after: None, refusal: None, outcome: None }))
     }
 
     fn after(mut self, wait: impl Into<Option<Duration>>) -> Self {
         self.0.retry_after = wait.into();
+        self
+    }
+
+    fn of_provider(status: u16, code: &str, message: impl Into<String>) -> Self {
+        Self::new(status, code, message).ending_as(Outcome::ProviderError)
+    }
+
+    fn ending_as(mut self, outcome: Outcome) -> Self {
+        self.0.outcome = Some(outcome);
         self
     }
 
@@ -98,7 +108,8 @@ impl Failure {
     /// `budget` is the one that lowered the cap. With none, the cap was the call's share of what is left.
     pub fn cut_short(budget: Option<&AppliedBudget>, caller: &Caller) -> Self {
         let limit = budget.map_or("your allowance".to_owned(), |it| describe_limit(&it.rule.name, &it.subject));
-        let message = format!("The answer was cut short, as it needed more room than {limit} leaves for it.");
+        let advice = if budget.is_some() { "" } else { " Ask again, and the next answer may use all that is left." };
+        let message = format!("The answer was cut short, as it needed more room than {limit} leaves for it.{advice}");
         let mut failure = Self::new(402, "answer_cut_short", message);
         let body = &mut failure.0.body;
         if let Some(AppliedBudget { rule, window, .. }) = budget {
@@ -109,14 +120,23 @@ impl Failure {
     }
 
     pub fn provider_error(message: impl Into<String>) -> Self {
-        Self::new(502, "provider_error", message)
+        Self::of_provider(502, "provider_error", message)
+    }
+
+    /// The provider's complaint about the request, which came under a 200. Clients act on its code.
+    pub fn rejected(status: u16, code: Option<&str>, message: &str) -> Self {
+        Self::of_provider(status, code.unwrap_or("provider_rejected"), message)
     }
 
     pub fn lost(loss: Loss) -> Self {
         match loss {
-            Loss::TimedOut => Self::new(504, "provider_timeout", "The provider took too long to answer."),
+            Loss::TimedOut => Self::of_provider(504, "provider_timeout", "The provider took too long to answer."),
             Loss::Disconnected => Self::provider_error("The provider broke off before its answer was complete."),
             Loss::Unreadable => Self::provider_error("The provider's answer could not be read."),
+            Loss::Cut => {
+                let message = "The gateway shut down before the answer was complete. Try again.";
+                Self::new(503, "shutting_down", message).after(SHORT_WAIT).ending_as(Outcome::Interrupted)
+            }
         }
     }
 
@@ -131,7 +151,7 @@ impl Failure {
             Unavailable::NoCredit => "The provider refused this service for lack of credit.",
             Unavailable::KeyRefused => "The provider refused this service's key.",
         };
-        Self::new(503, "provider_unavailable", message).after(retry_after)
+        Self::of_provider(503, "provider_unavailable", message).after(retry_after)
     }
 
     pub fn denied(denial: Denial, caller: &Caller) -> Self {
@@ -147,6 +167,13 @@ impl Failure {
                     (Some("loops".into()), Some(Scope::User), Some(blocked_until));
                 failure
             }
+            Denial::Paused(wait) => {
+                let message = format!(
+                    "Too many of your calls have timed out or failed at the provider, so they are paused. Try again in {} min.",
+                    whole_seconds(wait).div_ceil(60)
+                );
+                Self::new(503, "paused_after_failures", message).after(wait)
+            }
             Denial::Blocked => Self::blocked(),
             Denial::QueueFull => Self::overloaded("Too many calls are waiting already."),
             Denial::CallerLeft => Self::caller_left(),
@@ -159,6 +186,10 @@ impl Failure {
         let (limit, reset) = (describe_limit(&refusal.limit, &refusal.subject), describe_reset(refusal.resets_at));
         let upgrade_url = caller.plan.upgrade_url.clone().filter(|_| scope != Scope::Global);
         let upgrade = upgrade_url.as_ref().map(|url| format!(" To get more, see {url}")).unwrap_or_default();
+        let advice = match refusal.is_for_input {
+            true => " A shorter prompt would fit: in a long conversation, start a new session or run a compaction.",
+            false => "",
+        };
         let mut failure = match refusal.cause {
             Cause::TooFast { wait } => {
                 let message = format!("Calls are coming too fast. Try again in {} s.", whole_seconds(wait));
@@ -170,9 +201,11 @@ impl Failure {
                 Self::new(429, code, format!("Other calls are using what is left of {limit}. Try again shortly."))
                     .after(SHORT_WAIT)
             }
-            Cause::Spent => Self::new(402, code, format!("There is not enough left of {limit}.{reset}{upgrade}")),
+            Cause::Spent => {
+                Self::new(402, code, format!("There is not enough left of {limit}.{advice}{reset}{upgrade}"))
+            }
             Cause::TooExpensive { needed, remaining } => {
-                let message = format!("This call is too large for what is left of {limit}.{reset}{upgrade}");
+                let message = format!("This call is too large for what is left of {limit}.{advice}{reset}{upgrade}");
                 let mut failure = Self::new(402, code, message);
                 failure.0.body.needed = Some(unit.to_decimal(needed));
                 failure.0.body.remaining = Some(unit.to_decimal(remaining));
@@ -186,30 +219,27 @@ impl Failure {
         failure
     }
 
-    pub fn is_caller_left(&self) -> bool {
-        self.0.body.status == CALLER_LEFT
+    pub fn message(&self) -> &str {
+        &self.0.body.message
     }
 
-    /// Whether a closer count of the call's input might have let it through.
-    pub fn is_for_input(&self) -> bool {
-        self.0.refusal.as_ref().is_some_and(|refusal| refusal.is_for_input)
+    pub fn is_caller_left(&self) -> bool {
+        self.0.body.status == CALLER_LEFT
     }
 
     pub fn is_by_limit(&self) -> bool {
         self.0.refusal.is_some()
     }
 
-    pub fn is_the_providers(&self) -> bool {
-        self.0.body.code.starts_with("provider_")
-    }
-
-    pub fn note_in(&self, row: &mut Row) {
+    /// `outcome` is the row's if the failure is neither the provider's, the caller's nor a shutdown's.
+    pub fn note_in(&self, row: &mut Row, outcome: Outcome) {
         let Parts { body, refusal, .. } = &*self.0;
+        row.outcome = self.0.outcome.unwrap_or(outcome);
         if self.is_caller_left() {
             (row.outcome, row.status) = (Outcome::Cancelled, None);
             return;
         }
-        (row.status, row.error_code) = (Some(body.status), Some(body.code.into()));
+        (row.status, row.error_code) = (Some(body.status), Some(body.code.clone()));
         if body.limit.is_some() {
             (row.limit, row.scope) = (body.limit.clone(), body.scope);
         }
@@ -230,7 +260,8 @@ impl Failure {
         let mut response = reply::json(status, body.to_json(shape), id);
         let headers = response.headers_mut();
         let is_brief = body.status == 429 && retry_after.is_some_and(|wait| wait < LONGEST_RETRIED_WAIT);
-        let should_retry = if is_brief || body.code == "store_unavailable" { "true" } else { "false" };
+        let is_ours = matches!(&*body.code, "store_unavailable" | "shutting_down");
+        let should_retry = if is_brief || is_ours { "true" } else { "false" };
         headers.insert(SHOULD_RETRY.clone(), HeaderValue::from_static(should_retry));
         if let Some(wait) = *retry_after {
             headers.insert(RETRY_AFTER, whole_seconds(wait).into());

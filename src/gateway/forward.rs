@@ -1,4 +1,4 @@
-//! An admitted call on its way to a provider, and what becomes of the reply.
+//! An admitted call, and what becomes of its reply.
 
 use std::sync::Arc;
 
@@ -7,17 +7,18 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::call::Call;
-use super::charge::Basis;
+use super::charge::Reach;
 use super::exchange::Exchange;
 use super::failure::{Failure, SHOULD_RETRY};
 use super::reply::{self, Response};
 use super::{headers, relay};
 use crate::config::Provider;
 use crate::dialect::{FailureKind, ProviderFailure, Request, Seen};
-use crate::meter::{Admitted, MAX_BYTES_IN_PLACE, in_place_or_aside};
+use crate::limits::Ending;
+use crate::meter::{Admitted, Closing, Reservation};
 use crate::pricing::Model;
-use crate::provider::{Reply, Tries, Unavailable, Upstream, blank_key};
-use crate::types::{Edits, Feature, Name, Outcome};
+use crate::provider::{Loss, Reply, Unavailable, blank_key};
+use crate::types::{Edits, Name, Outcome, Route, Row};
 
 const PROVIDER_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
 const MAX_PROVIDER_ID_BYTES: usize = 128;
@@ -26,11 +27,20 @@ pub(super) struct Flight {
     pub exchange: Box<Exchange>,
     pub call: Call,
     pub admitted: Admitted,
+    /// Holds what an earlier attempt may have cost, until the call's row takes that over.
+    pub lost_attempt: Option<Box<Reservation>>,
+    pub closing: Option<Closing>,
+}
+
+/// A call that ended with no reply to pass on.
+pub(super) struct Ended {
+    pub ending: Ending,
+    pub failure: Failure,
 }
 
 impl Flight {
     pub fn new(exchange: Box<Exchange>, call: Call, admitted: Admitted) -> Self {
-        Self { exchange, call, admitted }
+        Self { exchange, call, admitted, lost_attempt: None, closing: None }
     }
 
     /// As it goes upstream, before the edits.
@@ -38,46 +48,8 @@ impl Flight {
         self.admitted.shortened.as_ref().unwrap_or(&self.call.request)
     }
 
-    /// Whether the provider bills for work that no count of the text would show.
-    pub fn has_hidden_work(&self) -> bool {
-        let admission = &self.admitted.admission;
-        let facts = &self.call.facts;
-        let unseen = [Feature::ServerTools, Feature::Background, Feature::Audio, Feature::AudioOutput];
-        admission.model.reasons(admission.edits.effort.or(facts.effort))
-            || facts.route.is_media()
-            || unseen.into_iter().any(|feature| facts.features.has(feature))
-    }
-
     pub fn provider(&self) -> Option<&Arc<Provider>> {
         self.exchange.settings.config.providers.get(&self.admitted.admission.model.provider)
-    }
-
-    pub async fn send(&mut self) -> Result<Reply, Failure> {
-        let Self { exchange, call, admitted: Admitted { admission, .. } } = &*self;
-        let provider = self.provider().ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
-        let task = &call.identity.task;
-        let (request, habits, edits) = (self.request(), provider.habits, admission.edits);
-        let outgoing = if request.body().len() > MAX_BYTES_IN_PLACE {
-            let (request, model) = (request.clone(), admission.model.clone());
-            Box::pin(in_place_or_aside(request.body().len(), move || request.outgoing(&model, &habits, &edits))).await?
-        } else {
-            request.outgoing(&admission.model, &habits, &edits)?
-        };
-        let upstream = Upstream {
-            provider,
-            model: &admission.model.name,
-            outgoing: &outgoing,
-            is_stream: call.facts.stream,
-            headers: &exchange.headers,
-            background_wait: task.background.then(|| task.max_wait.saturating_sub(exchange.started.elapsed())),
-            hangup: &exchange.hangup,
-            closes_on_hangup: call.facts.stream && !self.has_hidden_work(),
-        };
-        let mut tries = Tries::default();
-        let reply = exchange.gateway.providers.call(&upstream, &mut tries).await;
-        self.exchange.row.attempts += tries.attempts;
-        self.exchange.row.provider_rate_limits += tries.rate_limits;
-        Ok(reply)
     }
 
     /// Tries the fallbacks of the model that failed, each decided and held afresh. They don't chain.
@@ -90,7 +62,8 @@ impl Flight {
         }
         let mut usable = usable.into_iter();
         while usable.len() > 0 {
-            let Self { mut exchange, call, admitted } = *self;
+            self.book_lost_attempt().await;
+            let Self { mut exchange, call, admitted, .. } = *self;
             admitted.reservation.release().await;
             let admitted = loop {
                 let Some((model, edits)) = usable.next() else { return exchange.refuse(&failure) };
@@ -107,7 +80,21 @@ impl Flight {
                 reply => return self.land(reply).await,
             }
         }
-        self.fail(Basis::Nothing, &failure).await
+        self.charge(Ending::Unbilled);
+        self.fail(&failure).await
+    }
+
+    /// Gives a lost attempt a row of its own, since the call's row is about to be another model's.
+    async fn book_lost_attempt(&mut self) {
+        if let Some((row, reservation)) = self.lost_attempt.take().and_then(|held| Some((held.row()?.clone(), held))) {
+            let row = Row { outcome: Outcome::ProviderError, ..row };
+            self.exchange
+                .gateway
+                .meter
+                .note_provider_risk(&row, self.exchange.settings.config.provider_risk_limit)
+                .await;
+            reservation.settle(row).await;
+        }
     }
 
     /// `None` if the call may not or can't be sent to this model.
@@ -123,27 +110,30 @@ impl Flight {
     }
 
     /// Settles the call, or hands it to its stream, and answers the caller.
-    pub async fn land(mut self: Box<Self>, reply: Result<Reply, Failure>) -> Response {
-        let (basis, failure) = match reply {
+    pub async fn land(mut self: Box<Self>, reply: Result<Reply, Box<Ended>>) -> Response {
+        let (ending, failure) = match reply {
             Ok(Reply::Plain { status, headers, body, seen }) => return self.answer(status, headers, body, *seen).await,
             Ok(Reply::Stream { mut headers, stream }) => {
                 self.note_reply(StatusCode::OK, &headers);
                 self.add_headers(&mut headers);
                 return relay::respond(self, headers, stream);
             }
-            Ok(Reply::Rejected { status, mut headers, body }) => {
+            Ok(Reply::Rejected { status, mut headers, body, code }) => {
+                self.charge(self.rejection(code.as_ref()));
                 headers.insert(&SHOULD_RETRY, HeaderValue::from_static("false"));
                 self.note_reply(status, &headers);
                 self.exchange.row.outcome = Outcome::ProviderError;
                 return self.pass_on(status, headers, body).await;
             }
-            Ok(Reply::Unavailable { why, retry_after }) => (Basis::Nothing, Failure::unavailable(why, retry_after)),
-            Ok(Reply::Lost(loss)) => (Basis::Hold, Failure::lost(loss)),
-            Ok(Reply::CallerLeft { was_sent: true }) => (Basis::Seen(Box::default()), Failure::caller_left()),
-            Ok(Reply::CallerLeft { was_sent: false }) => (Basis::Nothing, Failure::caller_left()),
-            Err(failure) => (Basis::Nothing, failure),
+            Ok(Reply::Unavailable { why, retry_after }) => (Ending::Unbilled, Failure::unavailable(why, retry_after)),
+            Ok(Reply::Lost(Loss::Cut)) => (Ending::Abandoned(<_>::default()), Failure::lost(Loss::Cut)),
+            Ok(Reply::Lost(loss)) => (Ending::Failed, Failure::lost(loss)),
+            Ok(Reply::Stale) => (Ending::Failed, Failure::lost(Loss::Disconnected)),
+            Ok(Reply::CallerLeft) => (Ending::Unbilled, Failure::caller_left()),
+            Err(ended) => (ended.ending, ended.failure),
         };
-        self.fail(basis, &failure).await
+        self.charge(ending);
+        self.fail(&failure).await
     }
 
     async fn answer(
@@ -160,12 +150,11 @@ impl Flight {
             self.follow(id);
             return response;
         }
-        if let Some(failure) = self.fault_in(&seen) {
-            let basis =
-                if seen.failure.is_some() && seen.usage.is_none() { Basis::Hold } else { Basis::Seen(Box::new(seen)) };
-            return self.fail(basis, &failure).await;
+        let (fault, reach) = (self.fault_in(&seen), Reach::of_plain(&seen));
+        self.charge_for(seen, reach).await;
+        if let Some(failure) = fault {
+            return self.fail(&failure).await;
         }
-        self.charge_for(seen).await;
         if let Some(transcript) = self.call.request.transcript_as_asked(&body) {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
             body = transcript;
@@ -175,19 +164,22 @@ impl Flight {
 
     /// The error that the caller gets in place of a reply that arrived whole.
     pub fn fault_in(&self, seen: &Seen) -> Option<Failure> {
-        let (reservation, caller) = (&self.admitted.reservation, &self.call.identity.caller);
-        let cut_short = || seen.cut_short.then(|| Failure::cut_short(reservation.limiting_budget(), caller));
-        seen.failure.as_ref().map(|failure| self.reword(failure)).or_else(cut_short)
+        seen.failure.as_ref().map(|failure| self.reword(failure)).or_else(|| seen.cut_short.then(|| self.cut_short()))
+    }
+
+    pub fn cut_short(&self) -> Failure {
+        Failure::cut_short(self.admitted.reservation.limiting_budget(), &self.call.identity.caller)
     }
 
     /// The provider's own limits are never shown.
     fn reword(&self, failure: &ProviderFailure) -> Failure {
-        match self.provider().filter(|_| failure.kind == FailureKind::Other) {
-            Some(provider) => {
-                let reason = blank_key(failure.message.clone().into(), provider);
-                Failure::provider_error(format!("The provider failed: {}", String::from_utf8_lossy(&reason)))
-            }
-            None => Failure::unavailable(Unavailable::Overloaded, None),
+        let Some(provider) = self.provider() else { return Failure::unavailable(Unavailable::Unreachable, None) };
+        let reason = blank_key(failure.message.clone().into(), provider);
+        let reason = String::from_utf8_lossy(&reason);
+        match failure.kind {
+            FailureKind::Rejected(status) => Failure::rejected(status, failure.code.as_deref(), &reason),
+            FailureKind::Other => Failure::provider_error(format!("The provider failed: {reason}")),
+            _ => Failure::unavailable(Unavailable::Overloaded, None),
         }
     }
 
@@ -199,20 +191,13 @@ impl Flight {
         response
     }
 
-    async fn fail(mut self: Box<Self>, basis: Basis, failure: &Failure) -> Response {
-        self.charge(basis).await;
-        self.note_failure(failure);
+    async fn fail(mut self: Box<Self>, failure: &Failure) -> Response {
+        failure.note_in(&mut self.exchange.row, Outcome::Served);
         let mut response = failure.respond(self.exchange.error_shape, self.exchange.row.id);
         self.add_headers(response.headers_mut());
         headers::add_cost(response.headers_mut(), self.exchange.row.cost_usd);
         self.settle().await;
         response
-    }
-
-    pub fn note_failure(&mut self, failure: &Failure) {
-        let row = &mut self.exchange.row;
-        row.outcome = if failure.is_the_providers() { Outcome::ProviderError } else { Outcome::Served };
-        failure.note_in(row);
     }
 
     fn note_reply(&mut self, status: StatusCode, headers: &HeaderMap) {
@@ -226,6 +211,9 @@ impl Flight {
     fn add_headers(&self, headers: &mut HeaderMap) {
         headers::add_admission(headers, &self.admitted.admission);
         headers::add_gauge(headers, &self.exchange.gauge);
+        if self.call.facts.route == Route::Responses {
+            headers::add_for_codex(headers, &self.exchange.gauge, &self.exchange.headers);
+        }
     }
 
     pub async fn settle(mut self: Box<Self>) {
@@ -234,7 +222,17 @@ impl Flight {
         if row.outcome == Outcome::Served && hangup.is_cancelled() {
             (row.outcome, row.status) = (Outcome::Cancelled, None);
         }
+        if let Some(lost) = self.lost_attempt.as_ref().and_then(|lost| lost.row()) {
+            row.at_risk = row.at_risk + lost.at_risk;
+        }
+        let Exchange { gateway, settings, row, .. } = &*self.exchange;
+        if !row.at_risk.is_none() {
+            Box::pin(gateway.meter.note_provider_risk(row, settings.config.provider_risk_limit)).await;
+        }
         self.exchange.trace();
         self.admitted.reservation.settle(self.exchange.row).await;
+        if let Some(lost) = self.lost_attempt {
+            Box::pin(lost.release()).await;
+        }
     }
 }

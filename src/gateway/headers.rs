@@ -61,6 +61,17 @@ pub(super) fn add_gauge(headers: &mut HeaderMap, gauge: &Gauge) {
     }
 }
 
+/// Codex shows its user no header of ours, but warns them from these, which OpenAI sends for its own plans.
+pub(super) fn add_for_codex(headers: &mut HeaderMap, gauge: &Gauge, callers: &HeaderMap) {
+    let is_codex = callers.get("originator").is_some_and(|client| client.as_bytes().starts_with(b"codex"));
+    let Some(used) = gauge.used_millionths.filter(|_| is_codex) else { return };
+    headers.insert("x-codex-primary-used-percent", (used / 10_000).min(100).into());
+    if let Some((period, end)) = gauge.period.and_then(|period| Some((period, period.resets_at()?))) {
+        headers.insert("x-codex-primary-window-minutes", (end.since(period.start).as_secs() / 60).into());
+        headers.insert("x-codex-primary-reset-at", (end.unix_ms() / 1000).into());
+    }
+}
+
 fn add(headers: &mut HeaderMap, name: HeaderName, value: impl Display) {
     add_text(headers, name, &value.to_compact_string());
 }

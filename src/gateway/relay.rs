@@ -6,12 +6,13 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Frame;
 
-use super::charge::Basis;
+use super::charge::Reach;
 use super::failure::Failure;
 use super::forward::Flight;
 use super::reply::{self, Response};
+use crate::dialect::CutNotice;
 use crate::provider::{Loss, Stream, Unavailable, unbilled};
-use crate::types::Outcome;
+use crate::types::{Feature, Outcome};
 
 /// Without it, an nginx in front of the gateway holds events back.
 const NO_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
@@ -22,6 +23,8 @@ struct Relay(Option<Live>);
 struct Live {
     flight: Box<Flight>,
     stream: Box<Stream>,
+    /// For an agent's call that has a cap of ours.
+    notice: Option<CutNotice>,
 }
 
 /// The provider is read only as fast as the caller reads.
@@ -33,7 +36,10 @@ pub(super) fn respond(mut flight: Box<Flight>, mut headers: HeaderMap, stream: B
     flight.exchange.headers = HeaderMap::new();
     flight.note_maker(stream.stored_id());
     let id = flight.exchange.row.id;
-    let frames = futures_util::stream::unfold(Relay(Some(Live { flight, stream })), async |mut relay| {
+    let is_agents = flight.call.facts.features.has(Feature::Tools) || flight.exchange.row.run.is_some();
+    let notice =
+        CutNotice::for_route(flight.call.facts.route).filter(|_| is_agents && flight.exchange.row.cap.is_some());
+    let frames = futures_util::stream::unfold(Relay(Some(Live { flight, stream, notice })), async |mut relay| {
         let bytes = relay.next().await?;
         Some((Ok(Frame::data(bytes)), relay))
     });
@@ -42,7 +48,9 @@ pub(super) fn respond(mut flight: Box<Flight>, mut headers: HeaderMap, stream: B
 
 impl Relay {
     async fn next(&mut self) -> Option<Bytes> {
-        if let Some(events) = self.0.as_mut()?.stream.next().await {
+        let Live { stream, notice, .. } = self.0.as_mut()?;
+        if let Some(events) = stream.next().await {
+            notice.iter_mut().for_each(|notice| notice.pass(&events));
             return Some(events);
         }
         let live = self.0.take()?;
@@ -63,10 +71,17 @@ impl Drop for Relay {
 impl Live {
     /// Settles the call, and only then gives the stream's last bytes.
     async fn end(self, has_caller_left: bool) -> Bytes {
-        let Self { mut flight, mut stream } = self;
-        // The provider bills a reasoning model's work whether or not it is read, and only the stream's end says how much.
-        while has_caller_left && flight.has_hidden_work() && stream.next().await.is_some() {}
-        let (had_event, had_output) = (stream.has_event(), stream.has_output());
+        let Self { mut flight, mut stream, notice } = self;
+        if has_caller_left {
+            stream.await_opening_usage().await;
+            if !stream.is_over() {
+                let closing = flight.try_closing(stream.seen(), stream.has_output(), stream.sent_at()).await;
+                flight.closing = closing.map(|(_, leave)| leave);
+            }
+            // Only the stream's end says exactly what was billed.
+            while flight.closing.is_none() && stream.next().await.is_some() {}
+        }
+        let (has_output, sent_at) = (stream.has_output(), Some(stream.sent_at()));
         let (mut last, seen, loss) = stream.finish();
         if let Some(id) = flight.unfinished(&seen) {
             let broken = Failure::lost(loss.unwrap_or(Loss::Disconnected)).to_event(flight.exchange.error_shape);
@@ -78,20 +93,17 @@ impl Live {
             flight.exchange.row.outcome = Outcome::Cancelled;
         } else if let Some(failure) = flight.fault_in(&seen).or_else(broken) {
             let status = flight.exchange.row.status;
-            flight.note_failure(&failure);
+            failure.note_in(&mut flight.exchange.row, Outcome::Served);
             flight.exchange.row.status = status;
             last = failure.to_event(flight.exchange.error_shape);
         }
-        let was_turned_away = !had_output && seen.usage.is_none() && seen.failure.as_ref().and_then(unbilled).is_some();
+        if let Some(notice) = notice.filter(|_| seen.hit_cap && !has_caller_left) {
+            last = notice.insert(&last, &format!("[spendgate] {}", flight.cut_short().message()));
+        }
         let was_rate_limited = seen.failure.as_ref().and_then(unbilled) == Some(Unavailable::RateLimited);
         flight.exchange.row.provider_rate_limits += u32::from(was_rate_limited);
-        // Like a plain call that was lost, it may have been billed in full.
-        let is_unaccounted = !had_output && (loss == Some(Loss::TimedOut) || !(had_event || has_caller_left));
-        if is_unaccounted && seen.usage.is_none() && !was_turned_away {
-            flight.charge(Basis::Hold).await;
-        } else if !was_turned_away {
-            flight.charge_for(seen).await;
-        }
+        let is_abandoned = flight.closing.is_some() || loss == Some(Loss::Cut);
+        flight.charge_for(seen, Reach { has_output, is_abandoned, sent_at }).await;
         flight.settle().await;
         last
     }

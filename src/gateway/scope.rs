@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::exchange::{Exchange, Identity};
 use super::failure::Failure;
 use crate::dialect::Request;
+use crate::meter::InputCounter;
 use crate::pricing::Model;
-use crate::types::{CallFacts, Feature};
 
 impl Identity {
     /// Whether the key's, the plan's and the task's lists all allow a model.
@@ -30,31 +30,29 @@ impl Exchange {
         Err(Failure::forbidden(format!("The model `{}` is not available {within}.", model.name)))
     }
 
-    /// The request's facts, with the size of its stored input where that is remembered.
-    pub fn facts_of(&self, request: &Request) -> CallFacts {
-        let ids = request.stored_ids().filter(|_| request.facts().features.has(Feature::StoredInput));
-        CallFacts { stored_tokens: ids.and_then(|ids| self.gateway.stored_sizes.total(ids)), ..request.facts().clone() }
-    }
-
     /// Whether the input is known to be at most this many tokens. It is counted only if its bytes leave a doubt.
     pub async fn is_within(&self, request: &Request, model: &Model, most: u64) -> bool {
-        let facts = self.facts_of(request);
-        let room = most.checked_sub(facts.stored_tokens.unwrap_or(0));
-        let Some(room) = room.filter(|_| !facts.has_unsized_input()) else { return false };
+        let input = self.facts_of(request).whole_input(&model.name);
+        let Some(room) = most.checked_sub(input.stored_tokens).filter(|_| !input.is_unsized) else { return false };
         let (text, tokenizer) = (request.clone(), model.tokenizer);
         let count = self.gateway.meter.text_work().run(request.body().len(), move || text.count_input(tokenizer));
-        facts.text_bound <= room || count.await <= room
+        input.text_bound <= room || count.await <= room
     }
 
     /// The provider is asked only where our own count is a guess.
-    async fn is_counted_within(&self, request: &Request, model: &Model, most: u64) -> bool {
-        (model.tokenizer.is_none() || self.facts_of(request).has_unsized_input())
+    async fn is_counted_within(&self, request: &Request, model: &Arc<Model>, most: u64) -> bool {
+        (model.tokenizer.is_none() || self.facts_of(request).whole_input(&model.name).is_unsized)
             && self.check_continuation(request).await.is_ok()
-            && self.providers_count(request, model).await.is_some_and(|tokens| tokens <= most)
+            && self.counter(request, &[]).count(model).await.is_some_and(|tokens| tokens <= most)
     }
 
     /// Refuses an input that is over the task's largest, and puts the task's instructions first.
-    pub async fn within_task(&self, identity: &Identity, model: &Model, request: Request) -> Result<Request, Failure> {
+    pub async fn within_task(
+        &self,
+        identity: &Identity,
+        model: &Arc<Model>,
+        request: Request,
+    ) -> Result<Request, Failure> {
         let task = &identity.task;
         if let Some(most) = task.max_input_tokens
             && !self.is_within(&request, model, most).await

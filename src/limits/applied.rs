@@ -52,6 +52,8 @@ pub struct AppliedConcurrency {
 #[derive(Clone, Debug, Default)]
 pub struct Applied {
     pub now: Time,
+    /// For a call, the user whose `UserState` bears on it.
+    pub user: Option<Subject>,
     pub budgets: Vec<AppliedBudget>,
     pub governors: Vec<AppliedGovernor>,
     pub concurrency: Vec<AppliedConcurrency>,
@@ -60,7 +62,8 @@ pub struct Applied {
 impl Applied {
     /// Budgets on an interval still need `AppliedBudget::anchor`, since only a store knows when a subject was first seen.
     pub fn new(policy: &Policy, caller: &Caller, purpose: Purpose<'_>, now: Time) -> Self {
-        let mut applied = Self { now, ..Self::default() };
+        let user = caller.subject(Scope::User).filter(|_| matches!(purpose, Purpose::Call { .. }));
+        let mut applied = Self { now, user, ..Self::default() };
         let finder = Finder { policy, caller, purpose, now };
         finder.each(|rule: &Arc<Budget>, subject, change| {
             let account = caller.account(rule.per);

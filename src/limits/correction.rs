@@ -1,4 +1,4 @@
-//! Putting right a call that was booked at its worst case, once its real row turns up.
+//! Putting right a call that was booked from its hold, once its real row turns up.
 
 use super::Amounts;
 use crate::types::{GrantDraw, Outcome, Row, Unit, UsageSource};
@@ -33,6 +33,7 @@ pub fn correction(booked: &Row, real: &Row) -> Row {
         usage_source: if is.requests > 0 { real.usage_source } else { UsageSource::None },
         grant_draws: draws,
         input_tokens: 0,
+        cached_input_tokens: 0,
         output_tokens: 0,
         attempts: 0,
         request: None,

@@ -27,7 +27,7 @@ fn check(amount: i64, applied: &Applied, standings: &Standings, rehearsal: bool)
         .filter(|(budget, _)| budget.rule.mode == Mode::Hard || (rehearsal && budget.rule.mode == Mode::Observe));
     for (cause, counts_holds) in [(Cause::Spent, false), (Cause::Busy, true)] {
         let short = hard.clone().find(|(budget, standing)| {
-            amount > budget.room(standing, true) - if counts_holds { standing.held } else { 0 }
+            amount > budget.room(standing, true).expected - if counts_holds { standing.held } else { 0 }
         });
         if let Some((budget, standing)) = short {
             return Err(Refusal::by_budget(cause, budget, standing));

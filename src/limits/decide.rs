@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use super::fit::{Fitted, USEFUL_CAP};
+use super::cap::USEFUL_CAP;
+use super::fit::Fitted;
 use super::throttle::Throttle;
 use super::{Applied, Change, Measured, Measurement, Refusal, Standings, Taken};
 use crate::policy::{Filter, Measure, Mode, Task};
-use crate::pricing::{Catalogue, Model, Unpriced};
-use crate::types::{CallFacts, Edits, Money, Name, Usage, WouldHave};
-
-/// About right for English. Used for estimates, never for holds.
-const BYTES_PER_TOKEN: u64 = 4;
+use crate::pricing::{Catalogue, Model, Quote, Unpriced};
+use crate::types::{CallFacts, Edits, Input, Money, Name, Time, Usage, WouldHave};
 
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -25,20 +23,36 @@ pub struct Call<'a> {
     pub catalogue: &'a Catalogue,
     /// Whether a swap may land on a model.
     pub may_use: &'a (dyn Fn(&Model) -> bool + Sync),
+    /// Whether a model's provider has a route that counts this call's input.
+    pub can_count: &'a (dyn Fn(&Model) -> bool + Sync),
     pub degrade_off: bool,
     /// The call won't wait any longer for other calls' holds, so a smaller cap is better than none.
     pub is_last_try: bool,
-    /// The answers to earlier `Verdict::Measure`s.
+    /// The answers to earlier `Question::Measure`s.
     pub measured: &'a [Measured],
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every call is admitted, and a box would cost it an allocation")]
 pub enum Verdict {
     Admit(Admission),
-    /// Do this to the text, add the result to `Call::measured`, and ask again.
-    Measure(Measurement),
+    /// Find this out, and decide again.
+    Ask(Question),
     Refuse(Box<Refusal>),
     Unpriced(Unpriced),
+    /// The user has put too much at the provider's risk.
+    Paused {
+        until: Time,
+    },
+}
+
+/// What `decide()` needs to know of the input, and can't work out itself.
+#[derive(Debug)]
+pub enum Question {
+    /// Do this to the text, and add the result to `Call::measured`.
+    Measure(Measurement),
+    /// Ask this model's provider for a count, and add its answer to the facts' `counts`.
+    Count(Arc<Model>),
 }
 
 #[derive(Clone, Debug)]
@@ -47,9 +61,18 @@ pub struct Admission {
     pub edits: Edits,
     /// Send the text as this left it. `None` sends it whole.
     pub shortened: Option<Measurement>,
+    pub input: Input,
     pub input_bound: u64,
     pub output_bound: u64,
+    pub quote: Quote,
+    /// The worst case.
     pub hold: Money,
+    /// The same if the provider's cache hits.
+    pub expected: Money,
+    /// Its cap is above its share, because the user's last answer was cut.
+    pub follows_cut: bool,
+    /// A budget that may refuse the caller's next call, by its place in `Applied`.
+    pub nearly_spent: Option<usize>,
     pub changes: Vec<Change>,
     /// The budget that degraded the call or lowered its cap.
     pub limit: Option<Name>,
@@ -59,9 +82,19 @@ pub struct Admission {
 
 /// Why there is no admission yet.
 pub(super) enum Stop {
-    Measure(Measurement),
+    Ask(Question),
     Refuse(Box<Refusal>),
     Unpriced(Unpriced),
+}
+
+impl Stop {
+    pub fn measure(of: Measurement) -> Self {
+        Self::Ask(Question::Measure(of))
+    }
+
+    pub fn count(model: &Arc<Model>) -> Self {
+        Self::Ask(Question::Count(model.clone()))
+    }
 }
 
 pub(super) struct Situation<'a> {
@@ -74,18 +107,21 @@ pub(super) struct Situation<'a> {
 
 /// `docs/policy.md` gives the rules.
 pub fn decide(call: &Call<'_>, applied: &Applied, standings: &Standings) -> Verdict {
+    if applied.now < standings.user.paused_until {
+        return Verdict::Paused { until: standings.user.paused_until };
+    }
     let situation = |rehearsal| Situation { call, applied, standings, rehearsal };
     match situation(false).admit() {
         Ok(mut admission) => {
             if applied.observes() {
                 match situation(true).admit() {
-                    Err(Stop::Measure(measurement)) => return Verdict::Measure(measurement),
+                    Err(Stop::Ask(question)) => return Verdict::Ask(question),
                     rehearsed => admission.would_have = difference(&admission, rehearsed),
                 }
             }
             Verdict::Admit(admission)
         }
-        Err(Stop::Measure(measurement)) => Verdict::Measure(measurement),
+        Err(Stop::Ask(question)) => Verdict::Ask(question),
         Err(Stop::Refuse(refusal)) => Verdict::Refuse(refusal),
         Err(Stop::Unpriced(unpriced)) => Verdict::Unpriced(unpriced),
     }
@@ -93,26 +129,30 @@ pub fn decide(call: &Call<'_>, applied: &Applied, standings: &Standings) -> Verd
 
 impl Situation<'_> {
     fn admit(&self) -> Result<Admission, Stop> {
-        let Fitted { variant, cap, lowered_by } = match self.fit() {
+        let Fitted { variant, cap } = match self.fit() {
             Ok(fitted) => fitted,
             Err(stop @ Stop::Unpriced(_)) => return Err(stop),
             // Governors answer before budgets, and before any time is spent on the text.
             Err(stop @ Stop::Refuse(_)) => {
                 return self.throttle(self.call.model, self.call.facts.cap, true).and(Err(stop));
             }
-            Err(stop @ Stop::Measure(_)) => return self.throttle(self.call.model, None, false).and(Err(stop)),
+            Err(stop @ Stop::Ask(_)) => return self.throttle(self.call.model, None, false).and(Err(stop)),
         };
-        let taken = self.throttle(variant.model, cap, true)?;
-        let output_bound = self.output_bound(&variant, cap);
-        let limit = variant.changes.first().map(|change| change.budget).or(lowered_by);
-        let found = variant.text.found;
+        let taken = self.throttle(variant.model, cap.tokens, true)?;
+        let output_bound = self.output_bound(&variant, cap.tokens);
+        let limit = variant.changes.first().map(|change| change.budget).or(cap.lowered_by);
         Ok(Admission {
             model: variant.model.clone(),
-            edits: Edits { cap: cap.filter(|_| cap != self.call.facts.cap), ..variant.edits },
-            shortened: (found.dropped_turns || found.dropped_passages).then_some(variant.text.of),
+            edits: Edits { cap: cap.tokens.filter(|_| cap.tokens != self.call.facts.cap), ..variant.edits },
+            shortened: variant.text.is_cut().then_some(variant.text.of),
+            input: variant.text.input,
             input_bound: variant.input_bound,
             output_bound,
+            quote: variant.quote,
             hold: variant.quote.total(output_bound),
+            expected: variant.expected.total(output_bound),
+            follows_cut: cap.follows_cut,
+            nearly_spent: self.nearly_spent(&variant, output_bound),
             changes: variant.changes.into_iter().map(|change| change.value).collect(),
             limit: limit.map(|budget| self.applied.budgets[budget].rule.name.clone()),
             would_have: None,
@@ -123,7 +163,7 @@ impl Situation<'_> {
     /// Until the call `is_sized`, only its request is weighed.
     fn throttle(&self, model: &Model, cap: Option<u64>, is_sized: bool) -> Result<Taken, Stop> {
         let facts = self.call.facts;
-        let input_tokens = (facts.text_bound / BYTES_PER_TOKEN).saturating_add(facts.stored_tokens.unwrap_or(0));
+        let input = || model.input_estimate(facts, &facts.input_for(&model.name), u64::MAX);
         let answers = if facts.route.takes_cap() { facts.n } else { 0 };
         let output_tokens = cap.unwrap_or(USEFUL_CAP).saturating_mul(answers);
         let has_paid = |filter: &Filter| self.call.is_fallback && filter.models.is_none();
@@ -131,9 +171,11 @@ impl Situation<'_> {
         throttle.governors(Some(&model.name), |rule, burst| match rule.measure {
             Measure::Requests | Measure::Credit(_) => (!has_paid(&rule.filter)).into(),
             _ if !is_sized => 0,
-            Measure::Tokens => i64::try_from(input_tokens.saturating_add(output_tokens)).unwrap_or(burst).min(burst),
+            Measure::Tokens => {
+                i64::try_from(input().input_tokens.saturating_add(output_tokens)).unwrap_or(burst).min(burst)
+            }
             Measure::Usd => {
-                let usage = Usage { input_tokens, output_tokens, ..Usage::default() };
+                let usage = Usage { output_tokens, ..input() };
                 model.cost(facts, &usage, self.applied.now).nanodollars().min(burst)
             }
         });
@@ -142,6 +184,11 @@ impl Situation<'_> {
         }
         throttle.concurrency(&model.name);
         throttle.finish().map_err(Stop::Refuse)
+    }
+
+    /// Each provider is asked once.
+    pub fn may_count(&self, model: &Model) -> bool {
+        self.call.facts.counts.iter().all(|(asked, _)| *asked != model.name) && (self.call.can_count)(model)
     }
 
     pub fn degrades(&self, budget: usize) -> bool {

@@ -39,7 +39,7 @@ pub struct Refusal {
     /// What the call would have taken from a bucket. Zero for other limits.
     pub asked: i64,
     pub resets_at: Option<Time>,
-    /// The call would have fitted with a lower bound on its input.
+    /// The call would have fitted with a shorter prompt.
     pub is_for_input: bool,
     /// How long a governor or a pace takes to refill what this call wanted.
     pub refill_a_call: Duration,
@@ -65,7 +65,7 @@ impl Refusal {
             measure: budget.rule.measure.clone(),
             limit_amount: budget.limit,
             used: standing.used,
-            held: standing.held,
+            held: standing.held.saturating_add(standing.held_for_misses),
             asked: 0,
             resets_at: budget.window.resets_at(),
             is_for_input: false,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Applied, AppliedBudget, Bucket};
+use super::{Applied, AppliedBudget, Bucket, UserState};
 use crate::policy::{Mode, Percent};
 
 /// One budget's counters for the current period, in the smallest parts of its unit.
@@ -33,6 +33,28 @@ pub struct Standings {
     pub buckets: SmallVec<[Bucket; 2]>,
     /// Calls in flight under each concurrency cap.
     pub running: SmallVec<[i64; 2]>,
+    pub user: UserState,
+}
+
+/// What a call may take from a budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Room {
+    /// By its size if the provider's cache hits.
+    pub expected: i64,
+    /// By its size if that misses. It adds what is left of the overdraft.
+    pub worst: i64,
+}
+
+impl Room {
+    /// Never below zero, and with nothing expected that the worst case has no room for.
+    pub fn less(self, expected: i64, worst: i64) -> Self {
+        let worst = self.worst.saturating_sub(worst).max(0);
+        Self { expected: self.expected.saturating_sub(expected).clamp(0, worst), worst }
+    }
+
+    pub fn unheld(self, standing: &Standing) -> Self {
+        self.less(standing.held, standing.held.saturating_add(standing.held_for_misses))
+    }
 }
 
 impl Standing {
@@ -57,15 +79,29 @@ impl AppliedBudget {
         (other.held - (self.limit - other.used).max(0)).max(0)
     }
 
-    pub(super) fn room(&self, standing: &Standing, with_grace: bool) -> i64 {
-        let remaining = self.remaining(standing);
-        if !with_grace {
-            return remaining;
-        }
-        let grace = self.rule.stop_at.of(self.limit) - self.limit;
-        remaining.saturating_add((grace - self.grace_used(standing)).max(0))
+    /// `remaining`, less any amount at risk that the overdraft doesn't cover.
+    pub fn left(&self, standing: &Standing) -> i64 {
+        self.room(standing, false).expected
     }
 
+    pub fn overdraft(&self, standing: &Standing) -> i64 {
+        self.rule.overdraft.of(self.size(standing))
+    }
+
+    /// Holds are not subtracted. Amounts at risk take the overdraft first, and then the limit.
+    pub(super) fn room(&self, standing: &Standing, with_grace: bool) -> Room {
+        let grace_left = self.rule.stop_at.of(self.limit) - self.limit - self.grace_used(standing);
+        let expected = self.remaining(standing).saturating_add(if with_grace { grace_left.max(0) } else { 0 });
+        let overdraft_left = self.overdraft(standing).saturating_add(grace_left.min(0)).max(0);
+        Room { expected, worst: expected.saturating_add(overdraft_left) }.less(0, standing.at_risk)
+    }
+
+    /// `used`, and the amount at risk that has come out of the limit.
+    pub(super) fn taken(&self, standing: &Standing) -> i64 {
+        standing.used.saturating_add(self.remaining(standing) - self.left(standing))
+    }
+
+    /// All that is spent past the limit and the grants. What passes the grace zone too is overdrawn.
     pub(super) fn grace_used(&self, standing: &Standing) -> i64 {
         (standing.used - self.limit).saturating_sub(standing.drawn).max(0)
     }
@@ -75,7 +111,7 @@ impl AppliedBudget {
     }
 
     pub fn is_warning(&self, standing: &Standing) -> bool {
-        self.rule.mode != Mode::Observe && self.has_reached(self.rule.warn_at, standing)
+        self.rule.mode != Mode::Observe && self.rule.warn_at.reached(self.taken(standing), self.size(standing))
     }
 
     /// The share that is spent, in millionths, rounded down. A budget of nothing is full.

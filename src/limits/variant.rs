@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::cap::USEFUL_CAP;
 use super::decide::{Situation, Stop};
-use super::fit::USEFUL_CAP;
 use super::ladder::{Change, Levels, Wish};
 use crate::policy::Measure;
 use crate::pricing::{Model, Quote, Tokenizer};
-use crate::types::{Edits, Effort, Shortened, Shortening, Usage};
+use crate::types::{Edits, Effort, Input, Shortened, Shortening, Usage};
 
 /// Providers don't cache prompts shorter than this.
 const SMALLEST_CACHED_PROMPT: u64 = 1024;
@@ -17,6 +17,8 @@ const SMALLEST_CACHED_PROMPT: u64 = 1024;
 pub struct Measurement {
     pub how: Shortening,
     pub tokenizer: Option<Tokenizer>,
+    /// Only the turns after so many are measured, as the others are a known prefix. With 0 it is the whole call.
+    pub known_turns: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +45,10 @@ pub(super) struct Variant<'a> {
     pub smallest_cap: u64,
     pub text: Text,
     pub input_bound: u64,
+    /// If the provider's cache misses.
     pub quote: Quote,
+    /// If it hits.
+    pub expected: Quote,
     pub changes: Vec<Wish<Change>>,
 }
 
@@ -51,9 +56,16 @@ pub(super) struct Variant<'a> {
 pub(super) struct Text {
     pub of: Measurement,
     pub found: Shortened,
+    pub input: Input,
     /// Otherwise it is bounded by its bytes, and measuring may shrink it.
     pub is_measured: bool,
     pub skipped_trim: bool,
+}
+
+impl Text {
+    pub fn is_cut(&self) -> bool {
+        self.found.dropped_turns || self.found.dropped_passages
+    }
 }
 
 impl<'a> Situation<'a> {
@@ -93,11 +105,11 @@ impl<'a> Situation<'a> {
         let smaller_context = (target.max_input_tokens)
             .filter(|&limit| asked.model.max_input_tokens.is_none_or(|asked_limit| limit < asked_limit));
         if smaller_context.is_some_and(|limit| swapped.input_bound >= limit) {
-            return if swapped.text.is_measured { Ok(None) } else { Err(Stop::Measure(swapped.text.of)) };
+            return if swapped.text.is_measured { Ok(None) } else { Err(Stop::measure(swapped.text.of)) };
         }
-        // Both are priced on the same text, since only one of them may have been measured.
+        // Both are priced on the same text, since only one of them may have been measured or cached.
         let output = asked.wanted_cap.unwrap_or(USEFUL_CAP).min(USEFUL_CAP).saturating_mul(self.call.facts.n);
-        let price = |model| self.priced(model, &swapped.text.found).map(|(_, quote)| quote.total(output));
+        let price = |model| self.priced(model, &swapped.text.input).map(|(_, quote, _)| quote.total(output));
         Ok((price(target)? < price(asked.model)?).then_some(swapped))
     }
 
@@ -132,14 +144,24 @@ impl<'a> Situation<'a> {
         }
 
         let text = self.text(model, levels, liberties, &mut changes)?;
-        let (input_bound, quote) = self.priced(model, &text.found)?;
+        let (input_bound, quote, expected) = self.priced(model, &text.input)?;
         let smallest_cap = floor.min(wanted_cap.unwrap_or(largest));
-        Ok(Variant { model, edits, wanted_cap, smallest_cap, text, input_bound, quote, changes })
+        Ok(Variant { model, edits, wanted_cap, smallest_cap, text, input_bound, quote, expected, changes })
     }
 
-    pub fn priced(&self, model: &Model, text: &Shortened) -> Result<(u64, Quote), Stop> {
-        let bound = model.input_bound(self.call.facts, text.text_bound, text.images).map_err(Stop::Unpriced)?;
-        Ok((bound, model.quote(self.call.facts, bound, self.applied.now).map_err(Stop::Unpriced)?))
+    /// The same version of the call, were this its input.
+    pub fn with_input(&self, variant: &Variant<'a>, input: Input) -> Result<Variant<'a>, Stop> {
+        let (input_bound, quote, expected) = self.priced(variant.model, &input)?;
+        let text = Text { input, ..variant.text };
+        Ok(Variant { input_bound, quote, expected, text, changes: Vec::new(), ..*variant })
+    }
+
+    /// The bound on the input, and the quotes for a cache that misses and for one that hits.
+    fn priced(&self, model: &Model, input: &Input) -> Result<(u64, Quote, Quote), Stop> {
+        let (facts, now) = (self.call.facts, self.applied.now);
+        let bound = model.input_bound(facts, input).map_err(Stop::Unpriced)?;
+        let quote = model.quote(facts, bound, now).map_err(Stop::Unpriced)?;
+        Ok((bound, quote, model.expected_quote(facts, quote, bound, input.cached_tokens, now)))
     }
 
     fn text(
@@ -150,20 +172,22 @@ impl<'a> Situation<'a> {
         changes: &mut Vec<Wish<Change>>,
     ) -> Result<Text, Stop> {
         let facts = self.call.facts;
+        let known = facts.known_prefix(&model.name);
+        let text_bound = known.map_or(facts.text_bound, |known| known.tokens + known.rest.text_bound);
         let trim = (self.smallest(levels, &model.name, |step| step.max_input_tokens))
-            .filter(|wish| facts.route.takes_cap() && facts.text_bound > wish.value);
+            .filter(|wish| facts.route.takes_cap() && text_bound > wish.value);
         let passages = (self.smallest(levels, &model.name, |step| step.keep_passages))
             .filter(|_| facts.route.takes_cap() && self.call.task.passage_tag.is_some());
         let mut how = Shortening {
             max_input_tokens: trim.map(|wish| wish.value),
             keep_passages: passages.map(|wish| wish.value),
         };
-        let mut text = self.measured(Measurement { how, tokenizer: model.tokenizer })?;
+        let mut text = self.measured(model, how)?;
         if let Some(wish) = trim.filter(|_| text.found.dropped_turns) {
             let saves_dollars = self.applied.budgets[wish.budget].rule.measure == Measure::Usd;
             if saves_dollars && !liberties.must_trim && self.trim_costs_more(model, &text.found) {
                 how.max_input_tokens = None;
-                text = Text { skipped_trim: true, ..self.measured(Measurement { how, tokenizer: model.tokenizer })? };
+                text = Text { skipped_trim: true, ..self.measured(model, how)? };
             } else {
                 changes.push(Wish { value: Change::MaxInputTokens(wish.value), budget: wish.budget });
             }
@@ -174,20 +198,25 @@ impl<'a> Situation<'a> {
         Ok(text)
     }
 
-    fn measured(&self, of: Measurement) -> Result<Text, Stop> {
-        let facts = self.call.facts;
-        let whole = Shortened {
-            text_bound: facts.text_bound,
-            untrimmed_text_bound: facts.text_bound,
-            images: facts.images,
-            calls_per_cut: 1,
-            ..Shortened::default()
-        };
-        let text = |found, is_measured| Text { of, found, is_measured, skipped_trim: false };
+    fn measured(&self, model: &Model, how: Shortening) -> Result<Text, Stop> {
+        let (facts, is_uncut) = (self.call.facts, how == Shortening::default());
+        let known = facts.known_prefix(&model.name);
+        let known_turns = known.filter(|_| is_uncut).map_or(0, |known| known.turns);
+        let of = Measurement { how, tokenizer: model.tokenizer, known_turns };
+        let input = if is_uncut { facts.input_for(&model.name) } else { facts.whole_input(&model.name) };
+        let text = Text { of, found: Shortened::default(), input, is_measured: false, skipped_trim: false };
         match self.call.measured.iter().find(|measured| measured.of == of) {
-            Some(measured) => Ok(text(measured.found, true)),
-            None if of.how == Shortening::default() => Ok(text(whole, false)),
-            None => Err(Stop::Measure(of)),
+            Some(&Measured { found, .. }) => {
+                let text = Text { found, input: input.measured(&found), is_measured: true, ..text };
+                // Where there was nothing to cut, the prefix is still the known one.
+                if is_uncut || text.is_cut() || known.is_none() {
+                    Ok(text)
+                } else {
+                    self.measured(model, <_>::default())
+                }
+            }
+            None if is_uncut => Ok(text),
+            None => Err(Stop::measure(of)),
         }
     }
 

@@ -1,7 +1,10 @@
 //! Admitting a call: decide, measure and wait until it is held or refused.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio_util::sync::CancellationToken;
 
 use super::waiter::Waiter;
@@ -10,11 +13,20 @@ use crate::config::{LiveSettings, Settings};
 use crate::counters::{Claim, StoreError};
 use crate::dialect::Request;
 use crate::limits::{
-    Admission, Applied, Call, Caller, Measured, Measurement, Purpose, Refusal, Standings, Verdict, decide, earmark,
+    Admission, Applied, Call, Caller, Ending, Measured, Measurement, Purpose, Question, Refusal, Standings, Verdict,
+    charge, decide, earmark,
 };
 use crate::policy::Task;
 use crate::pricing::{Model, Unpriced};
-use crate::types::{CallFacts, Edits, Outcome, Row, Time, UsageSource};
+use crate::types::{CallFacts, Edits, Outcome, Row, Time};
+
+/// Has providers count one call's input.
+pub trait InputCounter: Sync {
+    fn can_count(&self, model: &Model) -> bool;
+
+    /// `None` if the provider gave no count.
+    fn count<'a>(&'a self, model: &'a Arc<Model>) -> BoxFuture<'a, Option<u64>>;
+}
 
 pub struct Ask<'a> {
     pub settings: &'a Settings,
@@ -23,13 +35,14 @@ pub struct Ask<'a> {
     pub caller: &'a Caller,
     pub task: &'a Task,
     pub request: &'a Request,
-    /// The request's, with the size of its stored input filled in.
+    /// The request's, with all that is known of the size of its input filled in.
     pub facts: &'a CallFacts,
     pub model: &'a Arc<Model>,
     /// For a fallback, the edits that suit the call to its model.
     pub fallback: Option<Edits>,
     /// Whether a swap may land on a model.
     pub may_use: &'a (dyn Fn(&Model) -> bool + Sync),
+    pub counter: Option<&'a dyn InputCounter>,
     pub degrade_off: bool,
     pub hangup: &'a CancellationToken,
 }
@@ -49,6 +62,8 @@ pub enum Denial {
     Loop {
         blocked_until: Time,
     },
+    /// The user has too much at the provider's risk, for so much longer.
+    Paused(Duration),
     /// The account was blocked while the call waited.
     Blocked,
     QueueFull,
@@ -68,6 +83,8 @@ impl Meter {
         let mut waiter = Waiter::new(&self.lines, ask.task, ask.hangup, &ask.model.name, ask.request.body().len());
         let waited_before = row.wait_ms;
         let (mut measured, mut texts) = (Vec::new(), Vec::new());
+        let mut facts = Cow::Borrowed(ask.facts);
+        let can_count = |model: &Model| ask.counter.is_some_and(|counter| counter.can_count(model));
         loop {
             self.date(row);
             row.wait_ms = waited_before + waiter.waited().as_millis() as u64;
@@ -79,11 +96,11 @@ impl Meter {
             if waiter.let_others_go_first(&applied).await? {
                 continue;
             }
-            let call = ask.call(waiter.is_last_try(), &measured);
+            let call = ask.call(&facts, &can_count, waiter.is_last_try(), &measured);
             let mut verdict = None;
             let mut decider = |standings: &Standings| match verdict.insert(decide(&call, &applied, standings)) {
                 Verdict::Admit(admission) => Some(Claim {
-                    row: Arc::new(worst_case(row, admission, &applied, standings)),
+                    row: Arc::new(if_we_die(row, admission, &facts, &applied, standings)),
                     taken: std::mem::take(&mut admission.taken),
                 }),
                 _ => None,
@@ -94,6 +111,9 @@ impl Meter {
                 (Some(Verdict::Admit(admission)), Some(claim)) => {
                     row.id = claim.row.id;
                     note_admission(row, &admission);
+                    if let Some(index) = admission.nearly_spent {
+                        gauge.warn_of_last_calls(&applied.budgets[index], &standings.budgets[index]);
+                    }
                     self.note_hold(&claim.row, &applied, &standings);
                     note_standing(row, &applied, &standings);
                     let text = measured.iter().position(|measured| Some(measured.of) == admission.shortened);
@@ -104,7 +124,12 @@ impl Meter {
                         shortened: text.map(|text| texts.swap_remove(text)),
                     });
                 }
-                (Some(Verdict::Measure(of)), _) => {
+                (Some(Verdict::Ask(Question::Count(model))), _) => {
+                    let count = OptionFuture::from(ask.counter.map(|counter| counter.count(&model))).await.flatten();
+                    facts.to_mut().counts.push((model.name.clone(), count));
+                    row.request.iter_mut().for_each(|record| record.note_count(&facts));
+                }
+                (Some(Verdict::Ask(Question::Measure(of))), _) => {
                     let (text, found) = Box::pin(self.measure(ask, of)).await?;
                     row.request.iter_mut().for_each(|record| record.measured.push((of.how, found.found)));
                     measured.push(found);
@@ -113,8 +138,13 @@ impl Meter {
                 (Some(Verdict::Refuse(refusal)), _) => {
                     let waited = Box::pin(waiter.wait_out(refusal, &applied)).await;
                     row.wait_ms = waited_before + waiter.waited().as_millis() as u64;
-                    waited.inspect_err(|denial| self.note_denial(denial, &applied))?;
+                    // A fallback's refusal never reaches the caller.
+                    if let (Err(denial), None) = (&waited, ask.fallback) {
+                        self.note_denial(denial, &applied);
+                    }
+                    waited?;
                 }
+                (Some(Verdict::Paused { until }), _) => return Err(Denial::Paused(until.since(row.time))),
                 (Some(Verdict::Unpriced(unpriced)), _) => return Err(Denial::Unpriced(unpriced)),
                 (Some(Verdict::Admit(_)) | None, _) => return Err(StoreError::NotReady.into()),
             }
@@ -133,17 +163,26 @@ impl Meter {
 
     async fn measure(&self, ask: &Ask<'_>, of: Measurement) -> Result<(Request, Measured), Denial> {
         let (request, tag) = (ask.request.clone(), ask.task.passage_tag.clone());
-        let work =
-            self.text_work.run(request.body().len(), move || request.shorten(of.how, tag.as_deref(), of.tokenizer));
+        let rest = ask.facts.known.iter().find(|known| known.turns == of.known_turns);
+        let bytes = rest.map_or(request.body().len(), |known| known.rest.text_bound as usize);
+        let shorten = move || request.after_turns(of.known_turns).shorten(of.how, tag.as_deref(), of.tokenizer);
+        let work = self.text_work.run(bytes, shorten);
         let (text, found) = ask.hangup.run_until_cancelled(work).await.ok_or(Denial::CallerLeft)?;
         Ok((text, Measured { of, found }))
     }
 }
 
 impl Ask<'_> {
-    fn call<'a>(&'a self, is_last_try: bool, measured: &'a [Measured]) -> Call<'a> {
+    fn call<'a>(
+        &'a self,
+        facts: &'a CallFacts,
+        can_count: &'a (dyn Fn(&Model) -> bool + Sync),
+        is_last_try: bool,
+        measured: &'a [Measured],
+    ) -> Call<'a> {
         Call {
-            facts: self.facts,
+            facts,
+            can_count,
             model: self.model,
             adapted: self.fallback.unwrap_or_default(),
             is_fallback: self.fallback.is_some(),
@@ -161,6 +200,8 @@ fn note_admission(row: &mut Row, admission: &Admission) {
     row.provider = Some(admission.model.provider.clone());
     row.model = Some(admission.model.name.clone());
     row.hold_usd = admission.hold;
+    row.expected_usd = Some(admission.expected).filter(|&expected| expected < admission.hold);
+    row.request.iter_mut().for_each(|record| record.follows_cut = admission.follows_cut);
     row.limit.clone_from(&admission.limit);
     row.degraded = admission.changes.iter().map(|change| change.field().into()).collect();
     row.cap = admission.edits.cap;
@@ -175,17 +216,10 @@ fn note_standing(row: &mut Row, applied: &Applied, standings: &Standings) {
     row.used = named.map(|(budget, standing)| budget.rule.measure.unit().to_decimal(standing.used));
 }
 
-/// The row that a call gets if nothing ever settles it.
-fn worst_case(draft: &Row, admission: &Admission, applied: &Applied, standings: &Standings) -> Row {
-    let mut row = Row {
-        input_tokens: admission.input_bound,
-        output_tokens: admission.output_bound,
-        cost_usd: admission.hold,
-        usage_source: UsageSource::Hold,
-        outcome: Outcome::Interrupted,
-        attempts: draft.attempts + 1,
-        ..draft.clone()
-    };
+/// The row that a call gets if nothing ever settles it. Its cost and its amount at risk add up to the hold.
+fn if_we_die(draft: &Row, admission: &Admission, facts: &CallFacts, applied: &Applied, standings: &Standings) -> Row {
+    let mut row = Row { outcome: Outcome::Interrupted, attempts: draft.attempts + 1, ..draft.clone() };
+    charge(Ending::Died, admission, facts, row.time).write_to(&mut row);
     note_admission(&mut row, admission);
     earmark(&mut row, applied, standings);
     row

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use crate::limits::{Applied, AppliedBudget, Standing, Standings, Taken};
 use crate::policy::{Measure, Mode};
-use crate::types::{Scope, Subject, describe_reset};
+use crate::types::{Scope, Subject, Window, describe_reset};
 
 /// Global limits are left out: they are the operator's business.
 #[derive(Clone, Debug, Default)]
 pub struct Gauge {
     /// Of the fullest budget, before the call.
     pub used_millionths: Option<i64>,
+    pub period: Option<Window>,
     pub warning: Option<String>,
     pub requests: Option<RateGauge>,
     pub tokens: Option<RateGauge>,
@@ -48,23 +49,33 @@ impl Gauge {
             });
             gauges.min_by_key(|gauge| gauge.remaining)
         };
+        let fullest =
+            budgets.map(|(budget, standing)| (budget.fullness(standing), budget.window)).max_by_key(|it| it.0);
         Self {
-            used_millionths: budgets.map(|(budget, standing)| budget.fullness(standing)).max(),
+            used_millionths: fullest.map(|(used, _)| used),
+            period: fullest.map(|(_, period)| period),
             warning: warned.and_then(|(budget, standing)| warning(budget, standing)),
             requests: emptiest(Measure::Requests),
             tokens: emptiest(Measure::Tokens),
         }
     }
+
+    /// For a budget that may refuse the next call of this size, whatever share of it is used.
+    pub(super) fn warn_of_last_calls(&mut self, budget: &AppliedBudget, standing: &Standing) {
+        self.warning.get_or_insert_with(|| describe(budget, standing, ", and calls of this size will soon not fit"));
+    }
 }
 
 /// It names no dollar figure, since what a call costs the app is not its user's business.
 pub(super) fn warning(budget: &AppliedBudget, standing: &Standing) -> Option<String> {
-    budget.is_warning(standing).then(|| {
-        let percent = (budget.fullness(standing) / 10_000).min(100);
-        let (limit, reset) =
-            (describe_limit(&budget.rule.name, &budget.subject), describe_reset(budget.window.resets_at()));
-        format!("You have used {percent}% of {limit}.{reset}")
-    })
+    budget.is_warning(standing).then(|| describe(budget, standing, ""))
+}
+
+fn describe(budget: &AppliedBudget, standing: &Standing, more: &str) -> String {
+    let percent = (budget.fullness(standing) / 10_000).min(100);
+    let (limit, reset) =
+        (describe_limit(&budget.rule.name, &budget.subject), describe_reset(budget.window.resets_at()));
+    format!("You have used {percent}% of {limit}{more}.{reset}")
 }
 
 /// As in "your organization's monthly allowance".

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Meter;
 use crate::counters::Claim;
-use crate::limits::{Applied, AppliedBudget};
+use crate::limits::{Amounts, Applied, AppliedBudget};
 use crate::types::Row;
 
-#[must_use = "dropping a reservation charges its whole hold"]
+#[must_use = "dropping a reservation settles its call as if the gateway had died"]
 pub struct Reservation {
     held: Option<Held>,
 }
@@ -21,6 +21,15 @@ struct Held {
 impl Reservation {
     pub(super) fn new(meter: Arc<Meter>, applied: Applied, claim: Claim) -> Self {
         Self { held: Some(Held { meter, applied, claim }) }
+    }
+
+    /// The limits that it is held on, and the row that the call gets if nothing settles it.
+    pub(super) fn held(&self) -> Option<(&Applied, &Row)> {
+        self.held.as_ref().map(|held| (&held.applied, &*held.claim.row))
+    }
+
+    pub fn row(&self) -> Option<&Row> {
+        self.held().map(|(_, row)| row)
     }
 
     /// The budget that degraded the call or lowered its cap.
@@ -57,8 +66,8 @@ impl Held {
             tracing::warn!(id = %row.id, model, %cost, %hold, "a call cost more than was held for it");
         }
         meter.note_row(&row);
-        let tokens = |row: &Row| row.input_tokens.saturating_add(row.output_tokens);
-        let is_foretold = row.credit.is_none() && row.cost_usd <= row.hold_usd && tokens(&row) <= tokens(&claim.row);
+        let (most, held) = (Amounts::at_most(&row), Amounts::at_most(&claim.row));
+        let is_foretold = row.credit.is_none() && most.amount <= held.amount && most.tokens <= held.tokens;
         if let Err(error) = meter.counters.settle(applied, Some(claim), row).await {
             tracing::error!(%error, id = %claim.row.id, "can't settle a call");
         }

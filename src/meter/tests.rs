@@ -135,6 +135,7 @@ impl Engine {
             model: self.settings.config.catalogue.get("flat").unwrap(),
             fallback: None,
             may_use: &|_| true,
+            counter: None,
             degrade_off: false,
             hangup: &CancellationToken::new(),
         };

@@ -158,6 +158,10 @@ limit_file! {
         pub warn_at: Option<Written>,
         /// Fully degraded calls are served up to this share. Default: 100%.
         pub stop_at: Option<Written>,
+        /// How far cache misses and amounts at risk may pass the limit: an amount or a share. 0% is a strict ceiling.
+        /// Default: 50% and at most $5, for a plan's budget in dollars; otherwise 0%.
+        #[schemars(extend("examples" = ["0%", "25%", "$2"]))]
+        pub overdraft: Option<Written>,
         /// Whether grants add to this budget. Default: true, for a user's or an org's.
         pub grants_apply: Option<bool>,
         /// The word in which the allowance counts what is left, such as `answers`.

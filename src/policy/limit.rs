@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Flow, Measure, Percent, Schedule};
-use crate::types::{Effort, Name, Scope};
+use crate::types::{Effort, Name, Scope, Unit};
 
 /// Each list is in the order of the file.
 #[derive(Clone, Debug, Default)]
@@ -79,6 +79,7 @@ pub struct Budget {
     pub mode: Mode,
     pub warn_at: Percent,
     pub stop_at: Percent,
+    pub overdraft: Overdraft,
     /// Only ever true for a user's or an org's budget.
     pub grants_apply: bool,
     pub show_as: Option<Name>,
@@ -86,6 +87,31 @@ pub struct Budget {
     pub degrade: Vec<Step>,
     /// Equal for budgets that count the same rows, in every process and release.
     pub signature: u64,
+}
+
+/// How far past its end a budget may be taken by a prompt cache that misses, and by amounts at risk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overdraft {
+    /// Of the limit and its grants. `None` where it is a plain amount.
+    pub share: Option<Percent>,
+    pub most: i64,
+}
+
+impl Overdraft {
+    pub const NONE: Self = Self { share: None, most: 0 };
+    /// For a plan's budget in dollars: half, and at most $5.
+    pub const USUAL: Self = Self { share: Some(Percent::new(50)), most: 5 * Unit::Usd.one() };
+
+    pub fn of(self, size: i64) -> i64 {
+        self.share.map_or(self.most, |share| share.of(size).min(self.most))
+    }
+}
+
+impl Budget {
+    /// The most that can be billed in a period, with no grant or override.
+    pub fn worst_case(&self) -> i64 {
+        self.stop_at.of(self.limit).saturating_add(self.overdraft.of(self.limit))
+    }
 }
 
 /// Replicas of different releases share counters by this hash, so its input must never change.

@@ -10,7 +10,9 @@ use super::load::by_name;
 use super::number::parse_count;
 use super::written::{Entries, Keyword, Written, names, optional};
 use super::yaml::{quoted, unknown_name};
-use super::{Budget, Concurrency, Filter, Governor, Limits, Measure, Mode, Percent, PolicyError, Schedule, Step, Task};
+use super::{
+    Budget, Concurrency, Filter, Governor, Limits, Measure, Mode, Overdraft, Percent, PolicyError, Schedule, Step, Task,
+};
 use crate::types::{Name, Scope};
 
 const DEFAULT_WARN_AT: Percent = Percent::new(80);
@@ -94,7 +96,9 @@ impl<'a> LimitLoader<'a> {
         if !steps.is_empty() && matches!(measure, Measure::Credit(_)) {
             return Err(written.error(format!("`{name}` counts a credit, so it has no calls to `degrade`")));
         }
+        let usual = if measure == Measure::Usd && !self.is_global { Overdraft::USUAL } else { Overdraft::NONE };
         Ok(Budget {
+            overdraft: optional(&file.overdraft, |text| self.overdraft(text, &measure))?.unwrap_or(usual),
             signature: signature(&name, &measure, &filter),
             resets: optional(&file.resets, str::parse)?.unwrap_or(Schedule::Never),
             warn_at: optional(&file.warn_at, str::parse)?.unwrap_or(DEFAULT_WARN_AT),
@@ -111,6 +115,19 @@ impl<'a> LimitLoader<'a> {
             mode,
             stop_at,
         })
+    }
+
+    fn overdraft(&self, text: &str, measure: &Measure) -> Result<Overdraft, String> {
+        let read = match text.ends_with('%') {
+            true => text.parse().map(|share| Overdraft { share: Some(share), most: MAX_PARTS }),
+            false => (self.amounts.amount(text, Some(measure)))
+                .and_then(|(_, parts)| Ok(Overdraft { share: None, most: not_negative(text, parts)? })),
+        };
+        let overdraft = read.map_err(|problem| format!("`overdraft`: {problem}"))?;
+        if overdraft.of(MAX_PARTS) > 0 && !matches!(measure, Measure::Usd | Measure::Tokens) {
+            return Err(format!("a budget of {measure} has no use for an `overdraft`, as they are never in doubt"));
+        }
+        Ok(overdraft)
     }
 
     fn ladder(&self, files: &[StepFile], stop_at: Option<Percent>) -> Result<Vec<Step>, PolicyError> {

@@ -8,7 +8,8 @@ use super::coverage::{CallKind, Section};
 use super::{Budget, Mode, Policy};
 use crate::types::{Money, Name, Scope};
 
-/// What one dollar budget allows, or all of a plan's together. Grace is included; grants and overrides are not.
+/// What one dollar budget allows, or all of a plan's together. Grace and overdraft are included; grants and
+/// overrides are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct WorstCase {
     /// `None` for the `global` section.
@@ -24,6 +25,8 @@ pub struct WorstCase {
     /// In 31 days that start with a reset. `None` where there is no bound.
     pub month_usd: Option<Money>,
     pub note: String,
+    /// The part of `period_usd` that only cache misses and amounts at risk can use.
+    pub overdraft_usd: Option<Money>,
 }
 
 impl Policy {
@@ -54,7 +57,8 @@ fn of_budget(section: Section<'_>, budget: &Budget) -> WorstCase {
         per: payer(budget).to_owned(),
         resets: Some(budget.resets.to_string()),
         limit_usd: Some(Money::from_nanodollars(budget.limit)),
-        period_usd: is_hard.then(|| Money::from_nanodollars(budget.stop_at.of(budget.limit))),
+        overdraft_usd: is_hard.then(|| Money::from_nanodollars(budget.overdraft.of(budget.limit))),
+        period_usd: is_hard.then(|| Money::from_nanodollars(budget.worst_case())),
         month_usd: bounds_a_month(budget).then(|| in_a_month(budget)),
         note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
     }
@@ -112,7 +116,7 @@ fn bounds_a_month(budget: &Budget) -> bool {
 }
 
 fn in_a_month(budget: &Budget) -> Money {
-    Money::from_nanodollars(budget.stop_at.of(budget.limit).saturating_mul(budget.resets.periods_in_a_month()))
+    Money::from_nanodollars(budget.worst_case().saturating_mul(budget.resets.periods_in_a_month()))
 }
 
 fn sum(budgets: &[&Budget]) -> Money {

@@ -1,17 +1,23 @@
-//! The size of a call's input.
+//! The size of a call's input: a bound to hold, and an estimate to charge if the provider never reports it.
 
 use super::{Model, Unpriced};
-use crate::types::{CallFacts, Images, Route};
+use crate::types::{CallFacts, Images, Input, Route, Units, Usage};
 
 /// Providers call their own counts estimates.
 const COUNT_MARGIN_PERCENT: u64 = 10;
+/// About right for English. Used for estimates, never for holds.
+const BYTES_PER_TOKEN: u64 = 4;
+/// What a screenshot or a page takes on most models.
+const USUAL_IMAGE_TOKENS: u64 = 1000;
 
 impl Model {
-    /// The most input tokens that the call can be billed, given a bound on its text and its images.
-    pub fn input_bound(&self, facts: &CallFacts, text_bound: u64, images: Images) -> Result<u64, Unpriced> {
-        let counted = facts.counted.as_ref().filter(|(model, _)| *model == self.name);
-        let counted = counted.map(|&(_, tokens)| tokens + (tokens * COUNT_MARGIN_PERCENT).div_ceil(100));
-        if facts.has_unsized_input() {
+    /// The most input tokens that the call can be billed.
+    pub fn input_bound(&self, facts: &CallFacts, input: &Input) -> Result<u64, Unpriced> {
+        let counted = input.counted.map(|tokens| {
+            let new = tokens.saturating_sub(input.prefix_tokens);
+            input.prefix_tokens + new + (new * COUNT_MARGIN_PERCENT).div_ceil(100)
+        });
+        if input.is_unsized {
             return counted.into_iter().chain(self.max_input_tokens).min().ok_or_else(|| {
                 Unpriced::Unbounded(format!(
                     "The size of this call's files or stored input is unknown, and model `{}` has no \
@@ -20,12 +26,41 @@ impl Model {
                 ))
             });
         }
-        let bound = [self.image_tokens.bound(images), self.audio_tokens(facts), self.overhead_tokens]
-            .into_iter()
-            .chain(facts.stored_tokens)
-            .fold(text_bound, u64::saturating_add);
-        // The other routes take batches, and the model's limit is on each of their inputs.
-        let limit = self.max_input_tokens.filter(|_| facts.route.takes_cap() && facts.route != Route::Completions);
-        Ok(counted.into_iter().chain(limit).fold(bound, u64::min))
+        // A reported count has the hidden prompt in it already.
+        let start = if input.prefix_tokens > 0 { input.prefix_tokens } else { self.overhead_tokens };
+        let text = [input.text_bound, input.files.text_bytes, input.stored_tokens];
+        let media = [self.image_tokens.bound(images_and_pages(input)), self.audio_tokens(facts)];
+        let bound = text.into_iter().chain(media).fold(start, u64::saturating_add);
+        Ok(counted.into_iter().chain(self.window(facts)).fold(bound, u64::min))
     }
+
+    /// Our best guess at the input that the provider bills. It leaves out what has no size, and never passes `bound`.
+    pub fn input_estimate(&self, facts: &CallFacts, input: &Input, bound: u64) -> Usage {
+        let images @ Images { low, high, auto } = images_and_pages(input);
+        let usual_images = USUAL_IMAGE_TOKENS * [low, high, auto].into_iter().map(u64::from).sum::<u64>();
+        let parts = [
+            input.text_tokens.unwrap_or(input.text_bound / BYTES_PER_TOKEN),
+            input.files.text_bytes / BYTES_PER_TOKEN,
+            input.stored_tokens,
+            self.image_tokens.bound(images).min(usual_images),
+        ];
+        let guess = || parts.into_iter().fold(input.prefix_tokens, u64::saturating_add);
+        let input_tokens = input.counted.unwrap_or_else(guess).min(bound);
+        Usage {
+            input_tokens,
+            cached_input_tokens: input.cached_tokens.min(input_tokens),
+            units: Units { characters: facts.units.characters, ..Units::default() },
+            ..Usage::default()
+        }
+    }
+
+    /// The most tokens of a prompt and its answer. A route that takes a batch has a limit only for each of its inputs.
+    pub fn window(&self, facts: &CallFacts) -> Option<u64> {
+        self.max_input_tokens.filter(|_| facts.route.takes_cap() && facts.route != Route::Completions)
+    }
+}
+
+/// A model gets a picture of each page, beside its text.
+fn images_and_pages(input: &Input) -> Images {
+    Images { high: input.images.high.saturating_add(input.files.pages), ..input.images }
 }

@@ -1,7 +1,7 @@
 //! The most that a call to a model can cost.
 
 use super::{Model, Prices, Rate};
-use crate::types::{CallFacts, Feature, Money, Route, Time};
+use crate::types::{CallFacts, Feature, Money, Route, Time, Usage};
 
 /// The most that any known model takes to hear a second of audio, or to write it down.
 const MAX_TOKENS_A_SECOND: u64 = 32;
@@ -36,6 +36,8 @@ impl Holds {
 pub struct Quote {
     /// Of all that no cap changes.
     fixed_picodollars: u128,
+    /// The part of that which is for input tokens.
+    input_picodollars: u128,
     output: Rate,
 }
 
@@ -43,6 +45,20 @@ impl Quote {
     /// `output_tokens` is the cap times `n`.
     pub fn total(&self, output_tokens: u64) -> Money {
         Money::from_picodollars(self.fixed_picodollars.saturating_add(self.output.times(output_tokens)))
+    }
+
+    /// For a call whose input is known, and is priced apart.
+    pub fn without_input(self) -> Self {
+        self.less(self.input_picodollars)
+    }
+
+    fn less(self, of_input: u128) -> Self {
+        let (fixed_picodollars, input_picodollars) = (self.fixed_picodollars, self.input_picodollars);
+        Self {
+            fixed_picodollars: fixed_picodollars.saturating_sub(of_input),
+            input_picodollars: input_picodollars.saturating_sub(of_input),
+            ..self
+        }
     }
 
     /// `None` if even the input doesn't fit, and `u64::MAX` if output is free. What is free fits an overdrawn budget.
@@ -54,6 +70,20 @@ impl Quote {
 }
 
 impl Model {
+    /// `quote` less what is saved if so many tokens of the input are read from the provider's cache.
+    pub fn expected_quote(&self, facts: &CallFacts, quote: Quote, input_bound: u64, cached: u64, at: Time) -> Quote {
+        if cached == 0 {
+            return quote;
+        }
+        let cached = cached.min(input_bound);
+        let at_dearest = quote.input_picodollars / u128::from(input_bound.max(1)) * u128::from(cached);
+        // Priced as part of the largest input, since a long context makes cache reads dearer too.
+        let all_read = Usage { input_tokens: input_bound, cached_input_tokens: input_bound, ..Usage::default() };
+        let as_read =
+            picodollars(self.cost(facts, &all_read, at)).div_ceil(input_bound.max(1).into()) * u128::from(cached);
+        quote.less(at_dearest.saturating_sub(as_read))
+    }
+
     /// The worst case, with the input at the dearest rate that it can reach.
     pub fn quote(&self, facts: &CallFacts, input_bound: u64, at: Time) -> Result<Quote, Unpriced> {
         let prices = self.prices_at(at);
@@ -67,6 +97,7 @@ impl Model {
         let listed = tier.of(tokens).saturating_add(prices.of_units(&facts.units));
         Ok(Quote {
             fixed_picodollars: self.paid.of(listed).saturating_add(picodollars(self.configured_hold(facts)?)),
+            input_picodollars: self.paid.of(tier.of(input.times(input_bound))),
             output: if facts.route.takes_cap() { output.by(tier).by(self.paid) } else { Rate::default() },
         })
     }

@@ -121,12 +121,15 @@ fn what_has_no_rate_or_no_bound_has_no_quote() {
 fn input_that_bytes_cannot_bound_takes_the_models_limit() {
     let (gpt, none) = (model("gpt-4o"), Images::default());
     let remembered = CallFacts { stored_tokens: Some(700), ..chat(&[Feature::StoredInput]) };
-    assert_eq!(gpt.input_bound(&chat(&[]), 100, Images { low: 2, high: 1, auto: 0 }), Ok(100 + 170 + 1445));
-    assert_eq!(gpt.input_bound(&remembered, 100, none), Ok(800));
-    assert_eq!(gpt.input_bound(&chat(&[Feature::StoredInput]), 100, none), Ok(128_000));
-    assert_eq!(gpt.input_bound(&chat(&[]), u64::MAX, none), Ok(128_000));
-    assert_eq!(model("text-embedding-3-small").input_bound(&call(Route::Embeddings, &[]), 50_000, none), Ok(50_000));
-    assert!(Model { max_input_tokens: None, ..gpt }.input_bound(&chat(&[Feature::Files]), 100, none).is_err());
+    let bound = |model: &Model, facts: CallFacts, text_bound, images| {
+        model.input_bound(&facts, &CallFacts { text_bound, images, ..facts.clone() }.whole_input(&model.name))
+    };
+    assert_eq!(bound(&gpt, chat(&[]), 100, Images { low: 2, high: 1, auto: 0 }), Ok(100 + 170 + 1445));
+    assert_eq!(bound(&gpt, remembered, 100, none), Ok(800));
+    assert_eq!(bound(&gpt, chat(&[Feature::StoredInput]), 100, none), Ok(128_000));
+    assert_eq!(bound(&gpt, chat(&[]), u64::MAX, none), Ok(128_000));
+    assert_eq!(bound(&model("text-embedding-3-small"), call(Route::Embeddings, &[]), 50_000, none), Ok(50_000));
+    assert!(bound(&Model { max_input_tokens: None, ..gpt }, chat(&[Feature::Files]), 100, none).is_err());
 }
 
 #[test]

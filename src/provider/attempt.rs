@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, StatusCode};
 use secrecy::ExposeSecret;
+use tokio::time::Instant;
 
 use super::client::{Client, Response, SendError};
 use super::retry_after::retry_after;
@@ -26,6 +27,8 @@ pub(super) enum Attempt {
     Ended(Reply),
     /// Nothing was billed, so another attempt may follow.
     Refused(Refused),
+    /// A reused connection closed with no byte of reply.
+    Stale,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +47,7 @@ pub struct Stream {
     ready: Bytes,
     loss: Option<Loss>,
     has_ended: bool,
+    sent_at: Instant,
 }
 
 impl Stream {
@@ -75,8 +79,17 @@ impl Stream {
         self.watcher.has_output()
     }
 
-    pub fn has_event(&self) -> bool {
-        self.watcher.has_event()
+    /// Reads on, and relays nothing, until the provider has reported the input, if it is about to.
+    pub async fn await_opening_usage(&mut self) {
+        while self.watcher.awaits_opening_usage() && self.next().await.is_some() {}
+    }
+
+    pub fn seen(&self) -> Seen {
+        self.watcher.seen()
+    }
+
+    pub fn sent_at(&self) -> Instant {
+        self.sent_at
     }
 
     /// The stream's last bytes, what was seen in it, and how the connection failed if it did.
@@ -94,18 +107,13 @@ impl Stream {
     }
 }
 
-pub(super) async fn make(client: &Client, upstream: &Upstream<'_>) -> Attempt {
-    let attempt = async {
-        match client.send(upstream).await {
-            Ok(response) => read(response, upstream).await,
-            Err(SendError::NotSent) => refused(Unavailable::Unreachable, &HeaderMap::new(), None),
-            Err(SendError::Lost(loss)) => Attempt::Ended(Reply::Lost(loss)),
-        }
-    };
-    if !upstream.closes_on_hangup {
-        return attempt.await;
+pub(super) async fn make(client: &Client, upstream: &Upstream<'_>, may_reuse: bool) -> Attempt {
+    match client.send(upstream, may_reuse).await {
+        Ok(response) => read(response, upstream).await,
+        Err(SendError::NotSent) => refused(Unavailable::Unreachable, &HeaderMap::new(), None),
+        Err(SendError::Stale) => Attempt::Stale,
+        Err(SendError::Lost(loss)) => Attempt::Ended(Reply::Lost(loss)),
     }
-    upstream.hangup.run_until_cancelled(attempt).await.unwrap_or(Attempt::Ended(Reply::CallerLeft { was_sent: true }))
 }
 
 async fn read(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
@@ -129,9 +137,11 @@ async fn read(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
     }
 }
 
-async fn read_preamble(response: Response, headers: HeaderMap, upstream: &Upstream<'_>) -> Attempt {
+async fn read_preamble(mut response: Response, headers: HeaderMap, upstream: &Upstream<'_>) -> Attempt {
     let watcher = upstream.outgoing.reader.watch_stream();
-    let mut stream = Box::new(Stream { response, watcher, ready: Bytes::new(), loss: None, has_ended: false });
+    let sent_at = upstream.delivery.began_at().unwrap_or_else(Instant::now);
+    response.expect_many_waits();
+    let mut stream = Box::new(Stream { response, watcher, ready: Bytes::new(), loss: None, has_ended: false, sent_at });
     let (mut parts, mut length) = (Vec::new(), 0);
     let first_output = async {
         while !stream.has_output() && length < MAX_PREAMBLE_BYTES {
@@ -140,14 +150,14 @@ async fn read_preamble(response: Response, headers: HeaderMap, upstream: &Upstre
             parts.push(events);
         }
     };
-    let _ = tokio::time::timeout(MAX_PREAMBLE_WAIT, first_output).await;
+    upstream.hangup.run_until_cancelled(tokio::time::timeout(MAX_PREAMBLE_WAIT, first_output)).await;
     if !stream.has_output()
         && let Some(failure) = stream.watcher.failure()
         && let Some(why) = unbilled(failure)
     {
         return refused(why, stream.response.headers(), failure.retry_after);
     }
-    if stream.is_over() && !stream.has_event() && stream.watcher.failure().is_none() {
+    if stream.is_over() && !stream.watcher.has_event() && stream.watcher.failure().is_none() {
         return Attempt::Ended(Reply::Lost(stream.loss.unwrap_or(Loss::Unreadable)));
     }
     stream.ready = if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() };
@@ -166,17 +176,17 @@ pub fn unbilled(failure: &ProviderFailure) -> Option<Unavailable> {
         FailureKind::Overloaded => Some(Unavailable::Overloaded),
         FailureKind::NoCredit => Some(Unavailable::NoCredit),
         FailureKind::TooLarge => Some(Unavailable::TooLarge),
-        FailureKind::Other => None,
+        FailureKind::Rejected(_) | FailureKind::Other => None,
     }
 }
 
 async fn read_error(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
     let status = response.status();
     // Cloudflare, which fronts several providers, says 524 when it gives up on one that is still at work.
-    if status == StatusCode::GATEWAY_TIMEOUT || status == 524 {
+    if matches!(status.as_u16(), 408 | 504 | 524) {
         return Attempt::Ended(Reply::Lost(Loss::TimedOut));
     }
-    // The status alone shows that nothing was billed, so a body that can't be read changes nothing.
+    // The status alone shows that no answer was written, so a body that can't be read changes nothing.
     let body = response.whole_body(MAX_ERROR_BYTES).await.unwrap_or_default();
     let failure = ProviderFailure::read(status.as_u16(), &body);
     let meant = upstream.provider.habits.kind.status_meant(status.as_u16(), &failure.message);
@@ -185,7 +195,7 @@ async fn read_error(mut response: Response, upstream: &Upstream<'_>) -> Attempt 
         (400 | 404 | 413 | 422, _) => {
             let (headers, body) = (response.headers_for_caller(), blank_key(body, upstream.provider));
             let body = upstream.outgoing.reader.reword_error(status.as_u16(), body);
-            return Attempt::Ended(Reply::Rejected { status, headers, body });
+            return Attempt::Ended(Reply::Rejected { status, headers, body, code: failure.code });
         }
         (401 | 403, _) => Unavailable::KeyRefused,
         (429, Some(Unavailable::TooLarge)) => Unavailable::TooLarge,

@@ -1,5 +1,6 @@
 //! One request to a provider: which headers cross, and how long it may be silent.
 
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +10,10 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use secrecy::ExposeSecret;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::transport::{Body, Failed, Transport};
+use super::transport::{Body, Delivery, Failed, Transport};
 use super::{Loss, Upstream};
 use crate::config::Provider;
 use crate::types::ProviderKind;
@@ -38,10 +41,16 @@ static PASSED_DOWN: [HeaderName; 5] = [
 ];
 
 #[derive(Debug)]
-pub(super) struct Client(Transport);
+pub(super) struct Client {
+    transport: Transport,
+    /// Ends every wait on a provider, at the end of a shutdown.
+    pub cutting: CancellationToken,
+}
 
 pub(super) enum SendError {
     NotSent,
+    /// A reused connection closed with no byte of reply.
+    Stale,
     Lost(Loss),
 }
 
@@ -49,20 +58,25 @@ pub(super) enum SendError {
 pub struct Response {
     inner: http::Response<Body>,
     silence: Duration,
+    cutting: CancellationToken,
 }
 
 impl Client {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self(Transport::new()?))
+        Ok(Self { transport: Transport::new()?, cutting: CancellationToken::new() })
     }
 
-    pub async fn send(&self, upstream: &Upstream<'_>) -> Result<Response, SendError> {
+    pub async fn send(&self, upstream: &Upstream<'_>, may_reuse: bool) -> Result<Response, SendError> {
         let Upstream { provider, outgoing, .. } = upstream;
         let mut request = http::Request::post(provider.url_for(outgoing.path));
         if let Some(form) = &outgoing.content_type {
             request = request.header(CONTENT_TYPE, form.as_str());
         }
-        self.execute(request.body(outgoing.body.clone()).or(Err(SendError::NotSent))?, provider, upstream.headers).await
+        if let Some((name, run)) = provider.habits.kind.facts().cache_key_header.zip(upstream.run) {
+            request = request.header(name, format!("{:016x}", foldhash::fast::FixedState::default().hash_one(run)));
+        }
+        let request = request.body(outgoing.body.clone()).or(Err(SendError::NotSent))?;
+        self.execute(request, provider, upstream.headers, may_reuse, upstream.delivery).await
     }
 
     /// `callers` are the caller's headers.
@@ -71,6 +85,8 @@ impl Client {
         mut request: http::Request<Bytes>,
         provider: &Provider,
         callers: &HeaderMap,
+        may_reuse: bool,
+        delivery: &Delivery,
     ) -> Result<Response, SendError> {
         let headers = request.headers_mut();
         if provider.habits.kind == ProviderKind::Anthropic {
@@ -78,6 +94,11 @@ impl Client {
             headers.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static(USUAL_ANTHROPIC_VERSION));
         } else {
             copy(&PASSED_UP, callers, headers);
+        }
+        if let Some((name, key)) =
+            provider.habits.kind.facts().cache_key_header.and_then(|it| Some((it, callers.get(it)?)))
+        {
+            headers.insert(name, key.clone());
         }
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         headers.insert(USER_AGENT, const { HeaderValue::from_static(OUR_NAME) });
@@ -89,16 +110,28 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        match tokio::time::timeout(provider.timeout, self.0.send(request)).await {
-            Ok(Ok(inner)) => Ok(Response { inner, silence: provider.timeout }),
-            Ok(Err(Failed::ToConnect(error))) => {
+        let sending = self.transport.send(request, may_reuse, delivery);
+        match wait(sending, provider.timeout, &self.cutting).await {
+            Ok(Ok(inner)) => Ok(Response { inner, silence: provider.timeout, cutting: self.cutting.clone() }),
+            Ok(Err(Failed::ToSend(error))) => {
                 let error = format!("{error:#}");
-                tracing::warn!(provider = provider.name.as_str(), error, "can't connect to the provider");
+                tracing::warn!(provider = provider.name.as_str(), error, "can't reach the provider");
                 Err(SendError::NotSent)
             }
+            Ok(Err(Failed::Stale)) => Err(SendError::Stale),
             Ok(Err(Failed::AfterSending)) => Err(SendError::Lost(Loss::Disconnected)),
-            Err(_) => Err(SendError::Lost(Loss::TimedOut)),
+            Err(_) if delivery.stop().is_none() => Err(SendError::NotSent),
+            Err(loss) => Err(SendError::Lost(loss)),
         }
+    }
+}
+
+/// Waits on a provider for as long as it may be silent, or until the gateway cuts its calls.
+async fn wait<T>(awaited: impl Future<Output = T>, silence: Duration, cutting: &CancellationToken) -> Result<T, Loss> {
+    tokio::select! {
+        biased;
+        output = timeout(silence, awaited) => output.or(Err(Loss::TimedOut)),
+        () = cutting.cancelled() => Err(Loss::Cut),
     }
 }
 
@@ -117,10 +150,15 @@ impl Response {
         headers
     }
 
+    /// A stream waits once for each event, and would contend with every other for the lock of a shared token.
+    pub fn expect_many_waits(&mut self) {
+        self.cutting = self.cutting.child_token();
+    }
+
     /// `None` at the end. Dropping the future loses nothing.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Loss> {
         while !self.inner.is_end_stream() {
-            let frame = tokio::time::timeout(self.silence, self.inner.frame()).await.or(Err(Loss::TimedOut))?;
+            let frame = wait(self.inner.frame(), self.silence, &self.cutting).await?;
             let Some(frame) = frame else { break };
             if let Ok(chunk) = frame.or(Err(Loss::Disconnected))?.into_data() {
                 return Ok(Some(chunk));

@@ -1,11 +1,12 @@
-//! Requests that cost nothing: counting tokens, and looking after stored responses. Each is tried once.
+//! Requests that cost nothing: counting tokens, and looking after stored responses.
+//! Each is tried once, and again only if its connection was stale.
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::attempt::{MAX_ERROR_BYTES, MAX_REPLY_BYTES};
-use super::client::Response;
-use super::{Providers, Unavailable, blank_key};
+use super::client::{Response, SendError};
+use super::{Delivery, Providers, Unavailable, blank_key};
 use crate::config::Provider;
 
 pub struct Errand<'a> {
@@ -38,9 +39,16 @@ impl Providers {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
         }
-        let request = http::Request::builder().method(method).uri(url.as_str()).body(body);
-        let request = request.or(Err(Unavailable::Unreachable))?;
-        let mut response = self.client.execute(request, provider, headers).await.or(Err(Unavailable::Unreachable))?;
+        let send = async |may_reuse| {
+            let request = http::Request::builder().method(&method).uri(url.as_str()).body(body.clone());
+            let request = request.or(Err(SendError::NotSent))?;
+            self.client.execute(request, provider, headers, may_reuse, &Delivery::default()).await
+        };
+        let sent = match send(true).await {
+            Err(SendError::Stale) => send(false).await,
+            sent => sent,
+        };
+        let mut response = sent.or(Err(Unavailable::Unreachable))?;
         let (status, headers) = (response.status(), response.headers_for_caller());
         let is_events =
             headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));

@@ -3,10 +3,12 @@
 mod attempt;
 mod client;
 mod errand;
+mod pool;
 mod retry;
 mod retry_after;
 mod transport;
 mod window;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,11 +23,14 @@ pub use self::attempt::{Stream, blank_key, unbilled};
 use self::client::Client;
 pub use self::errand::{Errand, Report, ReportBody};
 use self::retry::{Backoff, RetryBudget};
-pub use self::transport::{tls_crypto, use_ring_for_tls};
+pub use self::transport::{Delivery, tls_crypto, use_ring_for_tls};
 use self::window::Window;
 use crate::config::Provider;
 use crate::dialect::{Outgoing, Seen};
 use crate::types::Name;
+
+/// A reused connection that closes sooner than this was closing as idle, and its server never read the request.
+const STALE_WITHIN: Duration = Duration::from_secs(1);
 
 /// One call, ready to send.
 pub struct Upstream<'a> {
@@ -40,8 +45,12 @@ pub struct Upstream<'a> {
     pub background_wait: Option<Duration>,
     /// Fires when the caller hangs up. No attempt starts after that.
     pub hangup: &'a CancellationToken,
-    /// Whether a hang-up also closes an attempt under way.
-    pub closes_on_hangup: bool,
+    /// The agent run, whose calls should meet one prompt cache.
+    pub run: Option<&'a str>,
+    /// False once a stale connection has lost the call.
+    pub may_reuse: bool,
+    /// Follows the attempt that is under way.
+    pub delivery: &'a Delivery,
 }
 
 pub enum Reply {
@@ -60,6 +69,7 @@ pub enum Reply {
         status: StatusCode,
         headers: HeaderMap,
         body: Bytes,
+        code: Option<Name>,
     },
     /// It is certain that nothing was billed.
     Unavailable {
@@ -68,9 +78,10 @@ pub enum Reply {
     },
     /// The provider may have billed it.
     Lost(Loss),
-    CallerLeft {
-        was_sent: bool,
-    },
+    /// A reused connection closed with no byte of reply, but late enough that the provider may have billed it.
+    Stale,
+    /// No attempt was under way.
+    CallerLeft,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +102,8 @@ pub enum Loss {
     TimedOut,
     Disconnected,
     Unreadable,
+    /// We gave up on it, to shut down.
+    Cut,
 }
 
 /// What it took to get a reply.
@@ -125,25 +138,40 @@ impl Providers {
         self.stopping.cancel();
     }
 
+    /// Every call that is at a provider ends, as `Loss::Cut`.
+    pub fn cut_calls(&self) {
+        self.client.cutting.cancel();
+    }
+
     /// Tries until there is a reply, or it is clear that there won't be one in time. Adds to `tries` as it goes.
     pub async fn call(&self, upstream: &Upstream<'_>, tries: &mut Tries) -> Reply {
         let lane = self.lane(upstream);
         let rules = upstream.provider.retry;
         let deadline = Instant::now() + rules.deadline.max(upstream.background_wait.unwrap_or_default());
         let mut backoff = Backoff::new(rules.attempts, deadline);
+        let mut may_reuse = upstream.may_reuse;
         lane.retries.earn();
         loop {
             let turn = lane.window.pass(upstream.background_wait.is_some(), deadline);
             let sent_at = match self.wait(turn, upstream).await {
-                Ok(Ok(_)) if upstream.hangup.is_cancelled() => return Reply::CallerLeft { was_sent: false },
+                Ok(Ok(_)) if upstream.hangup.is_cancelled() => return Reply::CallerLeft,
                 Ok(Ok(sent_at)) => sent_at,
                 Ok(Err(wait)) => return Reply::Unavailable { why: Unavailable::RateLimited, retry_after: Some(wait) },
                 Err(ended) => return ended,
             };
             tries.attempts += 1;
-            let refusal = match attempt::make(&self.client, upstream).await {
+            let refusal = match attempt::make(&self.client, upstream, may_reuse).await {
                 Attempt::Ended(reply) => return reply,
-                Attempt::Refused(refusal) => refusal,
+                Attempt::Stale if upstream.delivery.stop().is_some_and(|at| at.elapsed() > STALE_WITHIN) => {
+                    return Reply::Stale;
+                }
+                Attempt::Stale => None,
+                Attempt::Refused(refusal) => Some(refusal),
+            };
+            upstream.delivery.clear();
+            let Some(refusal) = refusal else {
+                may_reuse = false;
+                continue;
             };
             tries.rate_limits += u32::from(matches!(refusal.why, Unavailable::RateLimited | Unavailable::TooLarge));
             if refusal.why == Unavailable::RateLimited {
@@ -166,7 +194,7 @@ impl Providers {
         tokio::select! {
             biased;
             output = awaited => Ok(output),
-            () = upstream.hangup.cancelled() => Err(Reply::CallerLeft { was_sent: false }),
+            () = upstream.hangup.cancelled() => Err(Reply::CallerLeft),
             () = self.stopping.cancelled() => Err(Reply::Unavailable { why: Unavailable::Overloaded, retry_after: None }),
         }
     }

@@ -1,103 +1,120 @@
-//! Pooled connections to providers. Neither client follows redirects or repeats a request that it has begun to send.
+//! Sending one request. Neither client follows redirects or repeats a request that it has begun to send.
 //!
 //! Both speak HTTP/1 only. On HTTP/2, hyper puts all calls on one connection: those past the provider's limit on
 //! streams would queue, and three stalled readers would fill the window that all of them share.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use http::header::HOST;
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls_platform_verifier::ConfigVerifierExt;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Under the minute after which many load balancers drop an idle connection: reusing one that is being closed
-/// looks like a reset after sending, and is charged.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-/// A reasoning model can be silent for longer than a NAT remembers a connection.
-const KEEPALIVE: Duration = Duration::from_secs(15);
+use super::pool::{CONNECT_TIMEOUT, IDLE_TIMEOUT, Pool, PooledBody};
+use super::wire::Wire;
 
-pub(super) type Body = Either<Incoming, reqwest::Body>;
+pub(super) type Body = Either<PooledBody, reqwest::Body>;
 
-/// hyper's own client costs less CPU a call. reqwest has every kind of proxy, and takes the calls that need one.
+/// Our own pool costs less CPU a call. reqwest has every kind of proxy, and takes the calls that need one.
 #[derive(Debug)]
 pub(super) struct Transport {
-    direct: Client<Timed, Full<Bytes>>,
+    direct: Pool,
     proxies: Matcher,
-    proxied: OnceCell<reqwest::Client>,
+    /// One that reuses connections, and one that doesn't.
+    proxied: [OnceCell<reqwest::Client>; 2],
 }
 
 pub(super) enum Failed {
-    ToConnect(anyhow::Error),
+    /// The request was never wholly sent.
+    ToSend(anyhow::Error),
+    /// A reused connection closed with no byte of reply. The server may have been closing it as idle.
+    Stale,
     AfterSending,
+}
+
+/// The request that is on its way, for whoever may give up on it.
+#[derive(Debug, Default)]
+pub struct Delivery(Mutex<Option<(Instant, Option<Arc<Wire>>)>>);
+
+impl Delivery {
+    /// When the request was sent. `None` if it wasn't wholly sent, and then it never will be.
+    pub fn stop(&self) -> Option<Instant> {
+        let delivery = self.0.lock();
+        delivery.as_ref().filter(|(_, wire)| wire.as_ref().is_none_or(|wire| wire.stop_writing())).map(|(at, _)| *at)
+    }
+
+    pub(super) fn began_at(&self) -> Option<Instant> {
+        self.0.lock().as_ref().map(|(at, _)| *at)
+    }
+
+    /// Through a proxy the socket can't be watched, so a request counts as sent from the start.
+    fn begin(&self, wire: Option<Arc<Wire>>) {
+        wire.iter().for_each(|wire| wire.begin_request());
+        *self.0.lock() = Some((Instant::now(), wire));
+    }
+
+    pub(super) fn clear(&self) {
+        *self.0.lock() = None;
+    }
 }
 
 impl Transport {
     pub fn new() -> anyhow::Result<Self> {
         use_ring_for_tls();
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(KEEPALIVE));
-        // With the system's own 75 s between probes, a dead connection would outlast `timeout`.
-        tcp.set_keepalive_interval(Some(KEEPALIVE));
-        let tls = HttpsConnectorBuilder::new().with_tls_config(rustls::ClientConfig::with_platform_verifier()?);
-        let connector = Timed(tls.https_or_http().enable_http1().wrap_connector(tcp));
-        let mut builder = Client::builder(TokioExecutor::new());
-        let direct = builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector);
-        Ok(Self { direct, proxies: Matcher::from_system(), proxied: OnceCell::new() })
+        Ok(Self { direct: Pool::new()?, proxies: Matcher::from_system(), proxied: <_>::default() })
     }
 
-    pub async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Body>, Failed> {
+    pub async fn send(
+        &self,
+        mut request: http::Request<Bytes>,
+        may_reuse: bool,
+        delivery: &Delivery,
+    ) -> Result<http::Response<Body>, Failed> {
         if self.proxies.intercept(request.uri()).is_some() {
-            return Box::pin(self.send_by_proxy(request)).await.map_err(|error| match error.without_url() {
-                error if error.is_connect() || error.is_builder() => Failed::ToConnect(error.into()),
+            delivery.begin(None);
+            return Box::pin(self.send_by_proxy(request, may_reuse)).await.map_err(|error| match error.without_url() {
+                error if error.is_connect() || error.is_builder() => Failed::ToSend(error.into()),
+                _ if may_reuse => Failed::Stale,
                 _ => Failed::AfterSending,
             });
         }
-        match self.direct.request(request.map(Full::new)).await {
-            Ok(response) => Ok(response.map(Either::Left)),
-            Err(error) if error.is_connect() => Err(Failed::ToConnect(error.into())),
+        let origin = self.direct.origin(request.uri()).map_err(Failed::ToSend)?;
+        request.headers_mut().insert(HOST, origin.host.clone());
+        *request.uri_mut() = request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
+        let idle = if may_reuse { origin.take_idle().await } else { None };
+        let is_reused = idle.is_some();
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => Box::pin(self.direct.connect(&origin)).await.map_err(Failed::ToSend)?,
+        };
+        delivery.begin(Some(connection.wire.clone()));
+        match connection.sender.send_request(request.map(Full::new)).await {
+            Ok(response) => Ok(PooledBody::wrap(response, origin, connection).map(Either::Left)),
+            Err(_) if is_reused && !connection.wire.has_reply() => Err(Failed::Stale),
+            Err(error) if delivery.stop().is_none() => Err(Failed::ToSend(error.into())),
             Err(_) => Err(Failed::AfterSending),
         }
     }
 
-    async fn send_by_proxy(&self, request: http::Request<Bytes>) -> reqwest::Result<http::Response<Body>> {
+    async fn send_by_proxy(
+        &self,
+        request: http::Request<Bytes>,
+        may_reuse: bool,
+    ) -> reqwest::Result<http::Response<Body>> {
         let build = async || {
             let builder = reqwest::Client::builder().http1_only().redirect(reqwest::redirect::Policy::none());
             builder
                 .retry(reqwest::retry::never())
                 .connect_timeout(CONNECT_TIMEOUT)
                 .pool_idle_timeout(IDLE_TIMEOUT)
+                .pool_max_idle_per_host(if may_reuse { usize::MAX } else { 0 })
                 .build()
         };
-        let response = self.proxied.get_or_try_init(build).await?.execute(request.try_into()?).await?;
-        Ok(http::Response::from(response).map(Either::Right))
-    }
-}
-
-/// Puts one time limit on the name lookup, the connection and the TLS handshake together.
-#[derive(Clone, Debug)]
-struct Timed(HttpsConnector<HttpConnector>);
-
-impl tower_service::Service<http::Uri> for Timed {
-    type Response = <HttpsConnector<HttpConnector> as tower_service::Service<http::Uri>>::Response;
-    type Error = Box<dyn std::error::Error + Send + Sync>;
-    type Future = futures_util::future::BoxFuture<'static, Result<Self::Response, Self::Error>>;
-
-    fn poll_ready(&mut self, context: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), Self::Error>> {
-        self.0.poll_ready(context)
-    }
-
-    fn call(&mut self, address: http::Uri) -> Self::Future {
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.0.call(address));
-        Box::pin(async move { connecting.await? })
+        let client = self.proxied[usize::from(may_reuse)].get_or_try_init(build).await?;
+        Ok(http::Response::from(client.execute(request.try_into()?).await?).map(Either::Right))
     }
 }
 

@@ -125,6 +125,11 @@ impl Simulator {
         self.books.send_modify(|books| books.script.extend(replies));
     }
 
+    /// The same, in place of what is left of the script.
+    pub fn script_afresh(&self, replies: impl IntoIterator<Item = Reply>) {
+        self.books.send_modify(|books| books.script = replies.into_iter().collect());
+    }
+
     /// Sets the reply to every call that the script doesn't cover.
     pub fn always(&self, reply: Reply) {
         self.books.send_modify(|books| (books.usual_reply, books.choose_reply) = (reply, None));

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::record::is_default;
-use super::{Name, Units};
+use super::{FileSize, KnownPrefix, Name, Units};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -203,19 +203,16 @@ pub struct CallFacts {
     pub stored_tokens: Option<u64>,
     /// A bound on the tokens of a predicted answer. Those that the model rejects are billed as output.
     pub predicted_tokens: u64,
-    /// The provider's own count of the whole input, and the model that it is for.
-    pub counted: Option<(Name, u64)>,
+    /// The size of what is behind `Feature::Files`, where that is known.
+    pub files: Option<FileSize>,
+    /// The longest known prefix for each model that has one.
+    pub known: Vec<KnownPrefix>,
+    /// Each model whose provider has been asked to count the whole input, with its answer if it gave one.
+    pub counts: Vec<(Name, Option<u64>)>,
     /// Bounds on the call's characters, audio and images made.
     pub units: Units,
     /// A bound on the output tokens of each image made.
     pub tokens_an_image: u64,
-}
-
-impl CallFacts {
-    /// Whether nothing in the request bounds its input.
-    pub fn has_unsized_input(&self) -> bool {
-        self.features.has(Feature::Files) || self.features.has(Feature::StoredInput) && self.stored_tokens.is_none()
-    }
 }
 
 /// The changes that go into the body sent upstream. The default changes nothing.
@@ -250,7 +247,10 @@ pub struct Shortened {
     pub dropped_passages: bool,
     /// A bound on the tokens of the text that is left, as tight as it can be made.
     pub text_bound: u64,
-    /// The same for the text with its passages cut but every turn kept.
+    /// Our best count of that text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub text_tokens: Option<u64>,
+    /// The same bound for the text with its passages cut but every turn kept.
     pub untrimmed_text_bound: u64,
     /// The images that are left.
     #[serde(skip_serializing_if = "is_default")]

@@ -62,6 +62,8 @@ pub struct KindFacts {
     /// Its `json` transcripts say what they used.
     pub transcripts_have_usage: bool,
     pub on_close: OnClose,
+    /// The header that keeps a conversation on one prompt cache.
+    pub cache_key_header: Option<&'static str>,
     /// The codes of the rejections that it bills for their input.
     pub billed_rejections: &'static [&'static str],
     /// How long it keeps a prompt in its cache: by default, and when the call asks for the long lifetime.
@@ -84,6 +86,7 @@ const USUAL: KindFacts = KindFacts {
     counts_input: false,
     transcripts_have_usage: true,
     on_close: OnClose::Finishes,
+    cache_key_header: None,
     billed_rejections: &[],
     cache_lifetimes: [Duration::from_mins(5), Duration::from_hours(1)],
     errors: &[],
@@ -183,6 +186,7 @@ kinds! {
         cap_field: CapField::MaxCompletionTokens,
         cap_covers_reasoning: false,
         overhead_tokens: 1300,
+        cache_key_header: Some("x-grok-conv-id"),
         reports_charge: true,
         on_close: OnClose::Stops,
         errors: &[(400, "Incorrect API key", KEY_REFUSED), (429, "available credits", NO_CREDIT)],

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallFacts, Effort, Features, Images, Name, Route, Shortened, Shortening, Units};
+use super::{CallFacts, Effort, Features, FileSize, Images, KnownPrefix, Name, Route, Shortened, Shortening, Units};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,9 +26,14 @@ pub struct RequestRecord {
     /// What was found each time that the text had to be counted or cut, in order.
     #[serde(skip_serializing_if = "is_default")]
     pub measured: Vec<(Shortening, Shortened)>,
-    /// The provider's own count of the input, if it had to be asked, and the model that it is for.
+    /// The provider's own count of the input, the last time that one had to be asked, and the model that it is for.
     #[serde(skip_serializing_if = "is_default")]
     pub counted: Option<(Name, u64)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub known: Vec<KnownPrefix>,
+    /// Its cap is larger than its share, because our cap cut the user's last answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_cut: bool,
 }
 
 /// Fields of `CallFacts`.
@@ -40,6 +45,8 @@ pub struct InputParts {
     images: Images,
     #[serde(skip_serializing_if = "is_default")]
     stored_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    files: Option<FileSize>,
     #[serde(skip_serializing_if = "is_default")]
     predicted_tokens: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -57,8 +64,9 @@ impl InputParts {
 impl RequestRecord {
     /// `overhead_tokens` is that of the model asked for, here and in `facts`.
     pub fn new(facts: &CallFacts, input_bound: u64, overhead_tokens: u64, degrade_off: bool) -> Self {
-        let CallFacts { text_bound, images, stored_tokens, predicted_tokens, units, tokens_an_image, .. } = *facts;
-        let parts = InputParts { text_bound, images, stored_tokens, predicted_tokens, units, tokens_an_image };
+        let CallFacts { text_bound, images, stored_tokens, files, predicted_tokens, units, tokens_an_image, .. } =
+            *facts;
+        let parts = InputParts { text_bound, images, stored_tokens, files, predicted_tokens, units, tokens_an_image };
         Self {
             cap: facts.cap,
             n: facts.n,
@@ -70,12 +78,18 @@ impl RequestRecord {
             degrade_off,
             parts: (parts != InputParts::only_text(input_bound, overhead_tokens)).then(|| Box::new(parts)),
             measured: Vec::new(),
-            counted: None,
+            counted: last_count(facts),
+            known: facts.known.clone(),
+            follows_cut: false,
         }
     }
 
+    pub fn note_count(&mut self, facts: &CallFacts) {
+        self.counted = last_count(facts);
+    }
+
     pub fn facts(&self, route: Route, model: Name, stream: bool, overhead_tokens: u64) -> CallFacts {
-        let InputParts { text_bound, images, stored_tokens, predicted_tokens, units, tokens_an_image } =
+        let InputParts { text_bound, images, stored_tokens, files, predicted_tokens, units, tokens_an_image } =
             self.parts.as_deref().cloned().unwrap_or_else(|| InputParts::only_text(self.input_bound, overhead_tokens));
         CallFacts {
             route,
@@ -91,11 +105,17 @@ impl RequestRecord {
             images,
             stored_tokens,
             predicted_tokens,
-            counted: self.counted.clone(),
+            files,
+            known: self.known.clone(),
+            counts: self.counted.iter().map(|(model, tokens)| (model.clone(), Some(*tokens))).collect(),
             units,
             tokens_an_image,
         }
     }
+}
+
+fn last_count(facts: &CallFacts) -> Option<(Name, u64)> {
+    facts.counts.iter().rev().find_map(|(model, tokens)| Some((model.clone(), (*tokens)?)))
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

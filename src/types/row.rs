@@ -186,6 +186,11 @@ impl Row {
             reasoning_tokens: self.reasoning_tokens,
             service_tier: self.service_tier.clone(),
             units: self.units,
+            // Tokens that had a price, and were reported, but cost nothing.
+            is_waived: self.usage_source == UsageSource::Provider
+                && self.input_tokens > 0
+                && self.cost_usd == Money::ZERO
+                && self.hold_usd > Money::ZERO,
             ..Usage::default()
         }
     }

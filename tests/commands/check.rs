@@ -39,11 +39,11 @@ fn the_files_that_init_writes_pass() {
 #[test]
 fn each_format_gives_the_worst_case() {
     let budget = "{ limit: $1, resets: daily, stop_at: 120% }";
-    assert!(check(budget, "table").stdout.contains("$37.20"));
-    assert!(check(budget, "csv").stdout.contains("\nfree,day,user,daily,1,1.2,37.2,\nfree,,user,,,,37.2,day\n"));
+    assert!(check(budget, "table").stdout.contains("$52.70"));
+    assert!(check(budget, "csv").stdout.contains("\nfree,day,user,daily,1,1.7,52.7,,0.5\nfree,,user,,,,52.7,day,\n"));
     let report: Value = serde_json::from_str(&check(budget, "json").stdout).unwrap();
     let months: Vec<_> = report["worst_cases"].as_array().unwrap().iter().map(|case| &case["month_usd"]).collect();
-    assert_eq!(json!([report["ok"], months]), json!([true, [37.2, 37.2, null]]));
+    assert_eq!(json!([report["ok"], months]), json!([true, [52.7, 52.7, null]]));
 }
 
 #[test]

@@ -66,26 +66,6 @@ async fn when_the_wait_ends_a_call_takes_a_smaller_cap_and_then_is_told_to_retry
 }
 
 #[tokio::test]
-async fn an_uncapped_call_gets_its_share_of_the_room() {
-    let cases = [
-        ("limit: $17", None),
-        ("limit: $10", Some(10_000)),
-        ("limit: $1", Some(4096)),
-        ("limit: $0.2", Some(2000)),
-        ("limit: $50, per: org", Some(5000)),
-    ];
-    let rig = Rig::start(roomy()).await;
-    rig.provider().always(Reply::tokens(1));
-    for (fields, cap) in cases {
-        rig.change_policy(budget(fields));
-        let answer = rig.chat().user(fields).naming("org", fields).uncapped().await;
-        assert_eq!(rig.sent_caps().pop().unwrap(), cap, "{fields}");
-        assert_eq!(answer.header("x-spendgate-cap").map(|cap| cap.parse().unwrap()), cap);
-        assert_eq!(answer.degraded(), None);
-    }
-}
-
-#[tokio::test]
 async fn a_cap_that_fits_stays_and_one_that_does_not_is_shared_between_choices() {
     let rig = Rig::start(budget("limit: $1")).await;
     rig.provider().always(Reply::tokens(1));

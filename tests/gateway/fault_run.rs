@@ -177,22 +177,21 @@ async fn spend_the_global_budget(fleet: &Fleet) {
 
 async fn check_the_books(fleet: &Fleet, users: usize) -> (Money, Vec<Row>) {
     let bill = fleet.provider.bill();
-    // Nothing is held, and each counter is what the ledger says, which is no less than the bill.
+    // Nothing is held, and each counter is what the ledger says, which with all at risk is no less than the bill.
     let mut rows = Vec::new();
     eventually("the counters and the ledger to agree", async || {
         rows = fleet.replicas[0].site.log("");
         for user in (0..users).map(|user| user.to_string()) {
-            let booked: Money =
-                rows.iter().filter(|row| row.user.as_deref() == Some(&user)).map(|row| row.cost_usd).sum();
+            let own: Vec<_> = rows.iter().filter(|row| row.user.as_deref() == Some(&user)).cloned().collect();
             let budget = &fleet.replicas[1].allowance().user(&user).await.json()["budgets"]["monthly"];
             if budget["held"] != 0
-                || usd(&budget["used"].to_string()) != booked
-                || booked < fleet.provider.bill_of(&user)
+                || usd(&budget["used"].to_string()) != total(&own)
+                || most(&own) < fleet.provider.bill_of(&user)
             {
                 return false;
             }
         }
-        total(&rows) >= bill
+        most(&rows) >= bill
     })
     .await;
     assert!(bill <= usd(GLOBAL_LIMIT), "the bill is {bill}, and the ledger has {}", total(&rows));

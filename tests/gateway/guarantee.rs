@@ -1,4 +1,4 @@
-//! The first promise, under seeded chaos: the provider's bill never passes a hard budget, and nothing stays held.
+//! The first two promises, under seeded chaos: hang-ups, broken streams, cache misses and kills.
 //!
 //! A failure names its seed. `SEEDS=40..41` runs just that one, and `SEEDS=0..500` a longer search.
 
@@ -7,33 +7,25 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use serde_json::json;
-use spendgate::types::Money;
+use serde_json::{Value, json};
+use spendgate::types::{Money, Row};
 
 use crate::rig::*;
 
-const USUAL_SEEDS: Range<u64> = 0..10;
+const USUAL_SEEDS: Range<u64> = 0..8;
 const USERS: [&str; 4] = ["ada", "bob", "eve", "joe"];
-const WAVES: usize = 3;
-const CALLS_PER_WAVE: usize = 24;
-
-/// The most that the policy lets be billed: to each user, to the org that all belong to, and in all.
-struct Ceilings {
-    user: Money,
-    everyone: Money,
-}
+const WAVES: usize = 4;
+const CALLS_PER_WAVE: usize = 20;
+/// Any stream may be this long, however fast it is written, within the second that a provider has to stop.
+const LONGEST_ANSWER: u64 = 900;
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-fn cents(count: i64) -> Money {
-    Money::from_nanodollars(count * 10_000_000)
-}
-
-fn random_policy(rng: &mut Rng) -> (PolicyText, Ceilings) {
-    let (user, pool, backstop) = (rng.i64(1..12), rng.i64(5..40), rng.i64(5..40));
-    let stop_at = pick(rng, &[100, 100, 120, 150]);
+fn random_policy(rng: &mut Rng) -> PolicyText {
+    let mut cents = |range| Money::from_nanodollars(rng.i64(range) * 10_000_000);
+    let (user, pool, backstop) = (cents(6..25), cents(25..90), cents(30..120));
     let steps = [
         "{ at: 20%, max_input_tokens: 300 }",
         "{ at: 40%, max_tokens: 60 }",
@@ -41,111 +33,156 @@ fn random_policy(rng: &mut Rng) -> (PolicyText, Ceilings) {
         "{ at: 100%, max_tokens: 20, model: { reader: cheap } }",
     ];
     let ladder = steps.into_iter().filter(|_| rng.bool()).collect::<Vec<_>>().join(", ");
-    let more = pick(rng, &["", "concurrency: { slots: { limit: 3 } }", "governors: { rate: { rate: 9k tokens/hr } }"]);
-    let policy = plan(&format!(
+    let stop_at = pick(rng, &[100, 100, 120, 150]);
+    let overdraft = pick(rng, &["", "", "overdraft: 0%,", "overdraft: $0.20,"]);
+    let more = pick(rng, &["", "concurrency: { slots: { limit: 3 } }", "governors: { rate: { rate: 30k tokens/hr } }"]);
+    plan(&format!(
         "budgets: {{
-            own: {{ limit: {}, resets: daily, stop_at: {stop_at}%, degrade: [{ladder}] }},
-            pool: {{ limit: {}, per: org }} }}, {more}",
-        cents(user),
-        cents(pool),
+            own: {{ limit: {user}, stop_at: {stop_at}%, {overdraft} degrade: [{ladder}] }},
+            pool: {{ limit: {pool}, per: org }} }}, {more}"
     ))
     .and("tasks: { default: { max_wait: 50ms }, job: { background: true, max_wait: 100ms } }")
-    .and(&format!("global: {{ budgets: {{ backstop: {{ limit: {} }} }} }}", cents(backstop)));
-    let user = Money::from_nanodollars(cents(user).nanodollars() * stop_at / 100);
-    (policy, Ceilings { user, everyone: cents(pool.min(backstop)) })
+    .and(&format!("global: {{ budgets: {{ backstop: {{ limit: {backstop} }} }} }}"))
 }
 
-fn random_reply(rng: &mut Rng) -> Reply {
-    let tokens = rng.u64(1..40);
-    match rng.u32(..14) {
-        0 => Reply::reset(),
-        1 => Reply::garbage(),
-        2 => Reply::error(pick(rng, &[400, 500, 503, 504]), "trouble"),
-        3 => Reply::ends_after(tokens),
-        4 => Reply::drops_after(tokens),
-        5 => Reply::fails_after(tokens, "server_error"),
-        6 => Reply::default().without_usage(),
-        7..10 => Reply::tokens(tokens),
-        _ => Reply::default(),
-    }
-}
-
-/// A call, and how long its caller stays if they don't wait for the answer.
-///
-/// Counted usage is a stated exception to the promise, so the mix keeps it exact or out of play:
-/// `reader`, the one model whose input costs money, is configured here to reason, and so is charged its hold.
-fn random_call(rng: &mut Rng, rig: &Rig) -> (Call, Option<Duration>) {
-    let (user, model) = (pick(rng, &USERS), pick(rng, &["standard", "cheap", "thinker", "reader", "reader"]));
-    let turn = |role| json!({ "role": role, "content": "語x".repeat(60) });
-    let messages: Vec<_> = ["user", "assistant"].into_iter().cycle().take(1 + 2 * rng.usize(..4)).map(turn).collect();
-    let mut call = match rng.u32(..4) {
-        0 => rig.responses().set("input", messages),
-        1 => rig.chat().set("messages", messages).set("n", 2),
-        _ => rig.chat().set("messages", messages),
+/// No reply is a bare reset. On a reused connection a prompt one is taken never to have arrived, as the docs say.
+fn random_reply(rng: &mut Rng, may_fail: bool) -> Reply {
+    let tokens = rng.u64(..40);
+    let reply = match rng.u32(if may_fail { 0..14 } else { 7..14 }) {
+        0 => Reply::garbage(),
+        1 => Reply::error(pick(rng, &[400, 408, 500, 503, 504]), "trouble"),
+        2 => Reply::ends_after(tokens),
+        3 => Reply::drops_after(tokens),
+        4 => Reply::fails_after(tokens, "server_error"),
+        5 => Reply::fails_after(0, "context_length_exceeded"),
+        6 => Reply::tokens(LONGEST_ANSWER).without_usage(),
+        7..11 => Reply::tokens(1 + 2 * tokens).paced(1000),
+        _ => Reply::tokens(LONGEST_ANSWER),
     };
-    call = call.user(user).set("user", user).naming("org", "acme").model(model);
-    call = call.task(pick(rng, &["default", "job"]));
-    call = if rng.u32(..10) == 0 { call.uncapped() } else { call.cap(rng.u64(16..150)) };
-    if rng.u32(..8) == 0 {
-        call = call.naming("degrade", "off");
-    }
-    // An abandoned stream is counted only as far as it was seen, so only plain calls leave at a random moment.
-    match rng.u32(..6) {
-        0 => (call, Some(Duration::from_millis(rng.u64(..30)))),
-        1..3 => (call.stream(), None),
-        _ => (call, None),
-    }
+    if rng.u32(..3) == 0 { reply.missing_cache() } else { reply }
 }
 
-async fn make((call, stay): (Call, Option<Duration>)) {
-    let Some(stay) = stay else { return drop(call.await) };
-    let line = call.dial().await;
+/// A turn of one of its user's two conversations, of which the long one is worth caching.
+fn random_call(rng: &mut Rng, client: &Client, wave: usize) -> Call {
+    let (user, model) = (pick(rng, &USERS), pick(rng, &["standard", "cheap", "thinker", "reader", "reader"]));
+    let turn = |role| json!({ "role": role, "content": "語x".repeat(30) });
+    let mut turns: Vec<_> = ["user", "assistant"].into_iter().cycle().take(1 + 2 * wave).map(turn).collect();
+    if rng.u32(..3) > 0 {
+        turns[0]["content"] = user.repeat(700).into();
+    }
+    let call = match rng.u32(..6) {
+        0 => client.responses().model(model).set("input", turns).set("user", user),
+        1 => client.chat().model(model).set("messages", turns).set("user", user).set("n", 2),
+        2 | 3 => client.chat().model(model).set("messages", turns).set("user", user),
+        _ => (client
+            .messages()
+            .model("claude-reader")
+            .set("messages", turns)
+            .set("metadata", json!({ "user_id": user })))
+        .set("cache_control", json!({ "type": "ephemeral" })),
+    };
+    let call = call.user(user).naming("org", "acme").task(pick(rng, &["default", "job"])).set("stream", rng.bool());
+    let call = call.naming("degrade", pick(rng, &["on", "on", "on", "off"]));
+    call.cap(if rng.u32(..10) == 0 { LONGEST_ANSWER } else { rng.u64(16..150) })
+}
+
+/// The caller stays for so long, or else for the answer.
+async fn make(call: Call, stay: Option<Duration>) {
+    let Some(stay) = stay else { return drop(call.try_send().await) };
+    let Ok(line) = call.try_dial().await else { return };
     tokio::time::sleep(stay).await;
     line.hang_up().await;
 }
 
-async fn play(seed: u64) -> Money {
+async fn prepare(rng: &mut Rng) -> Site {
+    let (mut site, stops) = (Site::new(random_policy(rng), json!({})).await, rng.bool());
+    let provider = json!({ "retry": { "attempts": 1 }, "stops_on_close": stops });
+    // Counted usage is a stated exception to the promise, so the models whose input costs money have hidden work.
+    let reader = json!({ "features": ["reasoning"], "cache_write": "$12.50" });
+    site.add_anthropic();
+    site.change_config(json!({
+        "providers": { "openai": provider, "anthropic": provider },
+        "models": { "reader": reader, "claude-reader": reader },
+    }));
+    site.use_store_under_test().await;
+    site.provider.on_close(if stops { OnClose::Stops } else { OnClose::Finishes });
+    site.provider.cache_prompts();
+    site.provider.count_input_truly();
+    site
+}
+
+async fn own_budgets(client: &Client, user: &str) -> Value {
+    client.allowance().user(user).naming("org", "acme").await.json()["budgets"].take()
+}
+
+/// Nothing fails in the first wave.
+async fn play(seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let (policy, ceilings) = random_policy(&mut rng);
-    let changes = json!({
-        "providers": { "openai": { "retry": { "attempts": 1 } } },
-        "models": { "reader": { "features": ["reasoning"] } },
-    });
-    let mut rig = Rig::configured(policy, changes).await;
-    for _ in 0..WAVES {
-        let gate = Gate::default();
-        rig.provider().script((0..CALLS_PER_WAVE).map(|_| random_reply(&mut rng).behind(&gate)));
-        let calls = tokio::spawn(join_all((0..CALLS_PER_WAVE).map(|_| make(random_call(&mut rng, &rig)))));
-        tokio::time::sleep(Duration::from_millis(rng.u64(..80))).await;
+    let mut site = prepare(&mut rng).await;
+    let (mut server, killed_in) = (site.serve().await, rng.usize(1..WAVES));
+    for wave in 0..WAVES {
+        let (gate, calls_before) = (Gate::default(), site.provider.call_count());
+        let replies = (0..CALLS_PER_WAVE).map(|_| random_reply(&mut rng, wave > 0).behind(&gate));
+        site.provider.script_afresh(replies);
+        let calls = (0..CALLS_PER_WAVE).map(|_| {
+            let stay = (wave > 0 && rng.u32(..3) == 0).then(|| Duration::from_millis(rng.u64(..120)));
+            make(random_call(&mut rng, &server, wave), stay)
+        });
+        let calls = tokio::spawn(join_all(calls));
+        let patience = Duration::from_millis(rng.u64(20..200));
+        let _ = tokio::time::timeout(patience, site.provider.received(calls_before + 4)).await;
         gate.open();
+        if wave == killed_in {
+            tokio::time::sleep(Duration::from_millis(rng.u64(..20))).await;
+            server.process.stop_with("KILL").await;
+            server = site.serve().await;
+        }
         calls.await.unwrap();
-        let pool = rig.allowance().naming("org", "acme");
-        let is_released = async || pool.clone().await.json()["budgets"]["pool"]["held"] == 0;
+        let is_released = async || own_budgets(&server, "ada").await["pool"]["held"] == 0;
         eventually(&format!("the holds of seed {seed} to end"), is_released).await;
-        if rng.u32(..4) == 0 {
-            rig = rig.restart().await;
+        if wave == 0 {
+            let (cost, bill) =
+                (usd(&own_budgets(&server, "ada").await["pool"]["used"].to_string()), site.provider.bill());
+            let (gap, bill) = ((cost - bill).nanodollars().abs(), bill.nanodollars());
+            assert!(bill > 0 && gap <= bill / 20, "seed {seed}: {cost} was charged for {bill} nanodollars");
         }
     }
+    let budgets = join_all(USERS.map(|user| own_budgets(&server, user))).await;
+    server.process.stop_with("TERM").await;
+    audit(seed, &site, &budgets);
+}
 
-    let rows = rig.ledger().await;
-    assert!(total(&rows) <= ceilings.everyone, "seed {seed}: {} passes {}", total(&rows), ceilings.everyone);
-    for user in USERS {
-        let charged: Money = rows.iter().filter(|row| row.user.as_deref() == Some(user)).map(|row| row.cost_usd).sum();
-        let (billed, ceiling) = (rig.provider().bill_of(user), ceilings.user);
-        assert!(billed <= charged && charged <= ceiling, "seed {seed}, {user}: {billed} <= {charged} <= {ceiling}");
-        let own = &rig.allowance().user(user).naming("org", "acme").await.json()["budgets"]["own"];
-        assert_eq!((usd(&own["used"].to_string()), &own["held"]), (charged, &json!(0)), "seed {seed}, {user}");
+/// `budgets` has each user's counters.
+fn audit(seed: u64, site: &Site, budgets: &[Value]) {
+    let printed: Value = serde_json::from_str(&site.run("check --format json").stdout).unwrap();
+    let worst_case = |budget: &str| {
+        let case = printed["worst_cases"].as_array().unwrap().iter().find(|case| case["budget"] == budget);
+        usd(&case.unwrap()["period_usd"].to_string())
+    };
+    let check = |who: &str, rows: &[Row], bill: Money, budget: &str| {
+        let providers: Money = rows.iter().map(|row| row.at_risk.provider.usd).sum();
+        let counted = if budget == "backstop" { most(rows) } else { most(rows) - providers };
+        assert!(bill <= most(rows), "seed {seed}, {who}: {bill} was billed, and at most {} booked", most(rows));
+        assert!(counted <= worst_case(budget), "seed {seed}, {who}: {counted} passes {}", worst_case(budget));
+    };
+    let rows = site.log("");
+    check("everyone", &rows, site.provider.bill(), "backstop");
+    check("the org", &rows, site.provider.bill(), "pool");
+    for (user, budgets) in USERS.into_iter().zip(budgets) {
+        let own: Vec<_> = rows.iter().filter(|row| row.user.as_deref() == Some(user)).cloned().collect();
+        check(user, &own, site.provider.bill_of(user), "own");
+        let counters = ["used", "at_risk"].map(|figure| usd(&budgets["own"][figure].to_string()));
+        assert_eq!(counters, [total(&own), own.iter().map(|row| row.at_risk.caller.usd).sum()], "seed {seed}, {user}");
     }
-    rig.provider().bill()
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_bill_never_passes_a_hard_budget_and_nothing_stays_held() {
+async fn the_bill_never_passes_what_is_booked_or_the_printed_worst_case() {
     let seeds = std::env::var("SEEDS").map_or(USUAL_SEEDS, |range| {
         let (first, end) = range.split_once("..").expect("SEEDS is a range such as 0..500");
         first.parse().unwrap()..end.parse().unwrap()
     });
     for seed in seeds {
-        assert!(play(seed).await > Money::ZERO, "seed {seed} served nothing, so it showed nothing");
+        play(seed).await;
     }
 }

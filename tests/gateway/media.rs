@@ -31,7 +31,7 @@ async fn each_prompt_of_a_completion_is_held_for() {
 }
 
 #[tokio::test]
-async fn images_are_charged_by_their_tokens_or_else_their_hold() {
+async fn images_are_charged_by_their_tokens_or_else_left_at_risk() {
     let rig = Rig::start(budget("limit: $10")).await;
     let details = json!({ "text_tokens": 10, "image_tokens": 1000 });
     let usage = json!({ "input_tokens": 1010, "output_tokens": 7024, "input_tokens_details": details });
@@ -51,7 +51,7 @@ async fn images_are_charged_by_their_tokens_or_else_their_hold() {
 
     let rows = rig.rows(3).await;
     assert!(rows[0].hold_usd >= rows[0].cost_usd && rows[1].hold_usd < usd("0.06"));
-    assert_eq!((rows[1].usage_source, rows[1].cost_usd), (UsageSource::Hold, rows[1].hold_usd));
+    assert_eq!((rows[1].usage_source, rows[1].most_usd()), (UsageSource::Counted, rows[1].hold_usd));
     assert_eq!((rows[2].cost_usd, rows[2].units.images), (usd("0.0061"), 2));
     generate.clone().set("output_format", "svg").await.fails_with(400, "unbounded_cost");
     generate.model("standard").await.fails_with(400, "model_not_priced");
@@ -99,8 +99,9 @@ async fn a_transcript_is_charged_in_its_models_own_unit() {
     let usage = json!({ "type": "tokens", "input_tokens": 100, "output_tokens": 10, "input_token_details": details });
     rig.provider().always(Reply::json(&json!({ "text": "Hello.", "usage": usage })));
     let cost = async |model| form(&rig, "audio/transcriptions", &[("model", model), ("file", "x")]).await.cost();
-    // Tokens don't price a model that charges by the second, so it costs its hold.
-    assert_eq!([cost("gpt-4o-transcribe").await, cost("whisper-1").await], [usd("0.0007"), usd("0.0001")]);
+    // Tokens don't price a model that charges by the second, so its hold is at risk.
+    assert_eq!([cost("gpt-4o-transcribe").await, cost("whisper-1").await], [usd("0.0007"), usd("0")]);
+    assert_eq!(rig.rows(2).await[1].at_risk.caller.usd, usd("0.0001"));
 }
 
 #[tokio::test]

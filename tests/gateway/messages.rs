@@ -200,7 +200,9 @@ async fn a_tool_call_that_our_cap_cut_is_an_error_on_every_crossing() {
         call.clone().user(&format!("plain{number}")).await.fails_with(402, "answer_cut_short");
         let streamed = call.user(&format!("stream{number}")).stream().await;
         streamed.fails_with(200, "answer_cut_short");
-        assert!(!streamed.text.contains("content_block_stop") && !streamed.text.contains("\"length\""));
+        // The tool's block is left open, so that no client runs it. Any that is closed is our notice.
+        let closes = |event: &Value| event["type"] == "content_block_stop" && event["index"] == 0;
+        assert!(!streamed.events().iter().any(closes) && !streamed.text.contains("\"length\""));
     }
 }
 

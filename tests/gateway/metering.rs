@@ -53,7 +53,7 @@ async fn a_long_context_is_charged_at_its_own_rates() {
 }
 
 #[tokio::test]
-async fn missing_usage_is_counted_unless_the_model_reasons() {
+async fn missing_usage_is_counted_and_hidden_reasoning_is_at_risk() {
     let rig = Rig::start(roomy()).await;
     rig.provider().always(Reply::tokens(40).without_usage());
     for call in rig.both_routes().into_iter().flat_map(|call| [call.clone(), call.stream()]) {
@@ -63,48 +63,11 @@ async fn missing_usage_is_counted_unless_the_model_reasons() {
     for pair in rig.rows(8).await.chunks(2) {
         assert_eq!(pair[0].usage_source, UsageSource::Counted);
         assert!((40..=45).contains(&pair[0].output_tokens) && pair[0].input_tokens > 0, "{pair:#?}");
-        assert_eq!((pair[1].usage_source, pair[1].cost_usd), (UsageSource::Hold, usd("0.01")));
+        assert_eq!(
+            (pair[0].most_usd(), pair[1].cost_usd, pair[1].most_usd()),
+            (usd("0.004"), usd("0.004"), usd("0.01"))
+        );
     }
-}
-
-#[tokio::test]
-async fn an_abandoned_plain_call_or_reasoning_stream_keeps_its_hold_and_is_charged_exactly() {
-    for is_stream in [false, true] {
-        let (rig, gate) = (Rig::start(roomy()).await, Gate::default());
-        let line = if is_stream {
-            rig.provider().always(Reply::tokens(30).pausing_after(5, &gate));
-            let mut line = rig.chat().model("thinker").stream().dial().await;
-            line.read_until(" word", 5).await;
-            line
-        } else {
-            rig.provider().always(Reply::tokens(30).behind(&gate));
-            rig.chat().dial().await
-        };
-        rig.provider_has(1).await;
-        line.hang_up().await;
-        assert_eq!(rig.budget("monthly").await["held"], 0.01);
-        gate.open();
-        let row = rig.row().await;
-        assert_eq!((row.outcome, row.usage_source), (Outcome::Cancelled, UsageSource::Provider));
-        assert_eq!(row.cost_usd, usd("0.003"));
-    }
-}
-
-#[tokio::test]
-async fn an_abandoned_stream_is_closed_upstream_and_charged_for_what_was_seen() {
-    let rig = Rig::start(roomy()).await;
-    rig.provider().always(Reply::default().pausing_after(20, &Gate::default()));
-    for call in rig.both_routes() {
-        let mut line = call.stream().dial().await;
-        line.read_until(" word", 20).await;
-        line.hang_up().await;
-        patiently("the gateway to close the provider's stream", rig.provider().idle()).await;
-    }
-    for row in rig.rows(2).await {
-        assert_eq!((row.outcome, row.usage_source), (Outcome::Cancelled, UsageSource::Counted));
-        assert!((20..=25).contains(&row.output_tokens), "{row:#?}");
-    }
-    assert_eq!(rig.budget("monthly").await["held"], 0);
 }
 
 #[tokio::test]
@@ -121,26 +84,19 @@ async fn a_broken_stream_ends_in_an_error_event_and_is_not_retried() {
     for row in rig.rows(6).await {
         assert_eq!((row.outcome, row.usage_source), (Outcome::ProviderError, UsageSource::Counted));
         assert!((10..=15).contains(&row.output_tokens), "{row:#?}");
+        assert_eq!(row.cost_usd + row.at_risk.provider.usd, usd("0.01"));
     }
     assert_eq!(rig.provider().call_count(), 6);
 }
 
 #[tokio::test]
-async fn a_reasoning_models_broken_stream_is_charged_its_hold() {
-    let rig = Rig::start(roomy()).await;
-    rig.provider().always(Reply::drops_after(10));
-    rig.chat().model("thinker").stream().await;
-    let row = rig.row().await;
-    assert_eq!((row.usage_source, row.cost_usd), (UsageSource::Hold, usd("0.01")));
-}
-
-#[tokio::test]
-async fn a_call_that_the_provider_may_have_billed_is_charged_its_hold_and_tried_once() {
+async fn a_call_that_the_provider_may_have_billed_is_at_its_risk_and_tried_once() {
     let rig = Rig::configured(roomy(), json!({ "providers": { "openai": { "timeout": "1s" } } })).await;
     let endings = [
         (Reply::reset(), 502, "provider_error"),
         (Reply::garbage(), 502, "provider_error"),
         (Reply::error(504, "gateway_timeout"), 504, "provider_timeout"),
+        (Reply::error(408, "request_timeout"), 504, "provider_timeout"),
         (Reply::error(524, "origin_timeout"), 504, "provider_timeout"),
         (Reply::default().behind(&Gate::default()), 504, "provider_timeout"),
     ];
@@ -150,8 +106,9 @@ async fn a_call_that_the_provider_may_have_billed_is_charged_its_hold_and_tried_
         answer.fails_with(status, code);
         assert_eq!(answer.header("x-should-retry"), Some("false"));
     }
-    assert!(rig.rows(5).await.iter().all(|row| (row.usage_source, row.cost_usd) == (UsageSource::Hold, usd("0.01"))));
-    assert_eq!(rig.provider().call_count(), 5);
+    assert!(rig.rows(6).await.iter().all(|row| (row.cost_usd, row.at_risk.provider.usd) == (usd("0"), usd("0.01"))));
+    let budget = rig.budget("monthly").await;
+    assert_eq!(json!([rig.provider().call_count(), budget["used"], budget["at_risk"]]), json!([6, 0, 0]));
 }
 
 #[tokio::test]

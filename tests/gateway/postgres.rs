@@ -72,5 +72,5 @@ async fn an_embedded_installation_moves_over_whole_and_only_once() {
 async fn check_adds_the_outage_allowance_to_the_worst_case() {
     let changes = json!({ "database": "postgres://db.invalid/spendgate", "outage_allowance": "$0.25" });
     let finished = Site::new(budget("limit: $1"), changes).await.run("check");
-    assert!(finished.stdout.contains("$1.25") && finished.stdout.contains("each outage"), "{finished:?}");
+    assert!(finished.stdout.contains("$1.75") && finished.stdout.contains("each outage"), "{finished:?}");
 }

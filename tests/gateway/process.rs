@@ -60,7 +60,7 @@ async fn sigterm_lets_calls_finish_and_settles_those_that_outlast_the_drain() {
     assert_eq!(quick.await.unwrap().status, 200);
     assert_eq!(server.process.exit_code().await, Some(0));
     let rows = site.cost_log();
-    assert_eq!((rows.len(), total(&rows)), (2, site.provider.bill()));
+    assert_eq!((rows.len(), total(&rows), most(&rows)), (2, usd("0.001"), site.provider.bill()));
 }
 
 #[tokio::test]

@@ -157,7 +157,7 @@ async fn a_fallback_takes_over_under_one_row_at_its_own_price() {
 #[tokio::test]
 async fn no_fallback_follows_a_bad_request_or_a_call_that_may_be_billed_or_leaves_the_plan() {
     let (rig, spare) = with_fallback(roomy().and_plan("narrow", "models: [standard]")).await;
-    rig.provider().script([Reply::error(400, "bad"), Reply::reset(), Reply::error(503, "server_is_overloaded")]);
+    rig.provider().script([Reply::error(400, "bad"), Reply::garbage(), Reply::error(503, "server_is_overloaded")]);
     assert_eq!(rig.chat().times(2).await, [400, 502]);
     assert_eq!(rig.chat().naming("plan", "narrow").status().await, 503);
     assert_eq!(spare.call_count(), 0);

@@ -129,5 +129,5 @@ async fn a_background_response_is_followed_past_its_broken_stream() {
     rig.provider().always(response("cancelled", Value::Null));
     rig.responses().set("background", true).stream().await;
     let row = rig.row().await;
-    assert_eq!((row.cost_usd, row.usage_source, rig.provider().call_count()), (usd("0.01"), UsageSource::Hold, 2));
+    assert_eq!((row.cost_usd, row.at_risk.caller.usd, rig.provider().call_count()), (usd("0"), usd("0.01"), 2));
 }

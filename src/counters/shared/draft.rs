@@ -5,11 +5,14 @@
 
 use super::entry::Entry;
 use super::roster::Rule;
-use super::view::{View, bucket_tag, budget_counter, grant_rule, lasting_counter, sheet_name, sheets_of, slot_rule};
+use super::user::{set_cut, user_checks};
+use super::view::{
+    View, bucket_tag, budget_counter, grant_rule, lasting_counter, overdraft_counter, sheet_name, sheets_of, slot_rule,
+};
 use crate::counters::Claim;
 use crate::counters::store::{Change, Check, CounterId, Edit, Figures, Mark, Wide};
-use crate::limits::{Applied, AppliedBudget, Bucket, Drift, Leeway, Standings, Take};
-use crate::types::{Name, Row, Subject};
+use crate::limits::{Applied, AppliedBudget, Bucket, Drift, Leeway, Standings, Take, UserState};
+use crate::types::{Name, Row, Subject, Time};
 
 pub(super) struct Draft<'a> {
     applied: &'a Applied,
@@ -37,7 +40,27 @@ impl<'a> Draft<'a> {
             self.check_counter(&cap.subject, lasting_counter(slot_rule(&cap.rule.name)), &leeway);
         }
         claim.taken.takes.iter().filter(|take| take.amount != 0).for_each(|take| self.take(take));
+        if let Some(user) = &self.applied.user {
+            self.edit(user).checks.extend(user_checks(standings.user, claim.row.cap.is_some()));
+        }
+        self.note_cut(&claim.row);
         self.add(entry, 1);
+    }
+
+    /// Replaces a hold with its call's row.
+    pub fn settle(&mut self, claim: &Claim, entry: &Entry) {
+        self.lift(claim, |take| take.correction(&entry.row));
+        if entry.row.truncated {
+            self.note_cut(&entry.row);
+        }
+        self.add(entry, 1);
+    }
+
+    fn note_cut(&mut self, row: &Row) {
+        let until = UserState::cut_after(row, Time::from_unix_ms(self.view.clock));
+        if let Some((user, until)) = self.applied.user.as_ref().zip(until) {
+            self.edit(user).changes.push(set_cut(until));
+        }
     }
 
     /// `correction` is what to take further from each bucket.
@@ -101,6 +124,10 @@ impl<'a> Draft<'a> {
 
     fn check_budget(&mut self, budget: &AppliedBudget, leeway: &Leeway) {
         self.check_counter(&budget.subject, budget_counter(budget), leeway);
+        if leeway.overdrawn != Drift::default() {
+            let leeway = Leeway { used_and_held: leeway.overdrawn, ..Leeway::default() };
+            self.check_counter(&budget.subject, overdraft_counter(budget), &leeway);
+        }
         for &(index, more) in &leeway.draws {
             let leeway = Leeway { used: Drift::up_to(more), ..Leeway::default() };
             self.check_counter(&budget.subject, lasting_counter(grant_rule(&budget.grants[index].id)), &leeway);

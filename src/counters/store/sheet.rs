@@ -133,6 +133,13 @@ pub enum Change {
     },
 }
 
+impl Change {
+    /// Replaces the mark with one that has ended, which the same write drops.
+    pub fn remove_mark(name: Name) -> Self {
+        Self::Push { name, from: Mark { tag: <_>::default(), time: Wide(0) }, by: Wide(0), replaces: true }
+    }
+}
+
 impl Figures {
     pub fn add(&mut self, other: Self, sign: i128) {
         self.used.0 += sign * other.used.0;

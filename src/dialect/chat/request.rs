@@ -4,8 +4,8 @@ use super::Chat;
 use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Kind, Text, quoted};
 use crate::dialect::request::{
-    Editor, Field, Fields, GENERATION_FIELDS, PieceKind, RequestDialect, Role, Tally, object_with_unique, read_content,
-    text_under,
+    Editor, Field, Fields, GENERATION_FIELDS, PieceKind, RequestDialect, Role, Tally, object_with_unique,
+    read_cache_mark, read_content, read_tools, text_under,
 };
 use crate::types::{CapField, Effort, Feature, Habits};
 
@@ -63,6 +63,8 @@ fn read_message(message: &mut Cursor, tally: &mut Tally) -> Result<Role, BadRequ
             _ if value.kind() == Kind::Null => value.skip()?,
             b"role" => role = tally.string(value, PieceKind::Data)?,
             b"content" => read_content(value, tally)?,
+            b"cache_control" => read_cache_mark(value, tally)?,
+            b"tools" => read_tools(value, tally)?,
             b"tool_call_id" => answered_call = tally.string(value, PieceKind::Data)?,
             b"tool_calls" => {
                 value.array(|call| text_under("id", call).map(|id| tally.call(id)))?;

@@ -25,6 +25,7 @@ pub enum Kind {
 }
 
 /// Each reading method takes exactly one value, and steps over a value of another kind than it reads.
+#[derive(Clone)]
 pub struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,

@@ -53,6 +53,8 @@ impl ReplyDialect for Messages {
             b"content_block_stop" if progress.reader.guards_structure() => Fate::Defer,
             b"message_delta" => match finish(delta, data.get("usage"), progress) {
                 true => Fate::Keep,
+                // A notice may have to go before it.
+                false if progress.has_hit_our_cap() => Fate::Defer,
                 false => Fate::Relay,
             },
             b"message_stop" => {

@@ -5,7 +5,7 @@ use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Json, Text, quoted};
 use crate::dialect::request::{
     Editor, Field, Fields, GENERATION_FIELDS, PieceKind, RequestDialect, Role, Tally, object_with_unique, read_content,
-    read_effort, read_format, text_under,
+    read_effort, read_format, read_tools, text_under,
 };
 use crate::types::{CallFacts, Effort, Feature, Habits};
 
@@ -137,8 +137,15 @@ fn read_output_config(config: &mut Cursor, facts: &mut CallFacts, tally: &mut Ta
 fn read_context_edits(options: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
     options.object(|edits, _| {
         edits.array(|edit| {
-            if !text_under("type", edit)?.bytes().starts_with(b"clear_") {
+            let keep = Json::take(&mut edit.clone())?.get("keep");
+            let keeps_all = keep.get("type").or(keep).is("all");
+            let kind = text_under("type", edit)?.bytes();
+            if !kind.starts_with(b"clear_") {
                 tally.features.insert(Feature::ServerTools);
+            }
+            // Claude Code asks on every call for an edit that keeps all thinking, and so clears nothing.
+            if !(kind.starts_with(b"clear_thinking_") && keeps_all) {
+                tally.never_known();
             }
             Ok(())
         })
@@ -151,6 +158,7 @@ fn read_message(message: &mut Cursor, tally: &mut Tally) -> Result<Role, BadRequ
         match key {
             b"role" => role = tally.string(value, PieceKind::Data)?,
             b"content" => read_content(value, tally)?,
+            b"tools" => read_tools(value, tally)?,
             _ => tally.data(value)?,
         }
         Ok(())

@@ -12,6 +12,9 @@ use crate::types::Name;
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_MESSAGE_BYTES: usize = 2048;
 const MAX_CODE_BYTES: usize = 64;
+/// Words in the codes of errors that aren't about the request. Vendors keep adding codes for those that are.
+const PROVIDERS_FAULTS: [&str; 9] =
+    ["server", "api_error", "internal", "INTERNAL", "timeout", "DEADLINE", "unavailable", "auth", "api_key"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
@@ -21,6 +24,8 @@ pub enum FailureKind {
     NoCredit,
     /// Never retry: a 429 for a request that is over the whole allowance.
     TooLarge,
+    /// The provider found fault with the request, and would have answered with this status.
+    Rejected(u16),
     Other,
 }
 
@@ -53,7 +58,9 @@ impl ProviderFailure {
             message => message,
         };
         let labels = [&error["code"], &error["type"], &error["status"], &error["details"]["error_code"]];
-        let labels: Vec<&str> = labels.into_iter().filter_map(Value::as_str).collect();
+        // A flat error event has the event's own type, which says nothing.
+        let labels: Vec<&str> =
+            labels.into_iter().filter_map(Value::as_str).filter(|&label| label != "error").collect();
         // OpenRouter gives the status that it would have sent as the code.
         let status = error["code"].as_u64().filter(|_| status == 200).unwrap_or(status.into());
         Self {
@@ -74,6 +81,10 @@ fn classify(status: u64, labels: &[&str], message: &str) -> FailureKind {
         if message.starts_with("Request too large") { FailureKind::TooLarge } else { FailureKind::RateLimited }
     } else if matches!(status, 503 | 529) || inside_reply(&["overloaded", "UNAVAILABLE"]) {
         FailureKind::Overloaded
+    } else if matches!(status, 400 | 404 | 413 | 422) {
+        FailureKind::Rejected(status as u16)
+    } else if status == 403 || status == 200 && !labels.is_empty() && !has_label(&PROVIDERS_FAULTS) {
+        FailureKind::Rejected(400)
     } else {
         FailureKind::Other
     }

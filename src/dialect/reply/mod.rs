@@ -113,6 +113,11 @@ impl ReplyReader {
         StreamWatcher::new(self.clone())
     }
 
+    /// Whether a stream's first event reports its input.
+    pub fn opens_with_usage(&self) -> bool {
+        self.route == Route::Messages
+    }
+
     /// Whether our cap could cut something that a program will parse.
     pub(super) fn guards_structure(&self) -> bool {
         self.our_cap.is_some() && self.features.needs_whole_answer()

@@ -16,6 +16,10 @@ pub struct OutputText {
 }
 
 impl OutputText {
+    pub fn is_empty(&self) -> bool {
+        self.total_bytes == 0
+    }
+
     /// Blocking. Output beyond the sample is taken to have as many tokens to the byte as the sample has.
     pub fn count(&self, tokenizer: Option<Tokenizer>) -> u64 {
         if self.sample.is_empty() {

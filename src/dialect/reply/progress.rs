@@ -23,6 +23,7 @@ pub struct Answer {
     pub output_tokens: u64,
 }
 
+#[derive(Clone)]
 pub struct Progress {
     pub reader: ReplyReader,
     pub output: OutputText,
@@ -147,6 +148,10 @@ impl Progress {
         self.hit_cap |= hit_cap;
         self.cut_short |= is_cut_short;
         is_cut_short
+    }
+
+    pub fn has_hit_our_cap(&self) -> bool {
+        self.hit_cap && self.reader.our_cap.is_some()
     }
 
     /// An index beyond the answers that were asked for counts as the last of them.

@@ -92,6 +92,17 @@ impl StreamWatcher {
         self.has_event
     }
 
+    /// Whether the provider is about to report the input, as Messages does when a stream opens.
+    pub fn awaits_opening_usage(&self) -> bool {
+        let progress = &self.progress;
+        progress.reader.opens_with_usage() && progress.opening_counts.is_none() && !progress.has_output
+    }
+
+    /// What has been seen so far.
+    pub fn seen(&self) -> Seen {
+        self.progress.clone().into_seen()
+    }
+
     /// The last event or an error has come, so nothing more need be read.
     pub fn is_over(&self) -> bool {
         self.progress.is_over

@@ -1,29 +1,38 @@
-//! A message's content, and the tools that a call offers.
+//! A message's content.
 
-use super::{PieceKind, Tally, object_with_unique, options, text_under};
+use super::{PieceKind, Tally, object_with_unique, options, text_under, tools};
 use crate::dialect::BadRequest;
-use crate::dialect::json::{Cursor, Kind, Text};
+use crate::dialect::json::{Cursor, Kind, Span, Text};
 use crate::dialect::media::longest_inline_audio_ms;
 use crate::types::Feature;
 
-/// The caller runs these. Each type ends in a date, and brings a hidden prompt of at most so many tokens.
-const ANTHROPIC_CLIENT_TOOLS: [(&str, u64); 7] = [
-    ("bash_2", 1300),
-    ("text_editor_2", 1300),
-    ("computer_2", 1300),
-    ("memory_2", 1300),
-    ("wait_2", 1300),
-    ("computer_toolset_2", 8000),
-    ("browser_toolset_2", 8000),
-];
+/// A URL has its colon, or an escape that might hide one, within so many bytes. Base64 and ids have no colon.
+const URL_SCHEME_BYTES: usize = 16;
 
 /// Takes a string, a part or a list of parts.
 pub fn read_content(content: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
     match content.kind() {
-        Kind::Array => content.array(|part| read_content(part, tally)),
-        Kind::Object => read_part(content, tally),
+        Kind::Array => read_parts(content, tally),
+        Kind::Object => read_part(content, tally).map(drop),
         _ => Ok(tally.prose(content)?),
     }
+}
+
+/// A list of one text is hashed as that text alone, since clients wrap a string in one to give it a cache mark.
+fn read_parts(list: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
+    let (start, mut parts, mut only_text) = (list.position(), 0, None);
+    list.array(|part| {
+        parts += 1;
+        match part.kind() {
+            Kind::Object => read_part(part, tally).map(|text| only_text = text),
+            _ => read_content(part, tally),
+        }
+    })?;
+    if let Some(text) = only_text.filter(|_| parts == 1) {
+        tally.ignore(start..text.start);
+        tally.ignore(text.end..list.position());
+    }
+    Ok(())
 }
 
 /// What a part's keys hold. Its `type` may come last, so it is judged once all are read.
@@ -39,20 +48,45 @@ struct Part<'a> {
     /// Of the media or file that an Anthropic block holds.
     source_bytes: usize,
     has_text_source: bool,
+    text: Option<Span>,
+    /// Beside its type, its text and a cache mark.
+    has_more: bool,
 }
 
-fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
-    let mut part = Part::default();
+/// Gives the place of its string, if it is a text and nothing else.
+fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<Option<Span>, BadRequest> {
+    let (mut part, part_start) = (Part::default(), object.position());
     object_with_unique(object, ["type", "text", "image_url", "detail", "source"], |value, key| {
         let start = value.position();
+        let is_mark = matches!(key, b"cache_control" | b"prompt_cache_breakpoint");
+        part.has_more |= !is_mark && !matches!(key, b"type" | b"text");
         match key {
+            _ if is_mark => {
+                let key_start = value.key_start();
+                options::read_cache_mark(value, tally)?;
+                part.has_more |= value.since(key_start).len() > options::MAX_CACHE_MARK_BYTES;
+            }
             _ if value.kind() == Kind::Null => value.skip()?,
             b"type" => part.kind = value.text_or_empty()?,
-            b"text" | b"refusal" => tally.prose(value)?,
-            b"content" => read_content(value, tally)?,
+            b"text" | b"refusal" => {
+                let is_string = value.kind() == Kind::String;
+                tally.prose(value)?;
+                part.text = is_string.then(|| value.since(start));
+            }
+            b"content" | b"tool_changes" => read_content(value, tally)?,
+            b"tool" | b"definition" => tools::read_added_tool(value, tally)?,
+            b"tools" => tools::read_tools(value, tally)?,
             b"detail" => part.detail = value.text_or_empty()?,
+            b"image_url" if value.kind() == Kind::Object => {
+                part.inner_detail = Some(Text::EMPTY);
+                object_with_unique(value, ["detail"], |value, key| match key {
+                    b"detail" => Ok(value.text_or_empty().map(|detail| part.inner_detail = Some(detail))?),
+                    _ => read_media(value, tally),
+                })?;
+                part.image_bytes = value.since(start).len();
+            }
             b"image_url" => {
-                part.inner_detail = (value.kind() == Kind::Object).then_some(text_under("detail", value)?);
+                read_media(value, tally)?;
                 part.image_bytes = value.since(start).len();
             }
             b"input_audio" => {
@@ -61,13 +95,13 @@ fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
                 part.audio_bytes += data.raw.len();
             }
             b"file" | b"file_id" | b"file_url" | b"file_data" | b"audio_url" | b"video_url" => {
-                part.file_bytes += value.raw()?.len()
+                read_media(value, tally)?;
+                part.file_bytes += value.since(start).len();
             }
             b"source" if value.kind() == Kind::Object => read_source(value, &mut part, tally)?,
             b"id" => part.id = tally.string(value, PieceKind::Data)?,
             b"tool_use_id" => tally.string(value, PieceKind::Data).map(|id| tally.result(id))?,
             b"signature" => tally.string(value, PieceKind::Sealed).map(drop)?,
-            b"cache_control" => options::read_cache_options(value, tally)?,
             _ => tally.data(value)?,
         }
         Ok(())
@@ -77,6 +111,7 @@ fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
     let kind = part.kind.bytes();
     let is_image = matches!(&*kind, b"image_url" | b"input_image" | b"image" | b"computer_screenshot");
     if is_image || part.image_bytes > 0 {
+        tally.image(object.since(part_start));
         count_image(&part, tally);
     }
     let is_audio = matches!(&*kind, b"input_audio" | b"audio_url" | b"audio");
@@ -86,19 +121,37 @@ fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
     // An image may be given by `file_id`. A part of a type that we don't know may point at anything.
     let is_text = is_text(&kind) || part.has_text_source;
     if !is_image && (part.file_bytes + part.source_bytes > 0 || !(part.audio_bytes > 0 || is_text)) {
-        tally.features.insert(Feature::Files);
+        tally.file(object.since(part_start));
     }
     match &*kind {
         b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => tally.call(part.id),
         b"thinking" | b"redacted_thinking" | b"compaction" => tally.signed(),
+        b"tool_reference" => tally.loads_tools = true,
         _ => {}
+    }
+    Ok(part.text.filter(|_| !part.has_more && *kind == *b"text"))
+}
+
+/// Takes what holds or names an image or a file. What lies at a URL can change from one call to the next.
+fn read_media(media: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
+    if media.kind() == Kind::Object {
+        return media
+            .object(|value, key| if key == b"filename" { Ok(value.skip()?) } else { read_media(value, tally) });
+    }
+    let text = media.text_or_empty()?.raw;
+    if !text.starts_with(b"data:") && text.iter().take(URL_SCHEME_BYTES).any(|byte| matches!(byte, b':' | b'\\')) {
+        tally.never_known();
     }
     Ok(())
 }
 
 fn read_source(source: &mut Cursor, part: &mut Part, tally: &mut Tally) -> Result<(), BadRequest> {
     let start = source.position();
-    part.has_text_source = *text_under("type", source)?.bytes() == *b"text";
+    let kind = text_under("type", source)?.bytes();
+    part.has_text_source = *kind == *b"text";
+    if !matches!(&*kind, b"text" | b"base64" | b"file") {
+        tally.never_known();
+    }
     if part.has_text_source {
         tally.note(source.since(start), PieceKind::Data);
     } else {
@@ -115,7 +168,6 @@ fn is_text(kind: &[u8]) -> bool {
 }
 
 fn count_image(part: &Part, tally: &mut Tally) {
-    tally.features.insert(Feature::Vision);
     // Chat reads `detail` inside an `image_url` object, and would ignore one beside it.
     let count = match &*part.inner_detail.unwrap_or(part.detail).bytes() {
         b"low" => &mut tally.images.low,
@@ -123,45 +175,4 @@ fn count_image(part: &Part, tally: &mut Tally) {
         _ => &mut tally.images.auto,
     };
     *count += 1;
-}
-
-pub fn read_tools(tools: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
-    let start = tools.position();
-    tools.array(|tool| read_tool(tool, tally))?;
-    tally.note(tools.since(start), PieceKind::Data);
-    Ok(())
-}
-
-/// A tool of a type that we don't know counts as one that the provider runs.
-fn read_tool(tool: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
-    let [mut kind, mut execution, mut environment] = [Text::EMPTY; 3];
-    object_with_unique(tool, ["type", "execution", "environment"], |value, key| {
-        match key {
-            b"type" => kind = value.text_or_empty()?,
-            b"execution" => execution = value.text_or_empty()?,
-            b"environment" => environment = text_under("type", value)?,
-            b"cache_control" if value.kind() != Kind::Null => options::read_cache_options(value, tally)?,
-            b"tools" => value.array(|tool| read_tool(tool, tally))?,
-            _ => value.skip()?,
-        }
-        Ok(())
-    })?;
-    let caller_runs_it = match &*kind.bytes() {
-        b"" | b"function" | b"custom" | b"namespace" | b"local_shell" | b"apply_patch" => true,
-        b"computer" | b"computer_use_preview" => true,
-        b"shell" => matches!(&*environment.bytes(), b"" | b"local"),
-        b"tool_search" => execution.decode() == "client",
-        kind if kind.starts_with(b"advisor_") => {
-            return Err(BadRequest::in_field("tools", "holds an advisor, a second model whose price was not held"));
-        }
-        kind => {
-            let family = ANTHROPIC_CLIENT_TOOLS.iter().find(|(family, _)| kind.starts_with(family.as_bytes()));
-            family.inspect(|(_, hidden_tokens)| tally.known_tokens += hidden_tokens).is_some()
-        }
-    };
-    tally.features.insert(Feature::Tools);
-    if !caller_runs_it {
-        tally.features.insert(Feature::ServerTools);
-    }
-    Ok(())
 }

@@ -37,6 +37,12 @@ pub enum Field {
     PreviousResponse,
     /// Input that the provider keeps, under no id whose size we could know.
     Stored,
+    /// An object of a vendor's own fields, some of which name stored input or define tools.
+    Vendor,
+    /// Lets the provider drop some of the input, unless it is switched off.
+    Truncation,
+    /// A client's notes to the provider, which change between turns and are no part of the prompt.
+    ClientNotes,
     /// Names the end user. The lowest rank wins.
     User {
         rank: u8,
@@ -51,6 +57,13 @@ pub enum Field {
 }
 
 impl Field {
+    /// Whether two calls that differ only in it have the same input.
+    pub(super) fn is_beside_the_input(self) -> bool {
+        use Field::{Answers, Cap, ClientNotes, Metadata, Stream, StreamOptions, User, Uses};
+        matches!(self, Stream | StreamOptions | Cap | Answers | User { .. } | Metadata | ClientNotes)
+            || self == Uses(Feature::Sampling)
+    }
+
     /// Whether it is safe to leave a repeat of the field for the provider to judge.
     pub(super) fn may_repeat(self) -> bool {
         matches!(self, Field::Uses(_) | Field::Metadata)
@@ -97,5 +110,15 @@ pub const GENERATION_FIELDS: Fields = &[
     ("search_parameters", Field::Uses(Feature::ServerTools)),
     ("data_sources", Field::Uses(Feature::ServerTools)),
     ("plugins", Field::Uses(Feature::ServerTools)),
+    ("extra_body", Field::Vendor),
+    ("google", Field::Vendor),
+    ("cached_content", Field::Stored),
+    ("cachedContent", Field::Stored),
+    ("preset", Field::Stored),
+    ("truncation", Field::Truncation),
+    ("truncate_prompt_tokens", Field::Truncation),
+    ("transforms", Field::Truncation),
+    ("client_metadata", Field::ClientNotes),
+    ("safeguards", Field::ClientNotes),
     ("models", Field::Refused("lets a model answer whose price was not held. Name one model in `model`")),
 ];

@@ -3,9 +3,11 @@
 mod content;
 mod edit;
 mod field;
+mod layout;
 mod options;
 mod scan;
 mod tally;
+mod tools;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -13,13 +15,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use content::{read_content, read_tools};
+pub use content::read_content;
 pub use edit::{Editor, Outgoing};
 pub use field::{Field, Fields, GENERATION_FIELDS, USER_FIELDS};
-pub use options::{read_effort, read_format};
+pub use options::{read_cache_mark, read_effort, read_format};
 pub use scan::{object_with_unique, short_name, text_under};
 pub use tally::{Item, Outline, Piece, PieceKind, Role, Tally};
+pub use tools::read_tools;
 
+use self::layout::Layout;
 use super::json::{Cursor, Span};
 use super::media::Form;
 use super::{BadRequest, dialect_of};
@@ -93,12 +97,21 @@ pub struct Request {
     members: Vec<Member>,
     user: Option<Name>,
     stored_ids: Option<Vec<Name>>,
+    /// All of its stored input is reasoning that came back encrypted, with its text.
+    stores_only_reasoning: bool,
     pub(super) asks_for_usage: bool,
+    /// `None` for a prompt that is never known.
+    pub(super) layout: Option<Arc<Layout>>,
+    /// A turn has the provider read a tool that is defined elsewhere.
+    pub(super) loads_tools: bool,
+    /// A bound on input that lies outside this body, which a count of the body must add.
+    pub(super) unseen_tokens: u64,
 }
 
 impl Request {
     pub fn read(route: Route, body: Bytes) -> Result<Self, BadRequest> {
-        let mut request = scan::read(route, body, &mut Tally::default())?;
+        let mut tally = Tally::for_body(route, body.len());
+        let mut request = scan::read(route, body, &mut tally)?;
         dialect_of(route).refine(&mut request)?;
         Ok(request)
     }
@@ -141,6 +154,19 @@ impl Request {
         self.stored_ids.as_deref()
     }
 
+    pub fn stores_only_reasoning(&self) -> bool {
+        self.stores_only_reasoning
+    }
+
+    pub fn unseen_tokens(&self) -> u64 {
+        self.unseen_tokens
+    }
+
+    /// Of the field that holds the conversation.
+    pub(super) fn input_name(&self) -> &'static str {
+        self.members.iter().find(|member| member.field == Field::Input).map_or("input", |member| member.name)
+    }
+
     /// The same call with a task's instructions first.
     pub fn with_instructions(&self, instructions: &str) -> Result<Self, BadRequest> {
         let mut editor = Editor::new(self);
@@ -152,6 +178,7 @@ impl Request {
     pub(super) fn outline(&self) -> Outline {
         let mut tally = Tally::outlining();
         scan::read(self.facts.route, self.body.clone(), &mut tally).expect("this body has been read before");
+        tally.known_tokens += self.unseen_tokens;
         tally.into_outline()
     }
 }

@@ -8,6 +8,9 @@ use crate::dialect::BadRequest;
 use crate::dialect::json::Cursor;
 use crate::types::{Effort, Feature};
 
+/// A longer one is hashed with the prompt, as a server that doesn't know the field might show it to the model.
+pub const MAX_CACHE_MARK_BYTES: usize = 160;
+
 /// An effort that we don't know is `None`, and left for the provider to judge.
 pub fn read_effort(value: &mut Cursor, tally: &mut Tally) -> Result<Option<Effort>, BadRequest> {
     let Some(text) = value.text()? else { return Ok(None) };
@@ -62,6 +65,16 @@ pub fn read_text_options(options: &mut Cursor, tally: &mut Tally) -> Result<(), 
 pub fn read_cache_options(options: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
     if !matches!(&*text_under("ttl", options)?.bytes(), b"" | b"5m" | b"30m") {
         tally.features.insert(Feature::LongCache);
+    }
+    Ok(())
+}
+
+/// Takes the value of a `cache_control` on a part, a message or a tool. Clients move these marks on every turn.
+pub fn read_cache_mark(mark: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
+    let start = mark.key_start();
+    read_cache_options(mark, tally)?;
+    if mark.since(start).len() <= MAX_CACHE_MARK_BYTES {
+        tally.ignore_member(mark.since(start));
     }
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! The pass over a request's top-level fields.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use super::{Field, Member, PieceKind, Request, Tally, content, options};
+use super::{Field, Member, PieceKind, Request, Tally, content, options, tools};
 use crate::dialect::json::{Cursor, Json, Kind, Text};
 use crate::dialect::{BadRequest, Dialect, dialect_of};
 use crate::types::{CallFacts, Feature, Name, Route};
@@ -13,6 +15,9 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_ANSWERS: u64 = 128;
 /// More than any route knows, so only repeats can reach it.
 const MAX_KNOWN_MEMBERS: usize = 100;
+/// How Claude Code's first system block starts. The rest of that short line changes on every call.
+const BILLING_LINE: &[u8] = b"x-anthropic-billing-header:";
+const MAX_BILLING_LINE_BYTES: usize = 512;
 const METADATA_RANK: u8 = u8::MAX;
 
 pub fn read(route: Route, body: Bytes, tally: &mut Tally) -> Result<Request, BadRequest> {
@@ -27,6 +32,7 @@ pub fn read(route: Route, body: Bytes, tally: &mut Tally) -> Result<Request, Bad
     }
     let mut scan = Scan {
         dialect: dialect_of(route),
+        body: &body,
         tally,
         facts: CallFacts { route, n: 1, ..CallFacts::default() },
         members: Vec::new(),
@@ -46,11 +52,25 @@ pub fn read(route: Route, body: Bytes, tally: &mut Tally) -> Result<Request, Bad
     facts.images = tally.images;
     facts.units.audio_ms = tally.audio_ms;
     let user = user.map(|(_, user)| user);
-    Ok(Request { body, facts, form: None, members, user, stored_ids: tally.take_stored_ids(), asks_for_usage })
+    let layout = tally.layout.take().filter(|layout| !layout.turn_ends.is_empty());
+    Ok(Request {
+        layout: layout.map(|layout| Arc::new(layout.finish(&body))),
+        body,
+        facts,
+        form: None,
+        members,
+        user,
+        stored_ids: tally.take_stored_ids(),
+        stores_only_reasoning: !tally.stores_more_than_reasoning,
+        asks_for_usage,
+        loads_tools: tally.loads_tools,
+        unseen_tokens: 0,
+    })
 }
 
 struct Scan<'t> {
     dialect: &'static dyn Dialect,
+    body: &'t [u8],
     tally: &'t mut Tally,
     facts: CallFacts,
     members: Vec<Member>,
@@ -82,6 +102,9 @@ impl Scan<'_> {
         } else {
             self.field(name, field, value)?;
         }
+        if field.is_beside_the_input() || name == "cache_control" {
+            self.tally.ignore_member(value.since(key_start));
+        }
         self.members.push(Member { name, field, key_start, value: value.since(start) });
         Ok(())
     }
@@ -104,9 +127,29 @@ impl Scan<'_> {
                     return Err(BadRequest::in_field(name, format_args!("must be at most {MAX_ANSWERS}")));
                 }
             }
-            Field::Input => self.dialect.read_input(value, tally)?,
-            Field::Instructions => content::read_content(value, tally)?,
-            Field::Tools => content::read_tools(value, tally)?,
+            Field::Input => {
+                self.dialect.read_input(value, tally)?;
+                tally.layout.iter_mut().for_each(|layout| layout.input = value.since(start));
+            }
+            Field::Instructions => {
+                content::read_content(value, tally)?;
+                self.ignore_billing_line(start);
+            }
+            Field::Tools => tools::read_tools(value, tally)?,
+            Field::Vendor => {
+                tools::read_vendor_fields(value, tally)?;
+                tally.note(value.since(start), PieceKind::Data);
+            }
+            Field::Truncation => {
+                let mode = Json::take(value)?;
+                if mode.is_on() && !mode.is("disabled") {
+                    tally.never_known();
+                }
+            }
+            Field::ClientNotes => {
+                tally.data(value)?;
+                tally.layout.iter_mut().for_each(|layout| layout.billed_bytes += value.since(start).len());
+            }
             Field::ToolChoice => {
                 let choice = Json::take(value)?;
                 facts.forces_tool = !matches!(&*choice.get("type").or(choice).text().bytes(), b"auto" | b"none");
@@ -123,6 +166,9 @@ impl Scan<'_> {
             }
             Field::PreviousResponse | Field::Stored => {
                 let id = value.text()?.and_then(short_name).filter(|_| field == Field::PreviousResponse);
+                if id.is_none() {
+                    tally.never_known();
+                }
                 tally.stored(id);
                 tally.hide_items();
             }
@@ -132,6 +178,10 @@ impl Scan<'_> {
             Field::Uses(feature) => {
                 if Json::take(value)?.is_on() {
                     tally.features.insert(feature);
+                    // The provider adds input of its own, or edits what it was sent.
+                    if feature == Feature::ServerTools {
+                        tally.never_known();
+                    }
                     tally.note(value.since(start), PieceKind::Data);
                 }
             }
@@ -142,6 +192,20 @@ impl Scan<'_> {
             }
         }
         Ok(())
+    }
+
+    /// `system` is where the system text's value starts.
+    fn ignore_billing_line(&mut self, system: usize) {
+        let Some(layout) = &mut self.tally.layout else { return };
+        let nearby = &self.body[system..self.body.len().min(system + MAX_BILLING_LINE_BYTES)];
+        let Some(start) = memchr::memmem::find(nearby, BILLING_LINE).filter(|&at| nearby[..at].ends_with(b"\"")) else {
+            return;
+        };
+        // It ends at its string's quote, or at the first escape in it.
+        if let Some(length) = memchr::memchr2(b'"', b'\\', &nearby[start..]) {
+            layout.billed_bytes += length;
+            self.tally.ignore(system + start..system + start + length);
+        }
     }
 
     fn offer_user(&mut self, rank: u8, user: Text) {

@@ -1,7 +1,8 @@
 //! What adds up while a request is read.
 
+use super::layout::{Layout, MIN_KNOWABLE_BYTES};
 use crate::dialect::json::{Cursor, Kind, Malformed, Span, Text};
-use crate::types::{Feature, Features, Images, Name};
+use crate::types::{Feature, Features, Images, Name, Route};
 
 /// A call with more stored ids than this counts as having stored input of unknown size.
 const MAX_STORED_IDS: usize = 4096;
@@ -18,6 +19,10 @@ pub struct Tally {
     pub(super) known_tokens: u64,
     stored_ids: Vec<Name>,
     has_unsized_input: bool,
+    pub(super) stores_more_than_reasoning: bool,
+    pub(super) loads_tools: bool,
+    /// Dropped as soon as the prompt proves to be one that is never known.
+    pub(super) layout: Option<Layout>,
     /// Only kept for a call that is being measured or shortened.
     outline: Option<Outline>,
 }
@@ -27,6 +32,9 @@ pub struct Tally {
 pub struct Outline {
     pub pieces: Vec<Piece>,
     pub items: Vec<Item>,
+    /// The parts that are files, or of a type that we don't know.
+    pub files: Vec<Span>,
+    pub images: Vec<Span>,
     pub known_tokens: u64,
     /// Part of the conversation is with the provider, so there is no telling what depends on what.
     pub has_hidden_items: bool,
@@ -99,6 +107,11 @@ impl Role {
 }
 
 impl Tally {
+    pub(super) fn for_body(route: Route, bytes: usize) -> Self {
+        let has_turns = matches!(route, Route::Chat | Route::Responses | Route::Messages);
+        Self { layout: (has_turns && bytes >= MIN_KNOWABLE_BYTES).then(Layout::default), ..Self::default() }
+    }
+
     pub(super) fn outlining() -> Self {
         Self { outline: Some(Outline::default()), ..Self::default() }
     }
@@ -152,11 +165,49 @@ impl Tally {
 
     /// Notes input that the provider keeps or has encrypted, under this id if it has one.
     pub fn stored(&mut self, id: Option<Name>) {
+        self.stores_more_than_reasoning = true;
+        self.sealed_reasoning(id);
+    }
+
+    /// The same, for a model's reasoning that comes back encrypted.
+    pub fn sealed_reasoning(&mut self, id: Option<Name>) {
         self.features.insert(Feature::StoredInput);
         match id {
             Some(id) if self.stored_ids.len() < MAX_STORED_IDS => self.stored_ids.push(id),
             _ => self.has_unsized_input = true,
         }
+    }
+
+    /// The same bytes may make another input next time: it is truncated or edited, or has a URL or a stored prompt.
+    pub fn never_known(&mut self) {
+        self.layout = None;
+    }
+
+    /// Leaves bytes out of the prompt's hash, since clients change them from turn to turn at no cost.
+    pub fn ignore(&mut self, span: Span) {
+        self.lay_out(|layout| layout.ignore(span));
+    }
+
+    /// The same for a whole member, from the start of its key.
+    pub fn ignore_member(&mut self, member: Span) {
+        self.lay_out(|layout| layout.ignore_member(member));
+    }
+
+    #[inline]
+    fn lay_out(&mut self, note: impl FnOnce(&mut Layout) -> Option<()>) {
+        if self.layout.as_mut().is_some_and(|layout| note(layout).is_none()) {
+            self.never_known();
+        }
+    }
+
+    pub fn file(&mut self, part: Span) {
+        self.features.insert(Feature::Files);
+        self.outline.iter_mut().for_each(|outline| outline.files.push(part.clone()));
+    }
+
+    pub fn image(&mut self, part: Span) {
+        self.features.insert(Feature::Vision);
+        self.outline.iter_mut().for_each(|outline| outline.images.push(part.clone()));
     }
 
     pub fn hide_items(&mut self) {
@@ -202,6 +253,7 @@ impl Tally {
     ) -> Result<(), E> {
         let (start, before) = (value.position(), self.images);
         let role = read(value, self)?;
+        self.lay_out(|layout| layout.end_turn(value.position()));
         if let Some(outline) = &mut self.outline {
             let Images { low, high, auto } = self.images;
             let images = Images { low: low - before.low, high: high - before.high, auto: auto - before.auto };

@@ -68,11 +68,17 @@ impl ReplyDialect for Responses {
     }
 
     /// Python's SDK raises only on a nested `error`, and other clients read the flat form that is specified.
+    /// Codex reads only `response.failed`.
     fn error_event(&self, error: &ErrorBody) -> String {
         let param = error.param.as_deref().map_or("null".into(), quoted);
-        let flat = format!(r#""code":{},"message":{},"param":{param}"#, quoted(error.code), quoted(&error.message));
+        let flat = format!(r#""code":{},"message":{},"param":{param}"#, quoted(&error.code), quoted(&error.message));
         let data = format!(r#"{{"type":"error","sequence_number":0,{flat},"error":{}}}"#, error.details());
-        format!("event: error\ndata: {data}\n\n")
+        // Codex sends a call five more times, and then hides the message, unless the code is one that it knows is final.
+        let code = if error.status == 402 { "invalid_prompt" } else { &error.code };
+        let reason = format!(r#"{{"code":{},"message":{}}}"#, quoted(code), quoted(&error.message));
+        let response = format!(r#"{{"object":"response","status":"failed","output":[],"error":{reason}}}"#);
+        let failed = format!(r#"{{"type":"response.failed","sequence_number":0,"response":{response}}}"#);
+        format!("event: response.failed\ndata: {failed}\n\nevent: error\ndata: {data}\n\n")
     }
 }
 

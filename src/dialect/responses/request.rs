@@ -122,7 +122,9 @@ impl Keys<'_> {
                 Role::Unknown
             }
         };
-        if is_stored {
+        if self.is_sealed && role == Role::Reasoning {
+            tally.sealed_reasoning(short_name(self.id));
+        } else if is_stored {
             tally.stored(short_name(self.id));
         }
         role

@@ -32,6 +32,7 @@ impl Request {
             dropped_turns: false,
             dropped_passages,
             text_bound: untrimmed_text_bound,
+            text_tokens: Some(measured.total.tokens),
             untrimmed_text_bound,
             images: whole.facts().images,
             calls_per_cut: 1,
@@ -54,6 +55,7 @@ impl Request {
         let shortened = Shortened {
             dropped_turns: true,
             text_bound: left.bound(tokenizer).min(trimmed.facts().text_bound),
+            text_tokens: Some(left.tokens),
             images: trimmed.facts().images,
             calls_per_cut: cut.calls_per_cut,
             ..untrimmed

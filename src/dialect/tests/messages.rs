@@ -108,7 +108,8 @@ fn a_streams_last_counts_overwrite_its_first() {
 
 #[test]
 fn errors_have_anthropics_shape() {
-    let error = ErrorBody { status: 503, code: "provider_unavailable", message: "No.".into(), ..ErrorBody::default() };
+    let error =
+        ErrorBody { status: 503, code: "provider_unavailable".into(), message: "No.".into(), ..ErrorBody::default() };
     let details = json!({ "type": "api_error", "code": "provider_unavailable", "message": "No.", "param": null });
     assert_eq!(parsed(&error.to_json(Messages)), json!({ "type": "error", "error": details }));
     assert!(error.to_event(Messages).starts_with(b"event: error\ndata: {"));

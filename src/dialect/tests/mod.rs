@@ -1,5 +1,6 @@
 mod json;
 mod messages;
+mod prefixes;
 mod replies;
 mod requests;
 mod shortening;

@@ -200,7 +200,16 @@ fn errors_are_sorted_by_whether_trying_again_could_help() {
     assert_eq!(kind(429, json!({ "message": "Request too large for it" })), FailureKind::TooLarge);
     assert_eq!(kind(200, json!({ "code": 429 })), FailureKind::RateLimited);
     assert_eq!(kind(200, json!({ "type": "overloaded_error" })), FailureKind::Overloaded);
-    assert_eq!(kind(400, json!({ "code": "rate_limit_exceeded" })), FailureKind::Other);
+    assert_eq!(kind(400, json!({ "code": "rate_limit_exceeded" })), FailureKind::Rejected(400));
+    for code in
+        [json!("context_length_exceeded"), json!("invalid_prompt"), json!("a_new_policy"), json!(400), json!(403)]
+    {
+        assert_eq!(kind(200, json!({ "code": code })), FailureKind::Rejected(400), "{code}");
+    }
+    for error in [json!({ "code": "server_error" }), json!({ "type": "api_error" }), json!({ "code": 502 }), json!({})]
+    {
+        assert_eq!(kind(200, error.clone()), FailureKind::Other, "{error}");
+    }
     assert_eq!(
         ProviderFailure::read(429, b"Please try again in 1m0.5s.").retry_after,
         Some(Duration::from_millis(60_500))

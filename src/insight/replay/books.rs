@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::callers::Callers;
 use crate::db::{Db, DbError};
 use crate::ledger::{Sums, draws_before, runs_before};
-use crate::limits::{Applied, Bucket, Item, Standing, Standings, Taken, tallies};
+use crate::limits::{Applied, Bucket, Item, Standing, Standings, Taken, UserState, tallies};
 use crate::policy::{Budget, Policy, Schedule};
 use crate::types::{Name, Row, Scope, Subject, Time, Window};
 
@@ -24,6 +24,8 @@ pub(super) struct Books {
     pub now: Time,
     scopes: Vec<Scope>,
     subjects: Subjects,
+    /// `UserState::cut_until`, for the few users who have one.
+    cuts: HashMap<Subject, Time>,
     next_sweep: Time,
 }
 
@@ -97,7 +99,14 @@ impl Books {
         let mut scopes: Vec<_> = budgets.iter().map(|budget| budget.per).collect();
         scopes.sort_unstable();
         scopes.dedup();
-        Self { budgets, now: Time::EPOCH, scopes, subjects: Subjects::default(), next_sweep: Time::EPOCH }
+        Self {
+            budgets,
+            now: Time::EPOCH,
+            scopes,
+            subjects: Subjects::default(),
+            cuts: HashMap::default(),
+            next_sweep: Time::EPOCH,
+        }
     }
 
     pub async fn recall_draws(&mut self, db: &Db, before: Time) -> Result<(), DbError> {
@@ -113,6 +122,7 @@ impl Books {
         let books = &mut self.subjects.named;
         if self.now >= self.next_sweep {
             self.next_sweep = self.now + SWEEP_PERIOD;
+            self.cuts.retain(|_, until| self.now < *until);
             books.retain(|subject, book| subject.scope() != Scope::Run || self.now < book.last_call + RUN_MEMORY);
         }
         if !self.scopes.contains(&Scope::Run) {
@@ -154,11 +164,20 @@ impl Books {
             let stored = self.subjects.book(&governor.subject).bucket(&governor.rule.name);
             standings.buckets.push(stored.refilled(governor.rate, governor.burst, applied.now));
         }
+        standings.user.cut_until =
+            applied.user.as_ref().and_then(|user| self.cuts.get(user)).copied().unwrap_or_default();
         standings.running.resize(applied.concurrency.len(), 0);
         standings
     }
 
+    pub fn set_cut(&mut self, row: &Row, until: Time) {
+        self.cuts.extend(row.subject(Scope::User).map(|user| (user, until)));
+    }
+
     pub fn count(&mut self, row: &Row, callers: &mut Callers<'_>) {
+        if let Some(until) = UserState::cut_after(row, row.time + Duration::from_millis(row.duration_ms)) {
+            self.set_cut(row, until);
+        }
         for subject in self.scopes.iter().filter_map(|&scope| row.subject(scope)) {
             let scope = subject.scope();
             let book = self.subjects.book(&subject);

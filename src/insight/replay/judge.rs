@@ -12,12 +12,12 @@ use super::sizes::{Size, Sizes};
 use crate::config::Settings;
 use crate::db::{Db, DbError};
 use crate::limits::{
-    Admission, Applied, Call, Caller, Cause, Measured, Purpose, Refusal, Standings, Taken, Verdict, apportion, decide,
-    decide_credit, needs_standings,
+    Admission, Applied, Call, Caller, Cause, Charge, Ending, Measured, Purpose, Question, Refusal, Standings, Taken,
+    Verdict, apportion, charge, decide, decide_credit, needs_standings,
 };
 use crate::policy::{Limits, Mode, Schedule, Task};
 use crate::pricing::Model;
-use crate::types::{CallFacts, Outcome, RequestRecord, Route, Row, Scope, Time, Unit, UsageSource};
+use crate::types::{AtRisk, CallFacts, Outcome, RequestRecord, Route, Row, Scope, Time, Unit, UsageSource};
 
 /// The longest billing period: 31 days, and an hour of daylight saving.
 const BILLING_LEAD_IN: Duration = Duration::from_hours(31 * 24 + 1);
@@ -214,12 +214,13 @@ impl<'a> Judge<'a> {
                 task,
                 catalogue,
                 may_use: &may_use,
+                can_count: &|_| false,
                 degrade_off: request.degrade_off,
                 is_last_try: true,
                 measured: &measured,
             };
             match decide(&call, applied, standings) {
-                Verdict::Measure(of) => {
+                Verdict::Ask(Question::Measure(of)) => {
                     let mut recorded =
                         request.measured.iter().filter(|(how, _)| *how == of.how).map(|&(_, found)| found);
                     let found = recorded.nth(measured.iter().filter(|earlier| earlier.of.how == of.how).count());
@@ -229,11 +230,14 @@ impl<'a> Judge<'a> {
                 Verdict::Admit(admission) => {
                     self.guessed[Guess::Text as usize] += u64::from(guessed_text);
                     let is_cut_anew = guessed_text && admission.shortened.is_some();
+                    if admission.follows_cut {
+                        self.books.set_cut(row, Time::EPOCH);
+                    }
                     self.settle(row, &facts, size, &admission, &measured, is_cut_anew);
                     return Ok(admission.taken);
                 }
                 Verdict::Refuse(refusal) => return Err(Some(refusal)),
-                Verdict::Unpriced(_) => return Err(None),
+                Verdict::Ask(Question::Count(_)) | Verdict::Unpriced(_) | Verdict::Paused { .. } => return Err(None),
             }
         }
     }
@@ -264,17 +268,20 @@ impl<'a> Judge<'a> {
             self.guessed[Guess::Lengthened as usize] += 1;
         }
         let has_same_tokens = (row.input_tokens, row.output_tokens) == (usage.input_tokens, usage.output_tokens);
-        match row.usage_source {
-            UsageSource::None => {}
-            UsageSource::Hold => {
-                (row.input_tokens, row.output_tokens) = (admission.input_bound, admission.output_bound);
-                row.cost_usd = admission.hold;
+        row.truncated = admission.edits.cap.is_some() && usage.output_tokens >= admission.output_bound;
+        let ending = match row.usage_source {
+            UsageSource::None if row.at_risk.is_none() => None,
+            UsageSource::None => Some(Ending::Failed),
+            UsageSource::Hold => Some(Ending::Died),
+            _ if has_same_model && has_same_tokens => None,
+            _ => Some(Ending::Reported(usage)),
+        };
+        if let Some(ending) = ending {
+            // What a stream that ended early left at risk depends on times that its row lacks, so that stays as it was.
+            if !matches!(ending, Ending::Reported(_)) {
+                row.at_risk = AtRisk::default();
             }
-            _ if has_same_model && has_same_tokens => {}
-            _ => {
-                (row.input_tokens, row.output_tokens) = (usage.input_tokens, usage.output_tokens);
-                row.cost_usd = admission.model.cost(facts, &usage, row.time);
-            }
+            Charge { source: row.usage_source, ..charge(ending, admission, facts, row.time) }.write_to(row);
         }
         row.model = Some(admission.model.name.clone());
         row.degraded = steps().map(Into::into).collect();

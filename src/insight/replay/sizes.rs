@@ -83,16 +83,18 @@ impl Sizes {
 impl Size {
     /// Stands in for counting and cutting text that was never kept. It cuts turns, but knows of no passages.
     pub fn measure(self, facts: &CallFacts, of: Measurement) -> Shortened {
-        let tokens = self.input_tokens.min(facts.text_bound);
-        let bound =
-            if of.tokenizer.is_some() { (tokens + tokens / 10).min(facts.text_bound) } else { facts.text_bound };
+        let known = facts.known.iter().find(|known| known.turns == of.known_turns);
+        let (known_tokens, text) = known.map_or((0, facts.as_rest()), |known| (known.tokens, known.rest));
+        let tokens = self.input_tokens.saturating_sub(known_tokens).min(text.text_bound);
+        let bound = if of.tokenizer.is_some() { (tokens + tokens / 10).min(text.text_bound) } else { text.text_bound };
         let cut = of.how.max_input_tokens.filter(|&most| most < tokens);
         Shortened {
             dropped_turns: cut.is_some(),
             dropped_passages: false,
             text_bound: cut.and_then(|most| share(bound, most.into(), tokens.into())).unwrap_or(bound),
             untrimmed_text_bound: bound,
-            images: facts.images,
+            text_tokens: Some(cut.unwrap_or(tokens)),
+            images: text.images,
             calls_per_cut: ASSUMED_CALLS_A_CUT,
         }
     }

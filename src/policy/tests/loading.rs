@@ -228,3 +228,19 @@ fn the_schema_describes_every_field_and_allows_no_others() {
     }
     assert_eq!(schema["definitions"]["Budget"]["required"], serde_json::json!(["limit"]));
 }
+
+#[test]
+fn an_overdraft_that_makes_no_sense_is_refused_with_its_line() {
+    for (section, limit, overdraft, expected) in [
+        ("budgets", "limit: $1", "-$1", "negative"),
+        ("budgets", "limit: $1", "-5%", "must be from 0%"),
+        ("budgets", "limit: $1", "5 tokens", "is in tokens"),
+        ("budgets", "limit: 9 tokens", "$1", "is in usd"),
+        ("budgets", "limit: 9 requests", "10%", "has no use"),
+        ("governors", "rate: $1/min", "0%", "overdraft"),
+    ] {
+        let lines = format!("    {section}:\n      it:\n        {limit}\n        overdraft: {overdraft}\n");
+        let error = Policy::parse(&format!("default_plan: free\nplans:\n  free:\n{lines}")).unwrap_err();
+        assert!(error.line == Some(7) && error.message.contains(expected), "{overdraft}: {error:?}");
+    }
+}

@@ -31,18 +31,22 @@ fn assert_one(findings: &[String], expected: &str) {
 fn a_plans_total_is_the_least_that_bounds_every_call() {
     let (chat, rest) = ("chat: { limit: $1, tasks: [chat] }", "rest: { limit: $2, except_tasks: [chat] }");
     for (budgets, expected) in [
-        ("a: { limit: $1, resets: monthly:1, stop_at: 120% }", "$1.20 per user"),
-        ("a: { limit: $1, resets: daily }", "$31 per user"),
-        ("a: { limit: $1, resets: weekly:mon }", "$5 per user"),
-        ("a: { limit: $1, resets: 1hr }", "$744 per user"),
-        ("a: { limit: $1, resets: 30days }", "$2 per user"),
-        ("a: { limit: $1, resets: daily }, b: { limit: $20, resets: billing }", "$20 per user"),
-        (&format!("{chat}, {rest}"), "$3 per user"),
-        (&format!("{chat}, {rest}, all: {{ limit: $10 }}"), "$3 per user"),
-        (&format!("{chat}, {rest}, all: {{ limit: $2.50 }}"), "$2.50 per user"),
-        ("a: { limit: $9, per: org, per_seat: true }, b: { limit: $15 }", "$9 per seat, $15 per user"),
-        (&format!("{rest}, pool: {{ limit: $5, per: org, tasks: [chat] }}"), "$7 per org+user"),
-        ("big: { limit: $1, models: [gpt-6.2-sol] }, all: { limit: $4 }", "$4 per user"),
+        ("a: { limit: $1, resets: monthly:1, stop_at: 120% }", "$1.70 per user"),
+        ("a: { limit: $1, resets: daily }", "$46.50 per user"),
+        ("a: { limit: $1, resets: weekly:mon }", "$7.50 per user"),
+        ("a: { limit: $1, resets: 1hr }", "$1116 per user"),
+        ("a: { limit: $1, resets: 30days }", "$3 per user"),
+        ("a: { limit: $1, resets: daily }, b: { limit: $20, resets: billing }", "$25 per user"),
+        (&format!("{chat}, {rest}"), "$4.50 per user"),
+        (&format!("{chat}, {rest}, all: {{ limit: $10 }}"), "$4.50 per user"),
+        (&format!("{chat}, {rest}, all: {{ limit: $2.50 }}"), "$3.75 per user"),
+        ("a: { limit: $9, per: org, per_seat: true }, b: { limit: $15 }", "$13.50 per seat, $20 per user"),
+        (&format!("{rest}, pool: {{ limit: $5, per: org, tasks: [chat] }}"), "$10.50 per org+user"),
+        ("big: { limit: $1, models: [gpt-6.2-sol] }, all: { limit: $4 }", "$6 per user"),
+        ("a: { limit: $200 }", "$205 per user"),
+        ("a: { limit: $200, overdraft: 0% }", "$200 per user"),
+        ("a: { limit: $200, overdraft: 10%, stop_at: 150% }", "$320 per user"),
+        ("a: { limit: $1, overdraft: $7 }", "$8 per user"),
         (chat, "unbounded"),
         ("a: { limit: $1, mode: soft }", "unbounded"),
         ("a: { limit: $1, per: run }", "unbounded"),
@@ -68,7 +72,7 @@ fn a_way_round_every_dollar_budget_is_a_problem() {
 fn a_budget_for_each_allowed_model_leaves_no_way_round() {
     let budgets = "budgets: { a: { limit: $1, models: [gpt-6.2-sol] }, b: { limit: $2, models: [gpt-6-luna] } }";
     let policy = policy_of(&format!("models: [gpt-6.2-sol, gpt-6-luna], {budgets}"), SECTIONS);
-    assert_eq!((review(&policy), totals(&policy)), (Review::default(), "$3 per user".to_owned()));
+    assert_eq!((review(&policy), totals(&policy)), (Review::default(), "$4.50 per user".to_owned()));
 }
 
 #[test]

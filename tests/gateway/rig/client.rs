@@ -214,13 +214,17 @@ impl Call {
 
     /// Sends the call on a connection of its own, and leaves the reply unread.
     pub async fn dial(self) -> Line {
+        self.try_dial().await.unwrap()
+    }
+
+    pub async fn try_dial(self) -> std::io::Result<Line> {
         let payload = self.payload();
         let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let head = format!("{} {} HTTP/1.1\r\nhost: gateway\r\n{headers}", self.method, self.path);
-        let mut socket = TcpStream::connect(self.address).await.unwrap();
+        let mut socket = TcpStream::connect(self.address).await?;
         let request = format!("{head}content-length: {}\r\n\r\n{payload}", payload.len());
-        socket.write_all(request.as_bytes()).await.unwrap();
-        Line { socket, received: Vec::new() }
+        socket.write_all(request.as_bytes()).await?;
+        Ok(Line { socket, received: Vec::new() })
     }
 
     pub async fn try_send(self) -> reqwest::Result<Answer> {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use spendgate::cli::Running;
 use spendgate::config::Settings;
 use spendgate::ledger::{Query, Reader};
-pub use spendgate::simulator::{Gate, Reply};
+pub use spendgate::simulator::{Gate, OnClose, Reply};
 use spendgate::telemetry::Clock;
 use spendgate::types::{Decimal, Money, Row, Time};
 pub use spendgate::types::{Outcome, UsageSource};
@@ -57,6 +57,7 @@ impl Rig {
         let mut site = Site::new(policy, json!({})).await;
         site.add_anthropic();
         site.change_config(changes);
+        site.use_store_under_test().await;
         Self::open(site, Clock::manual(time(START))).await
     }
 
@@ -182,6 +183,11 @@ pub fn usd(dollars: &str) -> Money {
 
 pub fn total(rows: &[Row]) -> Money {
     rows.iter().map(|row| row.cost_usd).sum()
+}
+
+/// With all that is at risk.
+pub fn most(rows: &[Row]) -> Money {
+    rows.iter().map(Row::most_usd).sum()
 }
 
 pub fn time(text: &str) -> Time {

@@ -29,7 +29,7 @@ pub async fn fresh_postgres() -> Value {
 }
 
 impl Site {
-    pub(super) async fn use_store_under_test(&mut self) {
+    pub async fn use_store_under_test(&mut self) {
         let Ok(store) = std::env::var("SPENDGATE_TEST_STORE") else { return };
         self.change_config(fresh_postgres().await);
         match store.as_str() {

@@ -1,0 +1,101 @@
+//! Recognising the start of a prompt that has been sent before, and setting it apart from the turns that are new.
+
+use std::iter::Peekable;
+
+use highway::{HighwayHash, HighwayHasher};
+
+use super::Request;
+use super::json::{Span, quoted, unescape};
+
+/// Keyed hashes of a prompt as it stood after some of its turns. Each also covers all that isn't a turn.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PromptHashes {
+    /// Each with its number of turns, fewest first. The last is of the whole prompt.
+    pub by_turns: Vec<(u32, u64)>,
+}
+
+impl PromptHashes {
+    pub fn has(&self, turns: u32, hash: u64) -> bool {
+        self.by_turns.binary_search(&(turns, hash)).is_ok()
+    }
+
+    pub fn whole(&self) -> Option<(u32, u64)> {
+        self.by_turns.last().copied()
+    }
+}
+
+impl Request {
+    /// Whether the same bytes always make the same input, and are enough to be worth remembering.
+    pub fn is_knowable(&self) -> bool {
+        self.layout.is_some()
+    }
+
+    /// `hasher` has the key. The whole prompt is hashed, and each start of it that has a `wanted` number of turns.
+    pub fn hash_prompt(&self, hasher: HighwayHasher, mut wanted: Vec<u32>) -> PromptHashes {
+        let Some(layout) = &self.layout else { return PromptHashes::default() };
+        let (body, turns) = (self.body(), layout.turn_ends.len() as u32);
+        let mut feed = Feed { hasher, body, ignored: layout.ignored.iter().peekable(), at: 0 };
+        feed.hasher.append(self.facts.route.as_str().as_bytes());
+        feed.up_to(layout.input.start);
+        feed.at = layout.input.end;
+        feed.up_to(body.len());
+
+        wanted.retain(|&wanted| (1..turns).contains(&wanted));
+        wanted.sort_unstable();
+        wanted.dedup();
+        (feed.ignored, feed.at) = (layout.ignored.iter().peekable(), layout.input.start);
+        let hash_after = |turns: u32| {
+            feed.up_to(layout.turn_ends[turns as usize - 1]);
+            (turns, feed.hasher.clone().finalize64())
+        };
+        PromptHashes { by_turns: wanted.into_iter().chain([turns]).map(hash_after).collect() }
+    }
+
+    /// A request with only the turns after the first `known_turns`, to be sized like any other. With 0 it is this one.
+    pub fn after_turns(&self, known_turns: u32) -> Request {
+        let start = known_turns.checked_sub(1).and_then(|last| self.layout.as_ref()?.turn_ends.get(last as usize));
+        let Some((layout, &start)) = self.layout.as_ref().zip(start) else { return self.clone() };
+        let end = layout.turn_ends.last().map_or(start, |&end| end);
+        let turns = self.body()[start..end].trim_ascii_start();
+        let mut rest = self.with_only(&[b"[", turns.strip_prefix(b",").unwrap_or(turns), b"]"]);
+        rest.facts.text_bound += layout.billed_bytes as u64;
+        // A provider leaves a deferred tool out of its count until a turn refers to it.
+        if rest.loads_tools {
+            rest.unseen_tokens += self.member("tools").len() as u64;
+            rest.facts.text_bound += rest.unseen_tokens;
+        }
+        rest
+    }
+
+    /// One user's turn that has this request's JSON as its text. Unlike turns that were cut from a conversation, it
+    /// is always valid, and it has no fewer tokens.
+    pub fn as_one_turn(&self) -> Request {
+        self.with_only(&[br#"[{"role":"user","content":"#, quoted(&unescape(self.body())).as_bytes(), b"}]"])
+    }
+
+    /// A request for the same model, whose input is these pieces of JSON.
+    fn with_only(&self, input: &[&[u8]]) -> Request {
+        let head = format!(r#"{{"model":{},"{}":"#, quoted(&self.facts.model), self.input_name());
+        let body = [&[head.as_bytes()], input, &[b"}"]].concat().concat();
+        Request::read(self.facts.route, body.into()).expect("these turns have been read before")
+    }
+}
+
+/// Gives a hasher a body's bytes in order, less those that are ignored.
+struct Feed<'a> {
+    hasher: HighwayHasher,
+    body: &'a [u8],
+    ignored: Peekable<std::slice::Iter<'a, Span>>,
+    at: usize,
+}
+
+impl Feed<'_> {
+    fn up_to(&mut self, end: usize) {
+        while let Some(ignored) = self.ignored.next_if(|ignored| ignored.start < end) {
+            self.hasher.append(&self.body[self.at..ignored.start.max(self.at)]);
+            self.at = self.at.max(ignored.end);
+        }
+        self.hasher.append(&self.body[self.at..end.max(self.at)]);
+        self.at = self.at.max(end);
+    }
+}

@@ -1,0 +1,97 @@
+//! Sending an admitted call, until a reply begins or it is clear that none will.
+
+use std::pin::pin;
+
+use tokio::time::Instant;
+
+use super::charge::Reach;
+use super::failure::Failure;
+use super::forward::{Ended, Flight};
+use crate::dialect::{Outgoing, Seen};
+use crate::limits::Ending;
+use crate::meter::{Closing, MAX_BYTES_IN_PLACE, in_place_or_aside};
+use crate::provider::{Delivery, Reply, Tries, Unavailable, Upstream};
+
+impl Flight {
+    pub async fn send(&mut self) -> Result<Reply, Box<Ended>> {
+        let outgoing = self.outgoing().await.map_err(unsent)?;
+        let reply = self.attempt(&outgoing, true).await;
+        if !matches!(reply, Ok(Reply::Stale)) {
+            return reply;
+        }
+        let (meter, risk) = (&self.exchange.gateway.meter, self.price(Ending::Failed));
+        self.lost_attempt = Box::pin(meter.hold_lost_attempt(&self.admitted.reservation, risk)).await.map(Box::new);
+        if self.lost_attempt.is_some() { Box::pin(self.attempt(&outgoing, false)).await } else { reply }
+    }
+
+    async fn outgoing(&self) -> Result<Outgoing, Failure> {
+        let habits = self.provider().ok_or_else(unreachable)?.habits;
+        let (request, model, edits) = (self.request(), &self.admitted.admission.model, self.admitted.admission.edits);
+        if request.body().len() <= MAX_BYTES_IN_PLACE {
+            return Ok(request.outgoing(model, &habits, &edits)?);
+        }
+        let (request, model) = (request.clone(), model.clone());
+        Ok(Box::pin(in_place_or_aside(request.body().len(), move || request.outgoing(&model, &habits, &edits))).await?)
+    }
+
+    /// With the provider's own retries. A plain call runs on if its caller leaves, since every provider bills it whole.
+    async fn attempt(&mut self, outgoing: &Outgoing, may_reuse: bool) -> Result<Reply, Box<Ended>> {
+        let (exchange, task) = (&self.exchange, &self.call.identity.task);
+        let (mut tries, delivery, mut closing) = (Tries::default(), Delivery::default(), None);
+        let upstream = Upstream {
+            provider: self.provider().ok_or_else(|| unsent(unreachable()))?,
+            model: &self.admitted.admission.model.name,
+            outgoing,
+            is_stream: self.call.facts.stream,
+            headers: &exchange.headers,
+            background_wait: task.background.then(|| task.max_wait.saturating_sub(exchange.started.elapsed())),
+            hangup: &exchange.hangup,
+            run: exchange.row.run.as_deref(),
+            may_reuse,
+            delivery: &delivery,
+        };
+        let reply = {
+            let mut call = pin!(exchange.gateway.providers.call(&upstream, &mut tries));
+            tokio::select! {
+                biased;
+                reply = &mut call => Ok(reply),
+                () = exchange.hangup.cancelled(), if upstream.is_stream => match delivery.stop() {
+                    None => Ok(Reply::CallerLeft),
+                    Some(_) if outgoing.reader.opens_with_usage() => Ok(call.await),
+                    Some(sent_at) => match Box::pin(self.try_closing(Seen::default(), false, sent_at)).await {
+                        Some((ending, leave)) => {
+                            closing = Some(leave);
+                            Err(Box::new(Ended { ending, failure: Failure::caller_left() }))
+                        }
+                        None => Ok(call.await),
+                    },
+                },
+            }
+        };
+        self.closing = closing;
+        self.exchange.row.attempts += tries.attempts;
+        self.exchange.row.provider_rate_limits += tries.rate_limits;
+        reply
+    }
+
+    /// For a stream whose caller has left: how the call ends if it is closed now. `None` if it must be read to its
+    /// end, because the provider would bill on, or because the caller has enough at risk already.
+    pub async fn try_closing(&self, seen: Seen, has_output: bool, sent_at: Instant) -> Option<(Ending, Closing)> {
+        if !self.stops_on_close() || seen.complete {
+            return None;
+        }
+        let ending =
+            self.unreported_ending(seen, Reach { has_output, is_abandoned: true, sent_at: Some(sent_at) }).await;
+        let closing =
+            self.exchange.gateway.meter.allow_closing(&self.admitted.reservation, &self.price(ending.clone())).await?;
+        Some((ending, closing))
+    }
+}
+
+fn unreachable() -> Failure {
+    Failure::unavailable(Unavailable::Unreachable, None)
+}
+
+fn unsent(failure: Failure) -> Box<Ended> {
+    Box::new(Ended { ending: Ending::Unbilled, failure })
+}

@@ -1,0 +1,187 @@
+//! What a call is charged, and what it leaves at risk, by how it ended. `docs/guarantee.md` has this as a table.
+
+use std::time::Duration;
+
+use super::Admission;
+use crate::types::{AtRisk, CallFacts, Feature, Input, Money, Risk, Route, Row, Time, Units, Usage, UsageSource};
+
+/// No provider writes one answer faster.
+const MAX_TOKENS_A_SECOND: u64 = 1000;
+/// How long a provider may take to notice that a stream was closed.
+const TIME_TO_STOP: Duration = Duration::from_secs(1);
+/// What each answer is taken to have cost when nobody was left to see it.
+const OUTPUT_TOKENS_IF_WE_DIE: u64 = 1000;
+
+#[derive(Clone, Debug)]
+pub enum Ending {
+    /// The provider said what it used, however the reply ended.
+    Reported(Usage),
+    /// It was never wholly sent, or the provider rejected it before any output.
+    Unbilled,
+    /// The provider rejected it, but bills the input of such a call.
+    RejectedAndBilled,
+    /// The provider failed before any output: a timeout, a reset or a reply that can't be read.
+    Failed,
+    /// The provider broke its stream off.
+    Broken(Partial),
+    /// The caller left, or the gateway shut down.
+    Abandoned(Partial),
+    /// The gateway died.
+    Died,
+    /// The reply came whole, with no final usage. These are our counts of its text.
+    Unreported { opening: Option<Usage>, text_tokens: u64, output_tokens: u64 },
+}
+
+/// What was seen of a stream that didn't reach its end.
+#[derive(Clone, Debug, Default)]
+pub struct Partial {
+    /// What the provider reported on the way. It is exact but for the output.
+    pub opening: Option<Usage>,
+    pub output_tokens: u64,
+    /// How long the provider had been at work, if it is known to have stopped then.
+    pub stopped_after: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Charge {
+    pub usage: Usage,
+    pub source: UsageSource,
+    /// Our best knowledge of the bill.
+    pub cost: Money,
+    pub at_risk: AtRisk,
+}
+
+impl Charge {
+    pub fn nothing() -> Self {
+        Self { source: UsageSource::None, ..Self::default() }
+    }
+
+    /// Adds to the row's amounts at risk, since an earlier attempt may have left one.
+    pub fn write_to(self, row: &mut Row) {
+        let Self { usage, source, cost, at_risk } = self;
+        (row.cost_usd, row.usage_source, row.at_risk) = (cost, source, row.at_risk + at_risk);
+        (row.input_tokens, row.output_tokens) = (usage.input_tokens, usage.output_tokens);
+        (row.cached_input_tokens, row.cache_write_tokens) = (usage.cached_input_tokens, usage.cache_write_tokens);
+        (row.reasoning_tokens, row.service_tier, row.units) = (usage.reasoning_tokens, usage.service_tier, usage.units);
+    }
+}
+
+/// `at` is the call's admission.
+pub fn charge(ending: Ending, admission: &Admission, facts: &CallFacts, at: Time) -> Charge {
+    let call = HeldCall { admission, facts, at };
+    match ending {
+        Ending::Reported(usage) => {
+            Charge { cost: call.cost(&usage), usage, source: UsageSource::Provider, at_risk: AtRisk::default() }
+        }
+        Ending::Unbilled => Charge::nothing(),
+        Ending::RejectedAndBilled => call.guess(call.estimate(0), call.most(None, 0), AtRisk::of_caller),
+        Ending::Failed => Charge { at_risk: AtRisk::of_provider(call.hold()), ..Charge::nothing() },
+        Ending::Broken(partial) => call.of_partial(partial, AtRisk::of_provider),
+        Ending::Abandoned(partial) => call.of_partial(partial, AtRisk::of_caller),
+        Ending::Died => {
+            let usage = call.estimate(OUTPUT_TOKENS_IF_WE_DIE.saturating_mul(facts.n));
+            Charge { source: UsageSource::Hold, ..call.guess(usage, call.hold(), AtRisk::of_caller) }
+        }
+        Ending::Unreported { opening, text_tokens, output_tokens } => {
+            let whose = if call.has_hidden_work() { AtRisk::of_caller } else { |_| AtRisk::default() };
+            match opening {
+                Some(_) => call.of_partial(Partial { opening, output_tokens, stopped_after: None }, whose),
+                None => call.guess(call.counted(text_tokens, output_tokens), call.hold(), whose),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct HeldCall<'a> {
+    admission: &'a Admission,
+    facts: &'a CallFacts,
+    at: Time,
+}
+
+impl HeldCall<'_> {
+    fn of_partial(self, partial: Partial, whose: fn(Risk) -> AtRisk) -> Charge {
+        let Partial { opening, output_tokens, stopped_after } = partial;
+        let bound = self.admission.output_bound;
+        let seen = output_tokens.max(opening.as_ref().map_or(0, |opening| opening.output_tokens)).min(bound);
+        let in_that_time = stopped_after.map_or(u64::MAX, |time| {
+            let ms = u64::try_from((time + TIME_TO_STOP).as_millis()).unwrap_or(u64::MAX);
+            ms.saturating_mul(MAX_TOKENS_A_SECOND).div_ceil(1000).saturating_mul(self.facts.n)
+        });
+        // A stated charge is for the whole of a reply.
+        let opening = opening.map(|opening| Usage { output_tokens: 0, reported_charge: None, ..opening });
+        // A provider that is faster than any we know has shown it, so time says nothing of what it wrote.
+        let most = self.most(opening.as_ref(), if seen > in_that_time { bound } else { in_that_time.min(bound) });
+        let usage = opening.map_or_else(|| self.estimate(seen), |opening| Usage { output_tokens: seen, ..opening });
+        self.guess(usage, most, whose)
+    }
+
+    /// Charges `usage`, and leaves the rest of `most` at risk.
+    fn guess(self, usage: Usage, most: Risk, whose: fn(Risk) -> AtRisk) -> Charge {
+        let cost = self.cost(&usage);
+        let rest = most + -Risk { usd: cost, tokens: tokens(usage.input_tokens, usage.output_tokens) };
+        let at_risk = whose(Risk { usd: rest.usd.max(Money::ZERO), tokens: rest.tokens.max(0) });
+        Charge { usage, source: UsageSource::Counted, cost, at_risk }
+    }
+
+    /// The input as it was estimated for the hold, with so much output.
+    fn estimate(self, output_tokens: u64) -> Usage {
+        let Admission { model, input, input_bound, output_bound, .. } = self.admission;
+        Usage {
+            output_tokens: output_tokens.min(*output_bound),
+            ..model.input_estimate(self.facts, input, *input_bound)
+        }
+    }
+
+    /// A reply that came whole has all the images that were asked for. Its input is counted, so no cache is assumed.
+    fn counted(self, text_tokens: u64, output_tokens: u64) -> Usage {
+        let Admission { model, input_bound, output_bound, input, .. } = self.admission;
+        let whole = self.facts.whole_input(&model.name);
+        let (text_tokens, counted) =
+            (Some(text_tokens + model.overhead_tokens), whole.counted.filter(|_| whole.is_unsized));
+        let images = if self.admission.shortened.is_some() { input.images } else { whole.images };
+        let usage = model.input_estimate(self.facts, &Input { text_tokens, counted, images, ..whole }, *input_bound);
+        let units = Units { images: self.facts.units.images, ..usage.units };
+        Usage { output_tokens: output_tokens.min(*output_bound), units, ..usage }
+    }
+
+    fn hold(self) -> Risk {
+        self.most(None, self.admission.output_bound)
+    }
+
+    /// The most that can have been billed with so much output, and with this input if it is known.
+    fn most(self, input: Option<&Usage>, output_tokens: u64) -> Risk {
+        let Admission { model, quote, input_bound, .. } = self.admission;
+        let all_output = output_tokens.saturating_add(model.uncapped_output(self.facts));
+        // The provider's own tools add input after the opening report.
+        match input.filter(|_| !self.facts.features.has(Feature::ServerTools)) {
+            Some(input) => Risk {
+                usd: self.cost(input) + quote.without_input().total(output_tokens),
+                tokens: tokens(input.input_tokens, all_output),
+            },
+            None => Risk { usd: quote.total(output_tokens), tokens: tokens(*input_bound, all_output) },
+        }
+    }
+
+    fn cost(self, usage: &Usage) -> Money {
+        self.admission.model.cost(self.facts, usage, self.at)
+    }
+
+    /// Whether the provider bills for anything that no count of the text would show.
+    fn has_hidden_work(self) -> bool {
+        use Feature::{Audio, AudioOutput, Background, Files, ServerTools, StoredInput, Vision};
+        let (Admission { model, edits, .. }, facts) = (self.admission, self.facts);
+        let hidden = [ServerTools, Background, Audio, AudioOutput, Vision, Files, StoredInput];
+        model.reasons(edits.effort.or(facts.effort))
+            || facts.route.is_media() && facts.route != Route::Speech
+            || facts.predicted_tokens > 0
+            || hidden.into_iter().any(|feature| facts.features.has(feature))
+    }
+}
+
+fn tokens(input: u64, output: u64) -> i64 {
+    i64::try_from(input.saturating_add(output)).unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,59 @@
+//! Finding how much of a prompt is known from the user's earlier calls, and remembering it for their later ones.
+
+use std::sync::Arc;
+
+use highway::HighwayHash;
+
+use super::{Meter, in_place_or_aside};
+use crate::counters::Fingerprint;
+use crate::dialect::Request;
+use crate::limits::SeenPrompt;
+
+/// A ladder moves a conversation between a few models at most.
+const MAX_MODELS: usize = 4;
+
+/// What the prompt memory says of one call.
+pub struct Recalled {
+    /// For each model that has seen a start of the prompt, the longest, with a request that has the turns after it.
+    pub prefixes: Vec<(SeenPrompt, Request)>,
+    user: Fingerprint,
+    /// The whole prompt's turns and hash.
+    whole: (u32, u64),
+    all: Arc<[SeenPrompt]>,
+}
+
+impl Meter {
+    /// `options` is whatever bears on the input from outside the body. `None` for a prompt that is never known.
+    pub async fn recall(&self, user: &str, request: &Request, options: &[u8]) -> Option<Recalled> {
+        let (user, mut hasher) = self.fingerprints.clone().for_prompts(user);
+        hasher.append(options);
+        // Without the memory a call is only held for more. If the store is away, admitting the call finds that out.
+        let (all, request, now) =
+            (self.counters.recall_prompts(user).await.unwrap_or_default(), request.clone(), self.clock.now());
+        in_place_or_aside(request.body().len(), move || {
+            let hashes = request.hash_prompt(hasher, all.iter().map(|prompt| prompt.turns).collect());
+            let mut found: Vec<_> =
+                all.iter().filter(|it| now < it.expires_at() && hashes.has(it.turns, it.hash)).collect();
+            found.sort_unstable_by_key(|prompt| std::cmp::Reverse(prompt.turns));
+            let mut prefixes: Vec<(SeenPrompt, Request)> = Vec::new();
+            for prompt in found {
+                if prefixes.len() < MAX_MODELS && prefixes.iter().all(|(longer, _)| longer.model != prompt.model) {
+                    prefixes.push((prompt.clone(), request.after_turns(prompt.turns)));
+                }
+            }
+            Some(Recalled { prefixes, user, whole: hashes.whole()?, all })
+        })
+        .await
+    }
+
+    /// `reported` has what the provider said of the call. Its place in the conversation is filled in here.
+    pub async fn remember(&self, recalled: &Recalled, reported: SeenPrompt) {
+        let (turns, hash) = recalled.whole;
+        let known = recalled.prefixes.iter().map(|(known, _)| known).find(|known| known.model == reported.model);
+        let parent = known.map_or(0, |known| if known.hash == hash { known.parent } else { known.hash });
+        let prompt = SeenPrompt { hash, turns, parent, ..reported };
+        if let Err(error) = self.counters.remember_prompt(recalled.user, prompt, &recalled.all).await {
+            tracing::debug!(%error, "can't remember a prompt, so the next turn is sized afresh");
+        }
+    }
+}
