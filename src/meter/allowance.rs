@@ -36,6 +36,7 @@ pub struct BudgetLeft {
     pub used: Decimal,
     pub held: Decimal,
     pub at_risk: Decimal,
+    pub overdraft: Decimal,
     pub remaining: Decimal,
     pub resets_at: Option<Time>,
     pub warning: Option<String>,
@@ -58,7 +59,8 @@ impl BudgetLeft {
             used: unit.to_decimal(standing.used),
             held: unit.to_decimal(standing.held.saturating_add(standing.held_for_misses)),
             at_risk: unit.to_decimal(standing.at_risk),
-            remaining: unit.to_decimal(budget.remaining(standing)),
+            overdraft: unit.to_decimal(budget.overdraft(standing)),
+            remaining: unit.to_decimal(budget.left(standing)),
             resets_at: budget.window.resets_at(),
             warning: warning(budget, standing),
             about: None,
@@ -121,7 +123,7 @@ impl Meter {
         let standings = self.counters.read(&applied).await?;
         let mut budgets = BTreeMap::new();
         for (budget, standing) in applied.budgets.iter().zip(&standings.budgets) {
-            let about = self.about(&caller.plan.name, budget, budget.remaining(standing), applied.now).await?;
+            let about = self.about(&caller.plan.name, budget, budget.left(standing), applied.now).await?;
             let left = BudgetLeft { about, ..BudgetLeft::of(budget, standing) };
             // The user's plan and the org's may each have a budget of this name.
             if budgets.get(&budget.rule.name).is_none_or(|other: &BudgetLeft| left.remaining < other.remaining) {

@@ -1,12 +1,14 @@
 //! Releasing amounts at risk. A call gets at most one release row, whoever asks and however often.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 
 use super::Meter;
 use crate::counters::StoreError;
 use crate::ledger::CallRows;
 use crate::policy::Policy;
-use crate::types::{Outcome, Row};
+use crate::types::{Money, Outcome, Row};
 
 /// They share a write to the journal, and a trip to a shared store.
 const CALLS_AT_ONCE: usize = 16;
@@ -21,8 +23,14 @@ impl Meter {
         }
     }
 
-    /// Frees all that these calls still have at risk. Returns how many of them nobody else got to first.
+    /// Frees all that these calls still have at risk, and ends the pause of each user whom a provider failed. Returns
+    /// how many of the calls nobody else got to first.
     pub async fn release(&self, policy: &Policy, calls: &[CallRows], reason: Option<&str>) -> anyhow::Result<i64> {
+        // First, since after a crash the calls that were freed aren't found again.
+        let failed = calls.iter().filter(|call| call.still_at_risk().provider.usd > Money::ZERO);
+        for user in failed.filter_map(|call| call.first().user.as_ref()).collect::<BTreeSet<_>>() {
+            self.forgive_provider_risk(user).await?;
+        }
         let mut released = 0;
         for some in calls.chunks(CALLS_AT_ONCE) {
             for is_new in join_all(some.iter().map(|call| self.release_one(policy, call, reason))).await {

@@ -317,3 +317,58 @@ async fn over_a_tenth_of_a_global_budget_at_risk_alerts_once_a_period() {
     let alert = &hook.posts()[0].json;
     assert_eq!([&alert["type"], &alert["limit"], &alert["severity"]], ["at_risk", "backstop", "warning"]);
 }
+
+#[tokio::test]
+async fn a_release_on_one_replica_reopens_the_backstop_that_failures_on_another_filled() {
+    let rig = Rig::start(backstopped("$0.03")).await;
+    let peer = rig.peer().await;
+    rig.provider().script([0; 3].map(|_| Reply::error(504, "timeout")));
+    assert_eq!(peer.chat().times(4).await, [504, 504, 504, 402]);
+    assert_eq!(release(&rig, json!({})).await, json!([3, 0.03]));
+    assert_eq!(peer.chat().times(4).await, [200, 200, 200, 402]);
+}
+
+#[tokio::test]
+async fn a_release_ends_the_pause_of_only_those_whom_it_frees() {
+    let rig = Rig::configured(roomy(), json!({ "provider_risk_limit": "$0.01" })).await;
+    rig.provider().script([0; 2].map(|_| Reply::error(504, "timeout")));
+    for user in ["ada", "bob"] {
+        assert_eq!(rig.chat().user(user).times(2).await, [504, 503]);
+    }
+    assert!(explained(&rig, &rig.rows(4).await[1]).await.contains("reached `provider_risk_limit`"));
+    release(&rig, json!({ "user": "ada" })).await;
+    assert_eq!([rig.chat().status().await, rig.chat().user("bob").status().await], [200, 503]);
+}
+
+#[tokio::test]
+async fn a_release_wakes_a_call_that_waits_for_room() {
+    let (rig, gate) = (Rig::start(backstopped("$0.025")).await, Gate::default());
+    rig.provider().script([Reply::error(504, "timeout"), Reply::default().behind(&gate)]);
+    assert_eq!(rig.chat().status().await, 504);
+    let _holding = rig.chat().in_background();
+    rig.provider_has(2).await;
+    let waiting = rig.chat().in_background();
+    rig.waiting(1).await;
+    release(&rig, json!({})).await;
+    assert_eq!(patiently("the call to be woken", waiting).await.unwrap().status, 200);
+    gate.open();
+}
+
+#[tokio::test]
+async fn what_is_at_risk_takes_the_overdraft_before_what_remains() {
+    let rig = Rig::start(budget("limit: $1")).await;
+    book(&rig, [abandoned(&rig.clock, "ada", "0.75"), timed_out(&rig.clock, "ada", "9")]).await;
+    let budget = rig.budget("monthly").await;
+    assert_eq!([&budget["at_risk"], &budget["overdraft"], &budget["remaining"]], [0.75, 0.5, 0.75]);
+}
+
+#[tokio::test]
+async fn a_broken_stream_is_explained_and_alerts_as_it_ends() {
+    let hook = Receiver::start();
+    let rig = Rig::configured(backstopped("$0.05"), json!({ "alerts": [{ "url": hook.url }] })).await;
+    rig.provider().script([Reply::drops_after(5)]);
+    rig.chat().stream().await;
+    let words = explained(&rig, &rig.row().await).await;
+    assert!(words.contains("the output seen") && words.contains("provider's risk, because it broke"), "{words}");
+    assert_eq!(hook.at_least(1).await[0].json["type"], "at_risk");
+}
