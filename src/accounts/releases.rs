@@ -13,9 +13,10 @@ use super::input::{check_id, check_text};
 use super::{AccountError, Accounts, AdjustmentStatus, CustomerKind};
 use crate::db::DbError;
 use crate::ledger::RiskQuery;
-use crate::types::{Money, Name, Time, Window};
+use crate::types::{Money, Name, RowId, Time, Window};
 
 const AUDIT_KIND: &str = "release";
+const ONE_MS: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Release {
@@ -84,23 +85,28 @@ impl Accounts {
         reason: Option<&str>,
     ) -> Result<Release, AccountError> {
         check_risk_query(calls)?;
-        let (id, reason) = (self.clock.new_id(), reason.map(str::trim));
+        let (just_after, reason) = (self.clock.now() + ONE_MS, reason.map(str::trim));
         reason.map_or(Ok(()), |reason| check_text("reason", reason, MAX_REASON_BYTES))?;
-        let mut transaction = self.db.write().await?;
+        let mut change = self.begin(actor).await?;
+        // Ids are in the order of commits, whatever the clocks say, so none is queued ahead of one that is under way.
+        let last: Option<String> =
+            sqlx::query_scalar("SELECT MAX(id) FROM releases").fetch_one(&mut *change.transaction).await?;
+        let after_last = last.and_then(|id| id.parse::<RowId>().ok()).map(|id| RowId::first_at(id.time() + ONE_MS));
+        let id = self.clock.new_id().max(after_last.unwrap_or_default());
         let queued = sqlx::query_as(
             r#"INSERT INTO releases (id, from_time, to_time, provider, "user", reason, actor)
             VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING *"#,
         )
         .bind(id.to_string())
         .bind(calls.window.start)
-        .bind(calls.window.end.min(id.time() + Duration::from_millis(1)))
+        .bind(calls.window.end.min(just_after))
         .bind(calls.provider.as_deref())
         .bind(calls.user.as_deref())
         .bind(reason)
         .bind(actor)
-        .fetch_one(&mut *transaction)
+        .fetch_one(&mut *change.transaction)
         .await?;
-        transaction.commit().await?;
+        change.commit().await?;
         Ok(queued)
     }
 
