@@ -17,6 +17,7 @@ policy: ../policies/default.yaml  # reloaded when it changes
 cost_log: ../data/cost.jsonl      # a line per call; or stdout, or off
 max_body: 32MB
 drain: 25s                        # how long a shutdown waits for calls in flight
+# provider_risk_limit: $25        # a user whose calls time out for this much in an hour is paused
 # retention: 400days              # of the ledger's rows; totals stay
 # tls: { cert: cert.pem, key: key.pem }   # `admin` takes one too
 

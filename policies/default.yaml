@@ -25,6 +25,7 @@ plans:
       monthly:
         limit: $10
         resets: monthly:1
+        # overdraft: 0%   # a strict ceiling; by default cache misses and interrupts may add half, up to $5
         warn_at: 80%      # replies carry `x-spendgate-warning` from here
         stop_at: 110%     # fully degraded calls may go this far; then it is a 402
         degrade:          # every step reached applies, and a later one overrides an earlier one
