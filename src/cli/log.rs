@@ -43,17 +43,17 @@ struct Summary {
     input_tokens: u64,
     output_tokens: u64,
     cost_usd: Money,
-    at_risk_usd: Money,
     outcome: Outcome,
     limit: Option<Name>,
     count: u64,
+    at_risk_usd: Money,
 }
 
 impl From<Row> for Summary {
     fn from(row: Row) -> Self {
         let at_risk_usd = row.at_risk.total().usd;
         let Row { time, id, user, task, model, input_tokens, output_tokens, cost_usd, outcome, limit, count, .. } = row;
-        Self { time, id, user, task, model, input_tokens, output_tokens, cost_usd, at_risk_usd, outcome, limit, count }
+        Self { time, id, user, task, model, input_tokens, output_tokens, cost_usd, outcome, limit, count, at_risk_usd }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Recognising the start of a prompt that has been sent before, and setting it apart from the turns that are new.
 
+use std::hash::Hasher;
 use std::iter::Peekable;
 
-use highway::{HighwayHash, HighwayHasher};
 
 use super::Request;
 use super::json::{Span, quoted, unescape};
@@ -30,12 +30,12 @@ impl Request {
         self.layout.is_some()
     }
 
-    /// `hasher` has the key. The whole prompt is hashed, and each start of it that has a `wanted` number of turns.
-    pub fn hash_prompt(&self, hasher: HighwayHasher, mut wanted: Vec<u32>) -> PromptHashes {
+    /// `hasher` has the key, and must not care how its input is split. The whole prompt is hashed, and each start of it that has a `wanted` number of turns.
+    pub fn hash_prompt(&self, hasher: impl Hasher, mut wanted: Vec<u32>) -> PromptHashes {
         let Some(layout) = &self.layout else { return PromptHashes::default() };
         let (body, turns) = (self.body(), layout.turn_ends.len() as u32);
         let mut feed = Feed { hasher, body, ignored: layout.ignored.iter().peekable(), at: 0 };
-        feed.hasher.append(self.facts.route.as_str().as_bytes());
+        feed.hasher.write(self.facts.route.as_str().as_bytes());
         feed.up_to(layout.input.start);
         feed.at = layout.input.end;
         feed.up_to(body.len());
@@ -46,7 +46,7 @@ impl Request {
         (feed.ignored, feed.at) = (layout.ignored.iter().peekable(), layout.input.start);
         let hash_after = |turns: u32| {
             feed.up_to(layout.turn_ends[turns as usize - 1]);
-            (turns, feed.hasher.clone().finalize64())
+            (turns, feed.hasher.finish())
         };
         PromptHashes { by_turns: wanted.into_iter().chain([turns]).map(hash_after).collect() }
     }
@@ -82,20 +82,20 @@ impl Request {
 }
 
 /// Gives a hasher a body's bytes in order, less those that are ignored.
-struct Feed<'a> {
-    hasher: HighwayHasher,
+struct Feed<'a, H> {
+    hasher: H,
     body: &'a [u8],
     ignored: Peekable<std::slice::Iter<'a, Span>>,
     at: usize,
 }
 
-impl Feed<'_> {
+impl<H: Hasher> Feed<'_, H> {
     fn up_to(&mut self, end: usize) {
         while let Some(ignored) = self.ignored.next_if(|ignored| ignored.start < end) {
-            self.hasher.append(&self.body[self.at..ignored.start.max(self.at)]);
+            self.hasher.write(&self.body[self.at..ignored.start.max(self.at)]);
             self.at = self.at.max(ignored.end);
         }
-        self.hasher.append(&self.body[self.at..end.max(self.at)]);
+        self.hasher.write(&self.body[self.at..end.max(self.at)]);
         self.at = self.at.max(end);
     }
 }

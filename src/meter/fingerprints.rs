@@ -1,13 +1,20 @@
 //! Keyed hashes of what users send.
 
-use highway::{HighwayHasher, Key};
+use std::hash::Hasher;
+
 use sha2::{Digest, Sha256};
+use twox_hash::XxHash3_64;
 
 use crate::counters::Fingerprint;
 
 /// The hash is keyed, so that what is remembered can't be tested against a guess at a prompt.
 #[derive(Clone)]
-pub(super) struct Fingerprints(Sha256);
+pub(super) struct Fingerprints {
+    requests: Sha256,
+    /// Every long prompt passes through this, which SHA-256 would be too slow for. Its hashes are never shown to a
+    /// caller, and are compared only among one user's prompts.
+    prompts: XxHash3_64,
+}
 
 impl Fingerprints {
     pub fn new() -> anyhow::Result<Self> {
@@ -17,21 +24,25 @@ impl Fingerprints {
     }
 
     pub fn keyed(key: &[u8]) -> Self {
-        Self(Sha256::new_with_prefix(key))
+        let requests = Sha256::new_with_prefix(key);
+        let secret: Vec<u8> = (0..6).flat_map(|part| requests.clone().chain_update([part]).finalize()).collect();
+        let mut prompts = XxHash3_64::with_seed_and_secret(0, secret).expect("XXH3's own secret has 192 bytes too");
+        // XXH3 ignores its secret for an input of up to 240 bytes.
+        prompts.write(&[0; 256]);
+        Self { requests, prompts }
     }
 
-    pub fn of(self, user: &str, body: &[u8]) -> Fingerprint {
-        let hash = self.0.chain_update(user.len().to_le_bytes()).chain_update(user).chain_update(body).finalize();
+    pub fn of(&self, user: &str, body: &[u8]) -> Fingerprint {
+        let keyed = self.requests.clone().chain_update(user.len().to_le_bytes());
+        let hash = keyed.chain_update(user).chain_update(body).finalize();
         std::array::from_fn(|index| hash[index])
     }
 
-    /// What stands for a user, and a hasher with a key of their own. Every long prompt passes through it, which
-    /// SHA-256 would be too slow for.
-    pub fn for_prompts(self, user: &str) -> (Fingerprint, HighwayHasher) {
-        let (name, key) =
-            (self.clone().of(user, b"prompts"), self.0.chain_update("key of ").chain_update(user).finalize());
-        let words = key.as_chunks().0;
-        (name, HighwayHasher::new(Key(std::array::from_fn(|index| u64::from_le_bytes(words[index])))))
+    /// What stands for a user, and a hasher for their prompts.
+    pub fn for_prompts(&self, user: &str) -> (Fingerprint, XxHash3_64) {
+        let (name, mut hasher) = (self.of(user, b"prompts"), self.prompts.clone());
+        hasher.write(&name);
+        (name, hasher)
     }
 }
 

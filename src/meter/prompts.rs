@@ -1,8 +1,7 @@
 //! Finding how much of a prompt is known from the user's earlier calls, and remembering it for their later ones.
 
+use std::hash::Hasher;
 use std::sync::Arc;
-
-use highway::HighwayHash;
 
 use super::{Meter, in_place_or_aside};
 use crate::counters::Fingerprint;
@@ -25,8 +24,8 @@ pub struct Recalled {
 impl Meter {
     /// `options` is whatever bears on the input from outside the body. `None` for a prompt that is never known.
     pub async fn recall(&self, user: &str, request: &Request, options: &[u8]) -> Option<Recalled> {
-        let (user, mut hasher) = self.fingerprints.clone().for_prompts(user);
-        hasher.append(options);
+        let (user, mut hasher) = self.fingerprints.for_prompts(user);
+        hasher.write(options);
         // Without the memory a call is only held for more. If the store is away, admitting the call finds that out.
         let (all, request, now) =
             (self.counters.recall_prompts(user).await.unwrap_or_default(), request.clone(), self.clock.now());

@@ -1,4 +1,3 @@
-use highway::{HighwayHasher, Key};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -13,7 +12,7 @@ fn long() -> String {
 
 /// Whether all of `earlier` is recognised at the start of `later`.
 fn continues(earlier: &Request, later: &Request) -> bool {
-    let hash = |request: &Request, wanted| request.hash_prompt(HighwayHasher::new(Key([1, 2, 3, 4])), wanted);
+    let hash = |request: &Request, wanted| request.hash_prompt(twox_hash::XxHash3_64::new(), wanted);
     hash(earlier, Vec::new()).whole().is_some_and(|(turns, whole)| hash(later, vec![turns]).has(turns, whole))
 }
 
