@@ -9,7 +9,7 @@ use super::prompts::Prompts;
 use super::subjects::{Subjects, add_count};
 use super::{Claim, Counters, Decider, Fingerprint, Pending, StoreError};
 use crate::ledger::{Cuts, Ledger, Staged};
-use crate::limits::{Applied, Repeats, Repetition, SeenPrompt, Standings, Take, apportion, needs_standings};
+use crate::limits::{Applied, Repeats, Repetition, SeenPrompt, Standings, Take, UserState, apportion, needs_standings};
 use crate::policy::LoopRule;
 use crate::telemetry::Clock;
 use crate::types::{Money, Row, Subject, Time};
@@ -96,7 +96,7 @@ impl MemoryCounters {
         subjects.count(claim.map(|claim| (claim.row.as_ref(), -1)), Some(row));
         if let Some(claim) = claim {
             subjects.take(applied, &claim.taken, -1, self.clock.now(), |take| take.correction(row));
-            if row.truncated {
+            if UserState::earns_larger_cap(row) {
                 subjects.note_cut(applied, row, self.clock.now());
             }
         }

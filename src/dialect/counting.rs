@@ -7,7 +7,7 @@ use super::json::{quoted, retain_members};
 use super::request::Editor;
 use super::{Outgoing, Request};
 use crate::pricing::Model;
-use crate::types::{Edits, Feature, Habits, ProviderKind, Route};
+use crate::types::{Edits, Feature, Features, Habits, ProviderKind, Route};
 
 const RESPONSES_COUNTER: &str = "responses/input_tokens";
 
@@ -52,16 +52,20 @@ const COUNTERS: [(&str, &str, &[&str]); 2] = [
     ),
 ];
 
+/// Whether this kind of provider has a route that can count such a call's input.
+pub fn can_be_counted(route: Route, features: Features, habits: &Habits) -> bool {
+    let speaks_messages = habits.kind == ProviderKind::Anthropic;
+    habits.kind.facts().counts_input
+        && match route {
+            Route::Responses => !speaks_messages,
+            Route::Chat | Route::Messages => speaks_messages || features.has(Feature::Files),
+            _ => false,
+        }
+}
+
 impl Request {
-    /// Whether this kind of provider has a route that can count this call's input.
     pub fn can_be_counted_by(&self, habits: &Habits) -> bool {
-        let (facts, speaks_messages) = (self.facts(), habits.kind == ProviderKind::Anthropic);
-        habits.kind.facts().counts_input
-            && match facts.route {
-                Route::Responses => !speaks_messages,
-                Route::Chat | Route::Messages => speaks_messages || facts.features.has(Feature::Files),
-                _ => false,
-            }
+        can_be_counted(self.facts().route, self.facts().features, habits)
     }
 
     /// The path and the body of a request that counts this one's input.

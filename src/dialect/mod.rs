@@ -24,7 +24,7 @@ mod tests;
 mod tokens;
 mod translate;
 
-pub use counting::read_count;
+pub use counting::{can_be_counted, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
 pub use media::{PdfSize, measure_pdf};
 pub use notice::CutNotice;

@@ -3,7 +3,6 @@
 use std::hash::Hasher;
 use std::iter::Peekable;
 
-
 use super::Request;
 use super::json::{Span, quoted, unescape};
 
@@ -58,12 +57,12 @@ impl Request {
         let end = layout.turn_ends.last().map_or(start, |&end| end);
         let turns = self.body()[start..end].trim_ascii_start();
         let mut rest = self.with_only(&[b"[", turns.strip_prefix(b",").unwrap_or(turns), b"]"]);
-        rest.facts.text_bound += layout.billed_bytes as u64;
+        rest.unseen_tokens += layout.billed_bytes as u64;
         // A provider leaves a deferred tool out of its count until a turn refers to it.
         if rest.loads_tools {
             rest.unseen_tokens += self.member("tools").len() as u64;
-            rest.facts.text_bound += rest.unseen_tokens;
         }
+        rest.facts.text_bound += rest.unseen_tokens;
         rest
     }
 

@@ -38,7 +38,7 @@ impl Flight {
         self.exchange.row.truncated = seen.hit_cap && self.admitted.admission.edits.cap.is_some();
         self.note_maker(seen.stored_ids.first());
         let stored_ids = std::mem::take(&mut seen.stored_ids);
-        let ending = match self.reported(&mut seen) {
+        let ending = match self.reported(&seen) {
             Some(usage) => {
                 self.exchange.gateway.stored_sizes.remember(&stored_ids, &usage);
                 Ending::Reported(usage)
@@ -54,13 +54,13 @@ impl Flight {
     }
 
     /// The reply's usage, if it has all that the model is priced by.
-    fn reported(&self, seen: &mut Seen) -> Option<Usage> {
-        let (usage, model) = (seen.usage.take()?, &self.admitted.admission.model);
+    fn reported(&self, seen: &Seen) -> Option<Usage> {
+        let (usage, model) = (seen.usage.as_ref()?, &self.admitted.admission.model);
         if usage.is_contradictory {
             let id = self.exchange.row.id;
             tracing::warn!(%id, model = %model.name, "the provider's usage contradicts itself or its reply");
         }
-        model.can_price(&self.call.facts, &usage).then_some(usage)
+        model.can_price(&self.call.facts, usage).then(|| usage.clone())
     }
 
     pub async fn unreported_ending(&self, seen: Seen, reach: Reach) -> Ending {
@@ -77,6 +77,8 @@ impl Flight {
         let bytes = request.as_ref().map_or(0, |request| request.body().len());
         let count = move || (request.map(|request| request.count_input(tokenizer)), output.count(tokenizer));
         let (text_tokens, output_tokens) = self.exchange.gateway.meter.text_work().run(bytes, count).await;
+        // Usage that lacks its input may still have the output right.
+        let output_tokens = output_tokens.max(seen.usage.map_or(0, |usage| usage.output_tokens));
         let opening = seen.opening_usage.map(|usage| *usage);
         if let Some(text_tokens) = text_tokens {
             return Ending::Unreported { opening, text_tokens, output_tokens };
@@ -114,7 +116,8 @@ impl Flight {
         };
         let has_run_tools = usage.has_uncounted_tool || usage.units.web_searches + usage.units.file_searches > 0;
         let is_in_doubt = usage.input_tokens == 0 || usage.is_contradictory || usage.is_waived;
-        if self.admitted.shortened.is_some() || is_in_doubt || has_run_tools {
+        let is_edited = self.admitted.shortened.is_some() || self.has_dropped_thinking;
+        if is_edited || is_in_doubt || has_run_tools {
             return None;
         }
         let (provider, at) = (self.provider()?, self.exchange.row.time);

@@ -30,6 +30,8 @@ pub(super) struct Flight {
     /// Holds what an earlier attempt may have cost, until the call's row takes that over.
     pub lost_attempt: Option<Box<Reservation>>,
     pub closing: Option<Closing>,
+    /// Our edits turned thinking off, and the provider may then leave earlier thinking out of its count.
+    pub has_dropped_thinking: bool,
 }
 
 /// A call that ended with no reply to pass on.
@@ -40,7 +42,7 @@ pub(super) struct Ended {
 
 impl Flight {
     pub fn new(exchange: Box<Exchange>, call: Call, admitted: Admitted) -> Self {
-        Self { exchange, call, admitted, lost_attempt: None, closing: None }
+        Self { exchange, call, admitted, lost_attempt: None, closing: None, has_dropped_thinking: false }
     }
 
     /// As it goes upstream, before the edits.

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
-
 use super::exchange::Exchange;
 use crate::dialect::Request;
 use crate::limits::SeenPrompt;
 use crate::meter::{InputCounter, Recalled};
 use crate::pricing::Model;
+use crate::provider::options_in;
 use crate::types::{CallFacts, Feature, KnownPrefix};
 
 impl Exchange {
@@ -23,14 +22,14 @@ impl Exchange {
         let mut facts = self.facts_of(request);
         let mut recalled = None;
         if request.is_knowable() {
-            // Some of Anthropic's betas add a hidden prompt.
-            let betas = self.headers.get("anthropic-beta").map_or(&[][..], HeaderValue::as_bytes);
-            recalled = Box::pin(self.gateway.meter.recall(self.user(), request, betas)).await.map(Box::new);
+            let options = options_in(&self.headers);
+            recalled = Box::pin(self.gateway.meter.recall(self.user(), request, &options)).await.map(Box::new);
             let prefixes = recalled.iter().flat_map(|recalled| &recalled.prefixes);
             facts.known = prefixes.filter_map(|(seen, rest)| self.known_prefix(seen, rest)).collect();
         }
         if facts.input_for(&model.name).is_unsized {
-            Box::pin(self.size_files(request, model, &mut facts)).await;
+            let count = self.counter(request, &facts.known).count(model).await;
+            Box::pin(self.gateway.meter.note_count(&mut facts, request, model, count)).await;
         }
         (facts, recalled)
     }
@@ -51,15 +50,5 @@ impl Exchange {
             cached_tokens,
             rest: sized,
         })
-    }
-
-    /// By the provider's count, or failing that by reading the files. Otherwise the call holds a whole context.
-    async fn size_files(&self, request: &Request, model: &Arc<Model>, facts: &mut CallFacts) {
-        let count = self.counter(request, &facts.known).count(model).await;
-        facts.counts.push((model.name.clone(), count));
-        if count.is_none() && facts.features.has(Feature::Files) {
-            let (bytes, request) = (request.body().len(), request.clone());
-            facts.files = self.gateway.meter.text_work().run(bytes, move || request.measure_files()).await;
-        }
     }
 }

@@ -15,6 +15,7 @@ use crate::provider::{Delivery, Reply, Tries, Unavailable, Upstream};
 impl Flight {
     pub async fn send(&mut self) -> Result<Reply, Box<Ended>> {
         let outgoing = self.outgoing().await.map_err(unsent)?;
+        self.has_dropped_thinking = outgoing.drops_thinking;
         let reply = self.attempt(&outgoing, true).await;
         if !matches!(reply, Ok(Reply::Stale)) {
             return reply;

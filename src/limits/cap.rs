@@ -134,11 +134,13 @@ impl Situation<'_> {
         if tokens <= surely_free {
             return cap;
         }
-        // A loose bound can fill the window by itself, so a useful cap goes by the estimate, with a margin.
-        let estimate = variant.model.input_estimate(self.call.facts, &variant.text.input, window).input_tokens;
-        let likely_free = window.saturating_sub(estimate + estimate / 4);
-        let likely_free = if variant.text.input.is_unsized { likely_free } else { likely_free.min(USEFUL_CAP) };
-        let free = surely_free.max(likely_free).max(variant.smallest_cap);
+        // A bound can fill the window by itself. An estimate may be short, so it gets half of what it leaves.
+        let input = &variant.text.input;
+        let estimate = variant.model.input_estimate(self.call.facts, input, window).input_tokens;
+        let left = window.saturating_sub(estimate);
+        let likely_free = if input.counted.is_some() { left.saturating_sub(estimate / 100) } else { left / 2 };
+        // A provider's refusal is free, and so is better than paying for the prompt to get a few words.
+        let free = surely_free.max(likely_free).max(USEFUL_CAP.min(window / 32)).max(variant.smallest_cap);
         Cap { tokens: Some(tokens.min(free)), is_for_window: free < tokens, ..cap }
     }
 

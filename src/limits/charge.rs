@@ -6,7 +6,7 @@ use super::Admission;
 use crate::types::{AtRisk, CallFacts, Feature, Input, Money, Risk, Route, Row, Time, Units, Usage, UsageSource};
 
 /// No provider writes one answer faster.
-const MAX_TOKENS_A_SECOND: u64 = 1000;
+const FASTEST_TOKENS_A_SECOND: u64 = 1000;
 /// How long a provider may take to notice that a stream was closed.
 const TIME_TO_STOP: Duration = Duration::from_secs(1);
 /// What each answer is taken to have cost when nobody was left to see it.
@@ -106,7 +106,7 @@ impl HeldCall<'_> {
         let seen = output_tokens.max(opening.as_ref().map_or(0, |opening| opening.output_tokens)).min(bound);
         let in_that_time = stopped_after.map_or(u64::MAX, |time| {
             let ms = u64::try_from((time + TIME_TO_STOP).as_millis()).unwrap_or(u64::MAX);
-            ms.saturating_mul(MAX_TOKENS_A_SECOND).div_ceil(1000).saturating_mul(self.facts.n)
+            ms.saturating_mul(FASTEST_TOKENS_A_SECOND).div_ceil(1000).saturating_mul(self.facts.n)
         });
         // A stated charge is for the whole of a reply.
         let opening = opening.map(|opening| Usage { output_tokens: 0, reported_charge: None, ..opening });

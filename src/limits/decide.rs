@@ -23,7 +23,7 @@ pub struct Call<'a> {
     pub catalogue: &'a Catalogue,
     /// Whether a swap may land on a model.
     pub may_use: &'a (dyn Fn(&Model) -> bool + Sync),
-    /// Whether a model's provider has a route that counts this call's input.
+    /// Whether a `Question::Count` for a model could tell anything.
     pub can_count: &'a (dyn Fn(&Model) -> bool + Sync),
     pub degrade_off: bool,
     /// The call won't wait any longer for other calls' holds, so a smaller cap is better than none.
@@ -51,7 +51,7 @@ pub enum Verdict {
 pub enum Question {
     /// Do this to the text, and add the result to `Call::measured`.
     Measure(Measurement),
-    /// Ask this model's provider for a count, and add its answer to the facts' `counts`.
+    /// Ask this model's provider for a count, or failing that read the files, and add the answer to the facts.
     Count(Arc<Model>),
 }
 

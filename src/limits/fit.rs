@@ -9,6 +9,9 @@ use super::{Cause, Refusal};
 use crate::policy::Measure;
 use crate::types::{Images, Input, Scope};
 
+/// Of the text that follows a known prefix.
+const SHORT_TURN_BYTES: u64 = 16 * 1024;
+
 pub(super) struct Fitted<'a> {
     pub variant: Variant<'a>,
     pub cap: Cap,
@@ -58,14 +61,26 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Asks for a closer size of the input, if its loose bound harms this call or holds more than its share.
+    /// Asks for a closer size of the input, if its loose bound is worth tightening and there is a way left to do it.
     fn tighten(&self, variant: &Variant<'a>, size: Size, levels: &Levels, grace: bool) -> Result<(), Stop> {
         let (text, model) = (&variant.text, variant.model);
         let may_count = || !text.is_cut() && self.may_count(model);
-        if text.is_measured && !may_count() {
+        if text.is_measured && !may_count() || !self.is_too_loose(variant, size, levels, grace)? {
             return Ok(());
         }
-        // The usual call ends here: even its whole input is within its share.
+        // Where our tokenizer is as good, the provider is asked only before a whole prompt is refused.
+        let is_in_doubt = model.tokenizer.is_none() || text.input.images != Images::default() || text.input.is_unsized;
+        let is_last_resort = text.input.prefix_tokens == 0 && matches!(size.fit, Fit::TooBig { .. });
+        if (is_in_doubt || is_last_resort) && (text.is_measured || model.tokenizer.is_none()) && may_count() {
+            return Err(Stop::count(model));
+        }
+        // Without a tokenizer, measuring can't improve on the provider's count.
+        let is_settled = text.is_measured || model.tokenizer.is_none() && text.input.counted.is_some();
+        if is_settled { Ok(()) } else { Err(Stop::measure(text.of)) }
+    }
+
+    /// Whether the part of the input that is only bounded harms the call, or holds more than the call's share.
+    fn is_too_loose(&self, variant: &Variant<'a>, size: Size, levels: &Levels, grace: bool) -> Result<bool, Stop> {
         let is_over_share = |least: Option<&Variant<'_>>| {
             self.rooms(variant, levels, grace).any(|(budget, _, unheld)| {
                 let loose =
@@ -76,30 +91,25 @@ impl<'a> Situation<'a> {
         };
         let is_hampered =
             size.is_squeezed() || size.is_harmed(variant) || size.cap().is_some_and(|cap| cap.is_for_window);
+        // The usual call ends here: even its whole input is within its share.
         if !is_hampered && !is_over_share(None) {
-            return Ok(());
+            return Ok(false);
         }
-        let least = self.with_input(variant, text.input.least())?;
+        let input = &variant.text.input;
+        let least = self.with_input(variant, input.least())?;
         let at_best = self.size(&least, levels, grace);
-        let is_harmed = size.is_harmed(variant) && at_best != size;
+        if size.is_harmed(variant) && at_best != size {
+            return Ok(true);
+        }
+        // An agent's usual turn isn't worth a round trip to the provider, unless it is harmed.
+        let is_short_turn = input.prefix_tokens > 0 && !input.is_unsized && input.text_bound < SHORT_TURN_BYTES;
+        if is_short_turn && variant.model.tokenizer.is_none() && input.images == Images::default() {
+            return Ok(false);
+        }
         // A cap that is ample either way is worth a count only if that could raise it by much.
         let tokens = |size: Size| size.cap().map(|cap| self.output_bound(variant, cap.tokens));
         let has_low_cap = tokens(size).zip(tokens(at_best)).is_some_and(|(now, best)| best - best / 8 > now);
-        if !(is_harmed || is_hampered && has_low_cap || is_over_share(Some(&least))) {
-            return Ok(());
-        }
-        // Where our tokenizer is as good, or a known prefix leaves little in doubt, the provider is the last resort.
-        let is_in_doubt = model.tokenizer.is_none() || text.input.images != Images::default() || text.input.is_unsized;
-        let is_worth_a_count = match text.input.prefix_tokens {
-            0 => is_in_doubt || matches!(size.fit, Fit::TooBig { .. }),
-            _ => is_in_doubt && is_harmed || text.input.is_unsized,
-        };
-        if is_worth_a_count && (text.is_measured || model.tokenizer.is_none()) && may_count() {
-            return Err(Stop::count(model));
-        }
-        // Without a tokenizer, measuring can't improve on the provider's count.
-        let is_settled = text.is_measured || model.tokenizer.is_none() && text.input.counted.is_some();
-        if is_settled { Ok(()) } else { Err(Stop::measure(text.of)) }
+        Ok(is_hampered && has_low_cap || is_over_share(Some(&least)))
     }
 
     /// What the variant takes from a budget, with so much output.
@@ -116,7 +126,7 @@ impl<'a> Situation<'a> {
     }
 
     /// One of the caller's own budgets that may refuse the next call, if this one uses its cap and that one is a
-    /// quarter larger. A long conversation can get there well before `warn_at`.
+    /// quarter larger, or comes after the cache has lapsed. A long conversation can get there well before `warn_at`.
     pub fn nearly_spent(&self, variant: &Variant<'_>, output_bound: u64) -> Option<usize> {
         let least_output = self.output_bound(variant, Some(variant.smallest_cap));
         self.applied.with_standings(self.standings).enumerate().position(|(index, (budget, standing))| {
@@ -126,7 +136,7 @@ impl<'a> Situation<'a> {
             }
             let (this, next) = (self.needs(variant, index, output_bound), self.needs(variant, index, least_output));
             let left = budget.room(standing, !self.call.degrade_off).less(this.expected, this.expected);
-            left.expected < next.expected.saturating_add(next.expected / 4)
+            left.expected < next.worst.saturating_add(next.expected / 4)
                 || left.worst < next.worst.saturating_add(next.worst / 4)
         })
     }

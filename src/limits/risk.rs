@@ -6,19 +6,22 @@ use super::{Applied, AppliedBudget, Held, Standings, tallies};
 use crate::policy::Mode;
 use crate::types::{Row, Scope};
 
-/// Whether `row` leaves the caller's amounts at risk within half of each of their own overdrafts, so that
-/// interrupts never eat a limit. `others` are rows that the standings may lack.
+/// Whether `row` leaves the caller's amounts at risk within half of each of their own overdrafts, so that interrupts
+/// never eat a limit. A caller with no such budget may fill half of a global one. `others` are rows that the standings
+/// may lack.
 pub fn can_risk(row: &Row, others: &[Arc<Row>], applied: &Applied, standings: &Standings) -> bool {
-    let own = applied.with_standings(standings);
-    own.filter(|(budget, _)| budget.rule.mode == Mode::Hard && budget.rule.per != Scope::Global).all(
-        |(budget, standing)| {
-            let more = at_risk(row, budget);
-            let others =
-                others.iter().filter(|other| other.counts_toward(&budget.subject)).map(|it| at_risk(it, budget));
-            more == 0
-                || others.chain([standing.at_risk]).fold(more, i64::saturating_add) <= budget.overdraft(standing) / 2
-        },
-    )
+    let counting = (applied.with_standings(standings))
+        .filter(|(budget, _)| budget.rule.mode == Mode::Hard && at_risk(row, budget) > 0);
+    let has_own = counting.clone().any(|(budget, _)| budget.rule.per != Scope::Global);
+    counting.into_iter().all(|(budget, standing)| {
+        let most = match budget.rule.per {
+            Scope::Global if has_own => return true,
+            Scope::Global => budget.limit,
+            _ => budget.overdraft(standing),
+        };
+        let others = others.iter().filter(|other| other.counts_toward(&budget.subject)).map(|it| at_risk(it, budget));
+        others.chain([standing.at_risk]).fold(at_risk(row, budget), i64::saturating_add) <= most / 2
+    })
 }
 
 /// Whether a hold with this row fits beside all the others.

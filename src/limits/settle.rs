@@ -23,6 +23,22 @@ pub fn earmark(row: &mut Row, applied: &Applied, standings: &Standings) {
     draw_on_grants(row, applied, standings, |standing| standing.held);
 }
 
+/// Undoes those of an interrupted call's draws that were only needed if the other holds cost all that they held.
+pub fn unearmark(draws: &[GrantDraw], applied: &Applied, standings: &Standings) -> Vec<GrantDraw> {
+    let mut returned = Vec::new();
+    for (budget, standing) in applied.with_standings(standings) {
+        let mut excess = standing.drawn - (standing.used - budget.limit).max(0);
+        for drawn in draws.iter().rev().filter(|it| (&it.budget, it.scope) == (&budget.rule.name, budget.rule.per)) {
+            let parts = excess.min(drawn.unit.to_parts(drawn.amount));
+            if parts > 0 {
+                excess -= parts;
+                returned.push(GrantDraw { amount: drawn.unit.to_decimal(-parts), ..drawn.clone() });
+            }
+        }
+    }
+    returned
+}
+
 fn draw_on_grants(row: &mut Row, applied: &Applied, standings: &Standings, ahead_of_it: fn(&Standing) -> i64) {
     row.grant_draws.clear();
     for (budget, standing) in applied.with_standings(standings).filter(|(budget, _)| !budget.grants.is_empty()) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::policy::Schedule;
-use crate::types::{Money, Row, Time, Window};
+use crate::types::{Money, Outcome, Row, Time, Window};
 
 /// How long a cut answer earns the next call a larger cap.
 const CUT_MEMORY: Duration = Duration::from_hours(1);
@@ -21,8 +21,12 @@ pub struct UserState {
 impl UserState {
     /// What `cut_until` becomes with this hold or settled row, if it changes.
     pub fn cut_after(row: &Row, now: Time) -> Option<Time> {
-        let is_used = || row.request.as_ref().is_some_and(|request| request.follows_cut).then_some(Time::EPOCH);
-        row.truncated.then(|| now + CUT_MEMORY).or_else(is_used)
+        Self::earns_larger_cap(row).then(|| now + CUT_MEMORY).or_else(|| follows_cut(row).then_some(Time::EPOCH))
+    }
+
+    /// Our cap cut this call's answer, or it had the larger cap and got no answer at all.
+    pub fn earns_larger_cap(row: &Row) -> bool {
+        row.truncated || row.output_tokens == 0 && row.outcome != Outcome::Served && follows_cut(row)
     }
 
     /// The span that an amount at the provider's risk opens. It is added to every span that is still open.
@@ -35,4 +39,8 @@ impl UserState {
     pub fn pause(spans: impl Iterator<Item = (Time, Money)>, limit: Money) -> Option<Time> {
         spans.filter(|&(_, sum)| sum >= limit).map(|(end, _)| end).max()
     }
+}
+
+fn follows_cut(row: &Row) -> bool {
+    row.request.as_ref().is_some_and(|request| request.follows_cut)
 }

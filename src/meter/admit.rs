@@ -18,7 +18,7 @@ use crate::limits::{
 };
 use crate::policy::Task;
 use crate::pricing::{Model, Unpriced};
-use crate::types::{CallFacts, Edits, Outcome, Row, Time};
+use crate::types::{CallFacts, Edits, Feature, Outcome, Row, Time};
 
 /// Has providers count one call's input.
 pub trait InputCounter: Sync {
@@ -84,7 +84,8 @@ impl Meter {
         let waited_before = row.wait_ms;
         let (mut measured, mut texts) = (Vec::new(), Vec::new());
         let mut facts = Cow::Borrowed(ask.facts);
-        let can_count = |model: &Model| ask.counter.is_some_and(|counter| counter.can_count(model));
+        let has_files = ask.facts.features.has(Feature::Files);
+        let can_count = |model: &Model| has_files || ask.counter.is_some_and(|counter| counter.can_count(model));
         loop {
             self.date(row);
             row.wait_ms = waited_before + waiter.waited().as_millis() as u64;
@@ -126,7 +127,7 @@ impl Meter {
                 }
                 (Some(Verdict::Ask(Question::Count(model))), _) => {
                     let count = OptionFuture::from(ask.counter.map(|counter| counter.count(&model))).await.flatten();
-                    facts.to_mut().counts.push((model.name.clone(), count));
+                    Box::pin(self.note_count(facts.to_mut(), ask.request, &model, count)).await;
                     row.request.iter_mut().for_each(|record| record.note_count(&facts));
                 }
                 (Some(Verdict::Ask(Question::Measure(of))), _) => {
@@ -148,6 +149,15 @@ impl Meter {
                 (Some(Verdict::Unpriced(unpriced)), _) => return Err(Denial::Unpriced(unpriced)),
                 (Some(Verdict::Admit(_)) | None, _) => return Err(StoreError::NotReady.into()),
             }
+        }
+    }
+
+    /// Adds a provider's count to the facts. Without one, the call's files are read for their size.
+    pub async fn note_count(&self, facts: &mut CallFacts, request: &Request, model: &Model, count: Option<u64>) {
+        facts.counts.push((model.name.clone(), count));
+        if count.is_none() && facts.files.is_none() && facts.features.has(Feature::Files) {
+            let (bytes, request) = (request.body().len(), request.clone());
+            facts.files = self.text_work.run(bytes, move || request.measure_files()).await;
         }
     }
 

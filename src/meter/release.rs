@@ -7,8 +7,9 @@ use futures_util::future::join_all;
 use super::Meter;
 use crate::counters::StoreError;
 use crate::ledger::CallRows;
+use crate::limits::unearmark;
 use crate::policy::Policy;
-use crate::types::{Money, Outcome, Row};
+use crate::types::{Money, Outcome, Row, UsageSource};
 
 /// They share a write to the journal, and a trip to a shared store.
 const CALLS_AT_ONCE: usize = 16;
@@ -32,7 +33,8 @@ impl Meter {
             self.forgive_provider_risk(user).await?;
         }
         let mut released = 0;
-        for some in calls.chunks(CALLS_AT_ONCE) {
+        // What one call gives back to a grant depends on what the last one did.
+        for some in calls.chunks(CALLS_AT_ONCE).flat_map(|some| some.split_inclusive(has_earmarks)) {
             for is_new in join_all(some.iter().map(|call| self.release_one(policy, call, reason))).await {
                 released += i64::from(is_new?);
             }
@@ -50,14 +52,18 @@ impl Meter {
         if once.earlier.is_some() {
             return Ok(false);
         }
-        let row = Row {
+        let mut row = Row {
             policy: policy.version.clone(),
             reason: reason.map(str::to_owned),
             idempotency: Some(once.hash.clone()),
+            duration_ms: self.clock.now().since(call.first().time).as_millis() as u64,
             ..release_row(call)
         };
         // The call's periods keep the row out of any total that began before them. It draws on no grant.
         let mut applied = self.apply_to_row(policy, call.first(), row.time).await?;
+        if has_earmarks(call) {
+            row.grant_draws = unearmark(&call.first().grant_draws, &applied, &self.counters.read(&applied).await?);
+        }
         applied.budgets.iter_mut().for_each(|budget| budget.grants.clear());
         match self.counters.settle(&applied, None, row).await {
             Ok(row) => {
@@ -68,6 +74,11 @@ impl Meter {
             Err(error) => self.earlier_use(&once.hash).await?.map(|_| false).ok_or(error),
         }
     }
+}
+
+/// Whether the call is still booked as it was held, with draws on grants.
+fn has_earmarks(call: &CallRows) -> bool {
+    matches!(&call.rows[..], [row] if row.usage_source == UsageSource::Hold && !row.grant_draws.is_empty())
 }
 
 /// It has the call's time and labels, so that it lands in the same periods, counters and lines of a report.

@@ -7,7 +7,7 @@ use crate::types::{CallFacts, Money, Name, Route, TierPart, Time, Units, Usage};
 impl Model {
     /// Whether `usage` has a count for each unit that the model charges this call in.
     pub fn can_price(&self, facts: &CallFacts, usage: &Usage) -> bool {
-        if usage.is_contradictory && usage.output_tokens == 0 && !facts.route.is_media() {
+        if usage.is_contradictory && usage.input_tokens.min(usage.output_tokens) == 0 && !facts.route.is_media() {
             // Its zeros stand in for counts, so only a stated charge will do.
             return self.charges_as_reported && usage.reported_charge.is_some();
         }

@@ -17,7 +17,8 @@ impl Model {
             let new = tokens.saturating_sub(input.prefix_tokens);
             input.prefix_tokens + new + (new * COUNT_MARGIN_PERCENT).div_ceil(100)
         });
-        if input.is_unsized {
+        // Our reading of a file is only for want of a count.
+        if input.is_unsized || input.files.pages > 0 && counted.is_some() {
             return counted.into_iter().chain(self.max_input_tokens).min().ok_or_else(|| {
                 Unpriced::Unbounded(format!(
                     "The size of this call's files or stored input is unknown, and model `{}` has no \

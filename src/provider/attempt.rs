@@ -183,7 +183,7 @@ pub fn unbilled(failure: &ProviderFailure) -> Option<Unavailable> {
 async fn read_error(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
     let status = response.status();
     // Cloudflare, which fronts several providers, says 524 when it gives up on one that is still at work.
-    if matches!(status.as_u16(), 408 | 504 | 524) {
+    if matches!(status.as_u16(), 408 | 504 | 524) && upstream.delivery.stop().is_some() {
         return Attempt::Ended(Reply::Lost(Loss::TimedOut));
     }
     // The status alone shows that no answer was written, so a body that can't be read changes nothing.

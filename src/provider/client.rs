@@ -23,11 +23,12 @@ const OUR_NAME: &str = concat!("spendgate/", env!("CARGO_PKG_VERSION"));
 /// Not `OpenAI-Organization` or `OpenAI-Project`, with which a caller could choose who is billed.
 static PASSED_UP: [HeaderName; 4] = [
     HeaderName::from_static("openai-beta"),
-    HeaderName::from_static("x-client-request-id"),
+    CLIENT_REQUEST_ID,
     // Codex says with these how its request is laid out.
     HeaderName::from_static("x-codex-beta-features"),
     HeaderName::from_static("x-openai-internal-codex-responses-lite"),
 ];
+const CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-client-request-id");
 const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 static PASSED_TO_ANTHROPIC: [HeaderName; 2] = [ANTHROPIC_VERSION, HeaderName::from_static("anthropic-beta")];
 /// For a caller that names none, as no caller of chat does.
@@ -184,6 +185,16 @@ impl Response {
         }
         Ok(body.into())
     }
+}
+
+/// The caller's headers that a provider may get, and that may change its input: a beta can add a hidden prompt.
+pub fn options_in(callers: &HeaderMap) -> Vec<u8> {
+    let names = PASSED_UP.iter().chain(&PASSED_TO_ANTHROPIC).filter(|&name| name != CLIENT_REQUEST_ID);
+    let lines = names.flat_map(|name| callers.get_all(name).iter().map(move |value| (name, value)));
+    lines
+        .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"])
+        .collect::<Vec<&[u8]>>()
+        .concat()
 }
 
 fn copy(names: &[HeaderName], from: &HeaderMap, to: &mut HeaderMap) {

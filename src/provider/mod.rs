@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::attempt::Attempt;
 pub use self::attempt::{Stream, blank_key, unbilled};
 use self::client::Client;
+pub use self::client::options_in;
 pub use self::errand::{Errand, Report, ReportBody};
 use self::retry::{Backoff, RetryBudget};
 pub use self::transport::{Delivery, tls_crypto, use_ring_for_tls};
@@ -162,7 +163,7 @@ impl Providers {
             tries.attempts += 1;
             let refusal = match attempt::make(&self.client, upstream, may_reuse).await {
                 Attempt::Ended(reply) => return reply,
-                Attempt::Stale if upstream.delivery.stop().is_some_and(|at| at.elapsed() > STALE_WITHIN) => {
+                Attempt::Stale if upstream.delivery.may_have_arrived(STALE_WITHIN) => {
                     return Reply::Stale;
                 }
                 Attempt::Stale => None,

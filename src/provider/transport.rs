@@ -4,6 +4,7 @@
 //! streams would queue, and three stalled readers would fill the window that all of them share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::HOST;
@@ -44,6 +45,12 @@ impl Delivery {
     pub fn stop(&self) -> Option<Instant> {
         let delivery = self.0.lock();
         delivery.as_ref().filter(|(_, wire)| wire.as_ref().is_none_or(|wire| wire.stop_writing())).map(|(at, _)| *at)
+    }
+
+    /// For a request whose connection closed unanswered. Through a proxy there is no telling that it was a reused one.
+    pub(super) fn may_have_arrived(&self, stale_within: Duration) -> bool {
+        let is_proxied = self.0.lock().as_ref().is_some_and(|(_, wire)| wire.is_none());
+        is_proxied || self.stop().is_some_and(|at| at.elapsed() > stale_within)
     }
 
     pub(super) fn began_at(&self) -> Option<Instant> {

@@ -86,6 +86,7 @@ impl RequestRecord {
 
     pub fn note_count(&mut self, facts: &CallFacts) {
         self.counted = last_count(facts);
+        self.parts.iter_mut().for_each(|parts| parts.files = facts.files);
     }
 
     pub fn facts(&self, route: Route, model: Name, stream: bool, overhead_tokens: u64) -> CallFacts {

@@ -73,6 +73,16 @@ async fn an_agent_spends_all_but_two_turns_and_is_warned_first() {
 }
 
 #[tokio::test]
+async fn an_agent_is_warned_before_a_pause_could_get_it_refused() {
+    let rig = rig(budget("limit: $1")).await;
+    let mut agent = Agent::on_messages(&rig);
+    while agent.next_call().await.header("x-spendgate-warning").is_none() {}
+    assert!(rig.budget("monthly").await["used"].as_f64() < Some(0.8));
+    rig.pass_seconds(3600);
+    assert_eq!(agent.next_call().status().await, 200);
+}
+
+#[tokio::test]
 async fn a_strict_ceiling_stops_an_agent_early_but_still_warns_first() {
     let rig = rig(budget("limit: $1, overdraft: 0%")).await;
     let (served, refusal) = Agent::on_messages(&rig).run_until_refused().await;

@@ -271,7 +271,7 @@ async fn explain_the_log_the_dashboard_and_the_metrics_show_it() {
     assert!(explained(&rig, &failed).await.contains("provider's risk, because it failed before any output"));
     let words = explained(&rig, &of_old).await;
     assert!(words.contains("the worst case") && !words.contains("at risk"), "{words}");
-    assert!(rig.site.run("log --format csv").stdout.contains(",0,0.25,cancelled,"));
+    assert!(rig.site.run("log --format csv").stdout.contains(",0,cancelled,,1,0.25"));
     let overview = async || rig.administer("GET /", Value::Null).await.text;
     assert!(overview().await.contains("$0.75 at risk"));
 

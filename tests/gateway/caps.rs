@@ -84,7 +84,7 @@ async fn our_cap_leaves_the_prompt_room_in_the_window() {
     let rig = Rig::configured(budget("limit: $1"), json!({ "models": { "standard": small, "thinker": small } })).await;
     rig.provider().always(Reply::tokens(1));
     // Each prompt's bytes would fill the window. Only `standard` has a tokenizer.
-    for (model, words, least) in [("standard", 5000, 2500), ("thinker", 3000, 3000)] {
+    for (model, words, least) in [("standard", 5000, 2500), ("thinker", 3000, 2000)] {
         let cap = our_cap(&rig.chat().model(model).prompt(&" word".repeat(words as usize)).uncapped().await).unwrap();
         assert!((least..=8192 - words).contains(&cap), "{model}: {cap}");
     }
@@ -119,4 +119,26 @@ async fn codex_is_sent_the_code_and_the_headers_that_it_shows() {
     let [failed, _] = answer.events().last_chunk().cloned().unwrap();
     assert_eq!(failed["response"]["error"]["code"], "invalid_prompt");
     assert_eq!(answer.header("x-codex-primary-window-minutes"), Some("44640"));
+}
+
+#[tokio::test]
+async fn a_prompt_that_nearly_fills_the_window_still_gets_a_useful_cap() {
+    let window = json!({ "max_input_tokens": 200_000, "max_output_tokens": 64_000 });
+    let models = json!({ "models": { "claude-reader": window, "thinker": window } });
+    let rig = Rig::with_anthropic(budget("limit: $4"), models).await;
+    rig.provider().always(Reply::tokens(1).input(183_000, 0));
+    rig.provider().count_input_as(183_000);
+    // Only Claude's provider counts. The other prompt is guessed to fill the window.
+    let prompt = " word".repeat(183_000);
+    for (call, expected) in [(rig.messages().model("claude-reader"), 15_170), (rig.chat().model("thinker"), 4096)] {
+        assert_eq!(our_cap(&call.prompt(&prompt).cap(64_000).await), Some(expected));
+    }
+}
+
+#[tokio::test]
+async fn a_failed_call_does_not_use_up_the_larger_cap_after_a_cut() {
+    let rig = rig(budget("limit: $3")).await;
+    rig.provider().script([Reply::tokens(20_000), Reply::error(400, "bad")]);
+    assert_eq!(rig.chat().uncapped().times(4).await, [200, 400, 200, 200]);
+    assert_eq!(rig.sent_caps(), [15_000, 15_000, 15_000, 7499].map(Some));
 }

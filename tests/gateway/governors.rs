@@ -90,8 +90,8 @@ async fn a_dollar_governor_takes_the_cap_and_gives_back_what_was_not_used() {
 #[tokio::test]
 async fn a_call_bigger_than_the_burst_passes_unchanged_and_leaves_a_debt() {
     let rig = Rig::start(governor("rate: 100 tokens/min")).await;
-    rig.provider().always(Reply::default().input(0, 0));
-    assert_eq!(rig.chat().cap(300).await.cost(), usd("0.03"));
+    rig.provider().always(Reply::default().input(1, 0));
+    assert_eq!(rig.chat().cap(299).await.cost(), usd("0.0299"));
     rig.pass_seconds(120);
     assert_eq!(rig.chat().status().await, 429);
     rig.pass_seconds(60);

@@ -83,7 +83,8 @@ fn random_call(rng: &mut Rng, client: &Client, wave: usize) -> Call {
     };
     let call = call.user(user).naming("org", "acme").task(pick(rng, &["default", "job"])).set("stream", rng.bool());
     let call = call.naming("degrade", pick(rng, &["on", "on", "on", "off"]));
-    call.cap(if rng.u32(..10) == 0 { LONGEST_ANSWER } else { rng.u64(16..150) })
+    let modest = rng.u64(16..150);
+    call.cap(pick(rng, &[LONGEST_ANSWER, 16_000, modest, modest, modest, modest, modest, modest]))
 }
 
 /// The caller stays for so long, or else for the answer.

@@ -46,6 +46,7 @@ async fn a_stream_is_read_to_its_end_where_closing_would_not_stop_the_bill_or_wo
         (roomy(), json!({ "providers": { "openai": { "kind": "compatible", "stops_on_close": false } } })),
         (budget("limit: $1, overdraft: 0%"), json!({})),
         (budget("limit: 1M tokens"), json!({})),
+        (budget("limit: 9 requests").and("global: { budgets: { backstop: { limit: $0.015 } } }"), json!({})),
     ] {
         let (rig, gate) = (Rig::configured(policy, changes.clone()).await, Gate::default());
         interrupt(&rig, rig.chat(), &gate).await;

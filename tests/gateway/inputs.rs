@@ -63,3 +63,45 @@ async fn a_call_that_would_wait_only_for_its_loose_bound_does_not() {
     gate.open();
     holding.await.unwrap();
 }
+
+#[tokio::test]
+async fn a_pdf_is_read_for_a_fallback_that_has_no_count_route() {
+    let rig = Rig::start(budget("limit: $0.60")).await;
+    let google = json!({ "kind": "gemini", "base_url": rig.provider().base_url(), "api_key": "none" });
+    let spare = json!({ "provider": "google", "input": "$10", "output": "$30", "max_input_tokens": 1_000_000,
+        "features": ["vision"], "upstream_name": "cheap" });
+    let changes = json!({
+        "providers": { "google": google, "openai": { "retry": { "attempts": 1 } } },
+        "models": { "spare": spare, "reader": { "fallbacks": ["spare"] } },
+    });
+    let gateway = Rig::configured(budget("limit: $0.60"), changes).await;
+    gateway.provider().count_input_as(1000);
+    gateway.provider().always(Reply::error(503, "overloaded"));
+    assert_eq!(gateway.chat().model("reader").set("messages", with_file(ONE_PAGE)).status().await, 200);
+    assert_eq!(rig.sent_models(), ["cheap"]);
+}
+
+#[tokio::test]
+async fn a_long_turn_after_a_known_prefix_is_counted() {
+    let rig = Rig::with_anthropic(budget("limit: $1"), json!({})).await;
+    rig.provider().count_input_as(5000);
+    rig.provider().always(Reply::tokens(1).input(1000, 0));
+    let turns = [("user", 4000), ("assistant", 10), ("user", 20_000)]
+        .map(|(role, bytes)| json!({ "role": role, "content": "x".repeat(bytes) }));
+    for length in [1, 3] {
+        rig.messages().model("claude-reader").set("messages", &turns[..length]).await;
+    }
+    assert!(rig.rows(2).await[1].hold_usd < usd("0.1"));
+    assert_eq!(rig.provider().counts().len(), 1);
+}
+
+#[tokio::test]
+async fn usage_with_output_but_no_input_has_its_input_counted() {
+    let rig = Rig::start(roomy()).await;
+    let choice = json!({ "index": 0, "finish_reason": "stop", "message": { "role": "assistant", "content": "Hi" } });
+    let usage = json!({ "prompt_tokens": 0, "completion_tokens": 90 });
+    rig.provider().always(Reply::json(&json!({ "choices": [choice], "usage": usage })));
+    rig.chat().model("reader").prompt(&" word".repeat(4000)).await;
+    let row = rig.row().await;
+    assert!((4000..4020).contains(&row.input_tokens) && row.output_tokens == 90, "{row:#?}");
+}

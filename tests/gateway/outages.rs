@@ -57,9 +57,12 @@ async fn a_rejection_inside_a_200_is_free_and_keeps_its_code() {
 #[tokio::test]
 async fn a_failure_inside_a_200_before_any_output_is_at_the_providers_risk() {
     let rig = Rig::start(roomy()).await;
-    rig.provider().script([Reply::fails_after(0, "server_error"), Reply::drops_after(0)]);
+    let failures = ["server_error", "InternalServerError", "model_error", "500"]
+        .map(|code| Reply::json(&json!({ "error": { "code": code } })));
+    rig.provider().script(failures.into_iter().chain([Reply::fails_after(0, "server_error"), Reply::drops_after(0)]));
+    assert_eq!(rig.chat().times(4).await, [502; 4]);
     rig.responses().stream().times(2).await;
-    assert!(rig.rows(2).await.iter().all(|row| (row.cost_usd, row.at_risk.provider.usd) == (usd("0"), usd("0.01"))));
+    assert!(rig.rows(6).await.iter().all(|row| (row.cost_usd, row.at_risk.provider.usd) == (usd("0"), usd("0.01"))));
 }
 
 #[tokio::test]

@@ -46,6 +46,21 @@ async fn grants_overrides_and_credits_survive_kill_9() {
 }
 
 #[tokio::test]
+async fn once_released_calls_that_died_take_no_more_from_a_limit_and_its_grants_than_they_cost() {
+    let mut site = Site::new(budget("limit: $1"), json!({})).await;
+    let mut server = site.serve().await;
+    server.administer("POST /admin/users/ada/grants", json!({ "budget": "monthly", "amount": "$5" })).await;
+    site.provider.always(Reply::default().behind(&Gate::default()));
+    let _lines = futures_util::future::join_all((0..8).map(|_| server.chat().cap(4000).dial())).await;
+    patiently("calls to reach the provider", site.provider.received(8)).await;
+    server.process.stop_with("KILL").await;
+    let server = site.serve().await;
+    server.administer("POST /admin/at-risk/release", json!({})).await;
+    let budget = server.budget("monthly").await;
+    assert_eq!(json!([budget["used"], budget["at_risk"], budget["remaining"]]), json!([0.8, 0, 5.2]));
+}
+
+#[tokio::test]
 async fn sigterm_lets_calls_finish_and_settles_those_that_outlast_the_drain() {
     let (mut site, gate) = (Site::new(roomy(), json!({ "drain": "2s" })).await, Gate::default());
     let mut server = site.serve().await;

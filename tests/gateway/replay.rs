@@ -178,3 +178,27 @@ async fn a_replay_predicts_a_tighter_policy_and_a_looser_one() {
     let loosened = rigs[1].site.run(&format!("replay --policy {}", rigs[0].site.path("policy.yaml").display()));
     assert!(loosened.stdout.contains("were refused and would now be served"), "{loosened:?}");
 }
+
+#[tokio::test]
+async fn a_release_applies_from_when_it_was_made() {
+    let rig = Rig::start(roomy().and("global: { budgets: { backstop: { limit: $0.02 } } }")).await;
+    rig.provider().script([Reply::error(504, "timeout"), Reply::error(504, "timeout")]);
+    assert_eq!(rig.chat().times(2).await, [504; 2]);
+    rig.pass_seconds(10);
+    assert_eq!(rig.chat().times(3).await, [402; 3]);
+    rig.pass_seconds(10);
+    rig.administer("POST /admin/at-risk/release", json!({})).await;
+    rig.pass_seconds(10);
+    assert_eq!(rig.chat().status().await, 200);
+    assert_eq!(assert_reproduced(&rig, "").await["proposed"]["refused"], 3);
+}
+
+#[tokio::test]
+async fn a_call_that_a_tighter_policy_would_have_counted_is_taken_at_its_size() {
+    let rig = Rig::with_anthropic(roomy(), json!({})).await;
+    rig.provider().always(Reply::tokens(1).input(10_000, 0));
+    rig.messages().model("claude-reader").prompt(&" word".repeat(10_000)).await;
+    let tight = Rig::start(budget("limit: $0.20")).await;
+    let replay = rig.ask(&format!("replay --policy {}", tight.site.path("policy.yaml").display())).await;
+    assert_eq!(replay["proposed"]["served"], 1, "{replay:#}");
+}

@@ -50,7 +50,7 @@ impl<'a> Draft<'a> {
     /// Replaces a hold with its call's row.
     pub fn settle(&mut self, claim: &Claim, entry: &Entry) {
         self.lift(claim, |take| take.correction(&entry.row));
-        if entry.row.truncated {
+        if UserState::earns_larger_cap(&entry.row) {
             self.note_cut(&entry.row);
         }
         self.add(entry, 1);

@@ -89,6 +89,7 @@ impl RequestDialect for Messages {
 
     fn set_effort(&self, editor: &mut Editor, effort: Effort) -> Result<(), BadRequest> {
         if effort == Effort::None {
+            editor.drops_thinking = !Json::parse(editor.get("thinking"))?.get("type").is("disabled");
             editor.set("thinking", r#"{"type":"disabled"}"#);
             editor.remove_named(&["context_management"]);
             let has_effort = !Json::parse(editor.get("output_config"))?.get("effort").is_null();
@@ -117,6 +118,7 @@ impl RequestDialect for Messages {
 
 /// The context edit that clears old thinking is refused without thinking.
 fn remove_thinking(editor: &mut Editor) {
+    editor.drops_thinking = true;
     editor.remove_named(&["thinking", "context_management"]);
 }
 

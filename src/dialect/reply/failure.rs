@@ -12,9 +12,28 @@ use crate::types::Name;
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_MESSAGE_BYTES: usize = 2048;
 const MAX_CODE_BYTES: usize = 64;
-/// Words in the codes of errors that aren't about the request. Vendors keep adding codes for those that are.
-const PROVIDERS_FAULTS: [&str; 9] =
-    ["server", "api_error", "internal", "INTERNAL", "timeout", "DEADLINE", "unavailable", "auth", "api_key"];
+/// Words in the codes of errors that are about the request. Any other may have been billed.
+const REQUESTS_FAULTS: [&str; 16] = [
+    "invalid",
+    "request",
+    "context",
+    "prompt",
+    "image",
+    "content",
+    "policy",
+    "safety",
+    "moderation",
+    "too_",
+    "exceed",
+    "not_found",
+    "notfound",
+    "unsupported",
+    "validation",
+    "precondition",
+];
+/// Words that put an error down to the provider, or to our key, whatever else its code has.
+const PROVIDERS_FAULTS: [&str; 8] =
+    ["server", "api_error", "internal", "timeout", "deadline", "unavailable", "auth", "api_key"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
@@ -62,7 +81,9 @@ impl ProviderFailure {
         let labels: Vec<&str> =
             labels.into_iter().filter_map(Value::as_str).filter(|&label| label != "error").collect();
         // OpenRouter gives the status that it would have sent as the code.
-        let status = error["code"].as_u64().filter(|_| status == 200).unwrap_or(status.into());
+        let code_as_status = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+        let status =
+            code_as_status.filter(|code| (400..600).contains(code)).filter(|_| status == 200).unwrap_or(status.into());
         Self {
             kind: classify(status, &labels, message),
             code: labels.first().filter(|code| code.len() <= MAX_CODE_BYTES).map(|&code| code.into()),
@@ -73,17 +94,19 @@ impl ProviderFailure {
 }
 
 fn classify(status: u64, labels: &[&str], message: &str) -> FailureKind {
-    let has_label = |parts: &[&str]| labels.iter().any(|label| parts.iter().any(|part| label.contains(part)));
+    let is_unavailable = labels.contains(&"UNAVAILABLE");
+    let labels = labels.join(" ").to_ascii_lowercase();
+    let has_label = |parts: &[&str]| parts.iter().any(|part| labels.contains(part));
     let inside_reply = |parts: &[&str]| status == 200 && has_label(parts);
     if status == 402 || has_label(&["insufficient_quota", "credit_balance", "usage_limit", "spend_limit", "billing_"]) {
         FailureKind::NoCredit
-    } else if status == 429 || inside_reply(&["rate_limit", "slow_down", "too_many_requests", "RESOURCE_EXHAUSTED"]) {
+    } else if status == 429 || inside_reply(&["rate_limit", "slow_down", "too_many_requests", "resource_exhausted"]) {
         if message.starts_with("Request too large") { FailureKind::TooLarge } else { FailureKind::RateLimited }
-    } else if matches!(status, 503 | 529) || inside_reply(&["overloaded", "UNAVAILABLE"]) {
+    } else if matches!(status, 503 | 529) || inside_reply(&["overloaded"]) || status == 200 && is_unavailable {
         FailureKind::Overloaded
     } else if matches!(status, 400 | 404 | 413 | 422) {
         FailureKind::Rejected(status as u16)
-    } else if status == 403 || status == 200 && !labels.is_empty() && !has_label(&PROVIDERS_FAULTS) {
+    } else if status == 403 || inside_reply(&REQUESTS_FAULTS) && !has_label(&PROVIDERS_FAULTS) {
         FailureKind::Rejected(400)
     } else {
         FailureKind::Other

@@ -122,6 +122,9 @@ fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<Option<Span>, Bad
     let is_text = is_text(&kind) || part.has_text_source;
     if !is_image && (part.file_bytes + part.source_bytes > 0 || !(part.audio_bytes > 0 || is_text)) {
         tally.file(object.since(part_start));
+        if !matches!(&*kind, b"file" | b"input_file" | b"document") {
+            tally.never_known();
+        }
     }
     match &*kind {
         b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => tally.call(part.id),

@@ -19,6 +19,7 @@ pub struct Outgoing {
     /// `None` for JSON.
     pub content_type: Option<String>,
     pub reader: ReplyReader,
+    pub drops_thinking: bool,
 }
 
 impl fmt::Debug for Outgoing {
@@ -39,7 +40,8 @@ impl Request {
             let fields =
                 Vec::from_iter([("model", model_name)].into_iter().chain(form.timed_format(&self.facts, habits)));
             let (body, reader) = (form.body_with(&fields), ReplyReader::new(&self.facts, None, false));
-            return Ok(Outgoing { path: dialect.path(), body, content_type: Some(form.content_type()), reader });
+            let content_type = Some(form.content_type());
+            return Ok(Outgoing { path: dialect.path(), body, content_type, reader, drops_thinking: false });
         }
         let mut editor = Editor::new(self);
         if model_name != self.facts.model {
@@ -69,6 +71,7 @@ impl Request {
             editor.set_inside("stream_options", "include_usage", "true")?;
         }
         let reader = ReplyReader::new(&self.facts, edits.cap, we_ask_for_usage);
+        let drops_thinking = editor.drops_thinking;
         let mut body = match habits.kind.facts().rejects {
             [] => editor.finish(),
             rejects => retain_members(&editor.finish(), |key| rejects.iter().all(|name| name.as_bytes() != key))?,
@@ -76,19 +79,21 @@ impl Request {
         if let Some(demand) = habits.kind.facts().tool_history.filter(|_| self.facts.route == Route::Chat) {
             body = fit_tool_history(body, demand)?;
         }
-        Ok(Outgoing { path: dialect.path(), body, content_type: None, reader })
+        Ok(Outgoing { path: dialect.path(), body, content_type: None, reader, drops_thinking })
     }
 }
 
 /// Changes to the top-level members that a route knows. Each member may be changed once, and `model` never removed.
 pub struct Editor<'a> {
+    /// The call asked for thinking, and an edit has turned it off.
+    pub drops_thinking: bool,
     request: &'a Request,
     splices: Splices,
 }
 
 impl<'a> Editor<'a> {
     pub fn new(request: &'a Request) -> Self {
-        Self { request, splices: Splices::default() }
+        Self { drops_thinking: false, request, splices: Splices::default() }
     }
 
     /// A member's value as it was written; `null` if it is absent.

@@ -87,6 +87,7 @@ fn a_prompt_that_the_provider_edits_or_fetches_is_never_known() {
             none.clone(),
             false,
         ),
+        (Chat, part(json!({ "type": "document_url", "document_url": "https://example.com/a" })), none.clone(), false),
         (Responses, part(json!({ "type": "input_file", "file_id": "file-1" })), none.clone(), true),
         (Responses, part(json!({ "type": "input_file", "file_url": "https://example.com/a" })), none.clone(), false),
         (Messages, part(json!({ "type": "image", "source": { "type": "url", "url": "a" } })), none.clone(), false),

@@ -8,9 +8,11 @@ use serde::de::{IntoDeserializer, value};
 use super::Totals;
 use super::books::Books;
 use super::callers::Callers;
+use super::releases::Releases;
 use super::sizes::{Size, Sizes};
 use crate::config::Settings;
 use crate::db::{Db, DbError};
+use crate::dialect::can_be_counted;
 use crate::limits::{
     Admission, Applied, Call, Caller, Cause, Charge, Ending, Measured, Purpose, Question, Refusal, Standings, Taken,
     Verdict, apportion, charge, decide, decide_credit, needs_standings,
@@ -27,6 +29,7 @@ pub(super) struct Judge<'a> {
     pub callers: Callers<'a>,
     books: Books,
     sizes: Sizes,
+    releases: Releases,
     /// How many calls each kind of estimate touched.
     guessed: [u64; 6],
 }
@@ -49,7 +52,7 @@ impl<'a> Judge<'a> {
         let books = Books::new(&draft.policy);
         let has_intervals = books.budgets.iter().any(|budget| matches!(budget.resets, Schedule::Interval { .. }));
         let callers = Callers::load(db, draft, has_intervals).await?;
-        Ok(Self { draft, callers, books, sizes: Sizes::default(), guessed: [0; 6] })
+        Ok(Self { draft, callers, books, sizes: Sizes::default(), releases: Releases::default(), guessed: [0; 6] })
     }
 
     /// Where reading must begin for every budget to be as full at `start` as it was. It is the start of a UTC day,
@@ -77,15 +80,28 @@ impl<'a> Judge<'a> {
     fn advance(&mut self, now: Time) {
         self.callers.advance(now);
         self.books.now = now;
+        while let Some(release) = self.releases.take_due(now) {
+            self.books.count(&release, &mut self.callers);
+        }
     }
 
     pub fn take_as_recorded(&mut self, row: &Row) {
         self.advance(row.time);
+        if row.releases.is_some() {
+            return self.releases.put_off(row);
+        }
         self.books.count(row, &mut self.callers);
     }
 
     /// What would have become of the row's calls. The row is left changed.
     pub fn retry(&mut self, row: &mut Row) -> Totals {
+        let recorded = row.at_risk;
+        let totals = self.retry_calls(row);
+        self.releases.note_change(row.id, recorded, if totals.refused > 0 { AtRisk::default() } else { row.at_risk });
+        totals
+    }
+
+    fn retry_calls(&mut self, row: &mut Row) -> Totals {
         if row.outcome == Outcome::Adjustment {
             self.take_as_recorded(row);
             return Totals::of(row);
@@ -181,12 +197,13 @@ impl<'a> Judge<'a> {
         applied: &Applied,
         standings: &Standings,
     ) -> Result<Taken, Option<Box<Refusal>>> {
-        let catalogue = &self.draft.config.catalogue;
+        let draft = self.draft;
+        let catalogue = &draft.config.catalogue;
         let name = row.model_requested.clone().unwrap_or_default();
         let route = Route::deserialize(IntoDeserializer::<value::Error>::into_deserializer(row.route.as_str()));
         // A model that has left the config can't be priced again, so its calls stay as they were.
         let (Some(asked), Ok(route)) = (catalogue.get(&name), route) else { return Ok(Taken::default()) };
-        let facts = request.facts(route, name, row.stream, asked.overhead_tokens);
+        let mut facts = request.facts(route, name, row.stream, asked.overhead_tokens);
         let size = self.sizes.of(row, request);
         let may_use = |model: &Model| {
             caller.may_use(&model.name) && task.models.as_ref().is_none_or(|list| list.contains(&model.name))
@@ -204,6 +221,12 @@ impl<'a> Judge<'a> {
         let model = fallback.unwrap_or(asked);
         let adapted = fallback.and_then(|model| model.adapt(asked, &facts)).unwrap_or_default();
 
+        // Under its own policy a call was counted if it could be. Under another, its size stands in for the count.
+        let (route, features, is_new_policy) = (facts.route, facts.features, row.policy != draft.policy.version);
+        let can_count = |model: &Model| {
+            let provider = draft.config.providers.get(&model.provider);
+            is_new_policy && provider.is_some_and(|provider| can_be_counted(route, features, &provider.habits))
+        };
         let (mut measured, mut guessed_text) = (Vec::<Measured>::new(), false);
         loop {
             let call = Call {
@@ -214,7 +237,7 @@ impl<'a> Judge<'a> {
                 task,
                 catalogue,
                 may_use: &may_use,
-                can_count: &|_| false,
+                can_count: &can_count,
                 degrade_off: request.degrade_off,
                 is_last_try: true,
                 measured: &measured,
@@ -227,6 +250,10 @@ impl<'a> Judge<'a> {
                     guessed_text |= found.is_none();
                     measured.push(Measured { of, found: found.unwrap_or_else(|| size.measure(&facts, of)) });
                 }
+                Verdict::Ask(Question::Count(model)) => {
+                    guessed_text = true;
+                    facts.counts.push((model.name.clone(), Some(size.input_tokens)));
+                }
                 Verdict::Admit(admission) => {
                     self.guessed[Guess::Text as usize] += u64::from(guessed_text);
                     let is_cut_anew = guessed_text && admission.shortened.is_some();
@@ -237,7 +264,7 @@ impl<'a> Judge<'a> {
                     return Ok(admission.taken);
                 }
                 Verdict::Refuse(refusal) => return Err(Some(refusal)),
-                Verdict::Ask(Question::Count(_)) | Verdict::Unpriced(_) | Verdict::Paused { .. } => return Err(None),
+                Verdict::Unpriced(_) | Verdict::Paused { .. } => return Err(None),
             }
         }
     }

@@ -27,7 +27,7 @@ struct Seen {
 /// What a call would use if nothing cut it.
 #[derive(Clone, Copy)]
 pub(super) struct Size {
-    input_tokens: u64,
+    pub input_tokens: u64,
     output_tokens: u64,
 }
 
