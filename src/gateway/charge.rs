@@ -77,11 +77,14 @@ impl Flight {
         let bytes = request.as_ref().map_or(0, |request| request.body().len());
         let count = move || (request.map(|request| request.count_input(tokenizer)), output.count(tokenizer));
         let (text_tokens, output_tokens) = self.exchange.gateway.meter.text_work().run(bytes, count).await;
-        // Usage that lacks its input may still have the output right.
-        let output_tokens = output_tokens.max(seen.usage.map_or(0, |usage| usage.output_tokens));
+        let reported_output = seen.usage.filter(|usage| usage.is_contradictory).map_or(0, |usage| usage.output_tokens);
+        let output_tokens = output_tokens.max(reported_output);
         let opening = seen.opening_usage.map(|usage| *usage);
         if let Some(text_tokens) = text_tokens {
-            return Ending::Unreported { opening, text_tokens, output_tokens };
+            return match reported_output {
+                0 => Ending::Unreported { opening, text_tokens, output_tokens },
+                _ => Ending::Contradicted { text_tokens, output_tokens },
+            };
         }
         // A connection that broke on the way may not have reached the provider as a close.
         let has_stopped = self.stops_on_close() && (reach.is_abandoned || kind.is_some());

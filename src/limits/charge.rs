@@ -30,6 +30,8 @@ pub enum Ending {
     Died,
     /// The reply came whole, with no final usage. These are our counts of its text.
     Unreported { opening: Option<Usage>, text_tokens: u64, output_tokens: u64 },
+    /// Its usage has the output, but claims that there was no input. This is our count of that.
+    Contradicted { text_tokens: u64, output_tokens: u64 },
 }
 
 /// What was seen of a stream that didn't reach its end.
@@ -81,6 +83,9 @@ pub fn charge(ending: Ending, admission: &Admission, facts: &CallFacts, at: Time
         Ending::Died => {
             let usage = call.estimate(OUTPUT_TOKENS_IF_WE_DIE.saturating_mul(facts.n));
             Charge { source: UsageSource::Hold, ..call.guess(usage, call.hold(), AtRisk::of_caller) }
+        }
+        Ending::Contradicted { text_tokens, output_tokens } => {
+            call.guess(call.counted(text_tokens, output_tokens), call.most(None, output_tokens), AtRisk::of_caller)
         }
         Ending::Unreported { opening, text_tokens, output_tokens } => {
             let whose = if call.has_hidden_work() { AtRisk::of_caller } else { |_| AtRisk::default() };

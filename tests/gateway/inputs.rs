@@ -104,4 +104,5 @@ async fn usage_with_output_but_no_input_has_its_input_counted() {
     rig.chat().model("reader").prompt(&" word".repeat(4000)).await;
     let row = rig.row().await;
     assert!((4000..4020).contains(&row.input_tokens) && row.output_tokens == 90, "{row:#?}");
+    assert_eq!(row.most_usd(), row.hold_usd - usd("0.0003"));
 }

@@ -13,24 +13,8 @@ const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_MESSAGE_BYTES: usize = 2048;
 const MAX_CODE_BYTES: usize = 64;
 /// Words in the codes of errors that are about the request. Any other may have been billed.
-const REQUESTS_FAULTS: [&str; 16] = [
-    "invalid",
-    "request",
-    "context",
-    "prompt",
-    "image",
-    "content",
-    "policy",
-    "safety",
-    "moderation",
-    "too_",
-    "exceed",
-    "not_found",
-    "notfound",
-    "unsupported",
-    "validation",
-    "precondition",
-];
+const REQUESTS_FAULTS: &str = "invalid request context length prompt image content policy safety moderation filter \
+    blocked flagged too_ max_ exceed not_found notfound unsupported validation precondition permission missing";
 /// Words that put an error down to the provider, or to our key, whatever else its code has.
 const PROVIDERS_FAULTS: [&str; 8] =
     ["server", "api_error", "internal", "timeout", "deadline", "unavailable", "auth", "api_key"];
@@ -98,6 +82,8 @@ fn classify(status: u64, labels: &[&str], message: &str) -> FailureKind {
     let labels = labels.join(" ").to_ascii_lowercase();
     let has_label = |parts: &[&str]| parts.iter().any(|part| labels.contains(part));
     let inside_reply = |parts: &[&str]| status == 200 && has_label(parts);
+    let is_requests_fault =
+        REQUESTS_FAULTS.split(' ').any(|word| labels.contains(word)) && !has_label(&PROVIDERS_FAULTS);
     if status == 402 || has_label(&["insufficient_quota", "credit_balance", "usage_limit", "spend_limit", "billing_"]) {
         FailureKind::NoCredit
     } else if status == 429 || inside_reply(&["rate_limit", "slow_down", "too_many_requests", "resource_exhausted"]) {
@@ -106,7 +92,7 @@ fn classify(status: u64, labels: &[&str], message: &str) -> FailureKind {
         FailureKind::Overloaded
     } else if matches!(status, 400 | 404 | 413 | 422) {
         FailureKind::Rejected(status as u16)
-    } else if status == 403 || inside_reply(&REQUESTS_FAULTS) && !has_label(&PROVIDERS_FAULTS) {
+    } else if status == 403 || status == 200 && is_requests_fault {
         FailureKind::Rejected(400)
     } else {
         FailureKind::Other

@@ -54,7 +54,8 @@ impl Postgres {
     pub fn signal(&self, name: &str) {
         let Ok(text) = fs::read_to_string(self.folder.path().join("postmaster.pid")) else { return };
         let pid = text.lines().next().unwrap();
-        let kill = format!("kill -{name} {pid}; pkill -{name} -P {pid}");
+        // Twice, since a child that was being forked is missing from the first list.
+        let kill = format!("kill -{name} {pid}; pkill -{name} -P {pid}; pkill -{name} -P {pid}");
         run(Command::new("sh").args(["-c", &kill]));
     }
 
