@@ -9,6 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::arrays::Arrays;
 use super::groups::{SIZES, groups};
+use super::totals::BLANK;
 use super::{Cuts, Figures, Label};
 use crate::db::{DbError, from_json, is_postgres};
 use crate::policy::Schedule;
@@ -87,15 +88,16 @@ fn add_statement(rollups: &str, unique_tags: &str) -> String {
 
 pub(super) async fn add(connection: &mut AnyConnection, rows: &[&(Arc<Row>, Cuts)]) -> Result<(), DbError> {
     let mut hourly: HashMap<(i64, [Cow<'_, str>; LABELS.len()]), Figures> = HashMap::default();
+    let or_blank = |label| if str::is_empty(Cow::as_ref(&label)) { Cow::Borrowed(BLANK) } else { label };
     for (row, figures) in rows.iter().filter_map(|(row, _)| Some((row, Figures::of(row)?))) {
-        let key = (row.time.unix_ms() / HOUR_MS, LABELS.map(|(label, ..)| label.of(row)));
+        let key = (row.time.unix_ms() / HOUR_MS, LABELS.map(|(label, ..)| or_blank(label.of(row))));
         hourly.entry(key).or_default().add(&figures, 1);
     }
     let mut sums: HashMap<_, Figures> = HashMap::default();
     for ((hour, labels), figures) in &hourly {
         for by_user in [false, true] {
             let labels: [&str; LABELS.len()] =
-                std::array::from_fn(|index| if by_user || !LABELS[index].2 { &*labels[index] } else { "" });
+                std::array::from_fn(|index| if by_user || !LABELS[index].2 { &*labels[index] } else { BLANK });
             for &span in Span::kept(by_user) {
                 let start = span.around(Time::from_unix_ms(hour * HOUR_MS)).start;
                 sums.entry((by_user, span, start, labels)).or_default().add(figures, 1);

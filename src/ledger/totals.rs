@@ -119,6 +119,13 @@ fn add_statement(totals: usize) -> String {
     )
 }
 
+/// An empty label for a key. A plain `""` points at no memory, and an AVX-512 `memcmp` is many times slower on that.
+pub(super) const BLANK: &str = "-".split_at(0).0;
+
+fn or_blank(label: &str) -> &str {
+    if label.is_empty() { BLANK } else { label }
+}
+
 /// Each total that the rows add to, in order, with the times of its first and last row.
 pub(super) fn of_rows<'a>(rows: &[&'a (Arc<Row>, Cuts)]) -> Vec<(TotalKey<'a>, (Time, Time, Amounts))> {
     let mut sums: HashMap<TotalKey<'_>, (Time, Time, Amounts)> = HashMap::default();
@@ -129,7 +136,7 @@ pub(super) fn of_rows<'a>(rows: &[&'a (Arc<Row>, Cuts)]) -> Vec<(TotalKey<'a>, (
             let org = row.org.as_deref().filter(|_| scope == Scope::User).unwrap_or_default();
             let is_alone = matches!(subject, Subject::OrgOfOne(_));
             for tally in tallies(row, scope).filter(|tally| !(is_alone && is_shared_with_user(tally.item))) {
-                let labels = [org, row.plan.as_deref().unwrap_or_default(), tally.task, tally.model];
+                let labels = [org, row.plan.as_deref().unwrap_or_default(), tally.task, tally.model].map(or_blank);
                 let key = TotalKey { subject: subject.clone(), since, item: tally.item, labels };
                 let (first, last, amounts) = sums.entry(key).or_insert((row.time, row.time, Amounts::default()));
                 (*first, *last) = (row.time.min(*first), row.time.max(*last));
