@@ -18,11 +18,7 @@ impl Request {
                 Json::parse(&self.body()[part]).ok()?.pick(["file", "file_data", "source"]);
             let data = chat.get("file_data").or(responses).or(messages.get("data")).text().decode();
             let base64 = data.split_once(";base64,").map_or(&*data, |(_, base64)| base64);
-            let pdf = measure_pdf(&BASE64.decode(base64).ok()?)?;
-            Some(FileSize {
-                pages: size.pages.checked_add(pdf.pages)?,
-                text_bytes: size.text_bytes.checked_add(pdf.text_bytes)?,
-            })
+            size.plus(measure_pdf(&BASE64.decode(base64).ok()?)?)
         })
     }
 

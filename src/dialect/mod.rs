@@ -26,7 +26,6 @@ mod translate;
 
 pub use counting::{can_be_counted, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
-pub use media::{PdfSize, measure_pdf};
 pub use notice::CutNotice;
 pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, Seen, StreamWatcher};

@@ -29,7 +29,8 @@ impl Request {
         self.layout.is_some()
     }
 
-    /// `hasher` has the key, and must not care how its input is split. The whole prompt is hashed, and each start of it that has a `wanted` number of turns.
+    /// `hasher` has the key, and must not care how its input is split.
+    /// The whole prompt is hashed, and each start of it that has a `wanted` number of turns.
     pub fn hash_prompt(&self, hasher: impl Hasher, mut wanted: Vec<u32>) -> PromptHashes {
         let Some(layout) = &self.layout else { return PromptHashes::default() };
         let (body, turns) = (self.body(), layout.turn_ends.len() as u32);

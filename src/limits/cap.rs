@@ -121,7 +121,7 @@ impl Situation<'_> {
         (unheld / u64::from(self.shares(headroom.budget))).max(GENEROUS_CAP).min(unheld / 2)
     }
 
-    /// A call's share of a budget is its unheld room over this.
+    /// A call's share of a budget is its unheld room divided by this.
     pub fn shares(&self, budget: usize) -> u8 {
         if matches!(self.applied.budgets[budget].rule.per, Scope::Org | Scope::Global) { 100 } else { 10 }
     }

@@ -9,7 +9,7 @@ use super::{Cause, Refusal};
 use crate::policy::Measure;
 use crate::types::{Images, Input, Scope};
 
-/// Of the text that follows a known prefix.
+/// New turns of less text than this, after a known prefix, are seldom worth a provider's count.
 const SHORT_TURN_BYTES: u64 = 16 * 1024;
 
 pub(super) struct Fitted<'a> {

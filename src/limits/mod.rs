@@ -34,7 +34,7 @@ pub use leeway::{Drift, Leeway};
 pub use loops::{Repeats, Repetition};
 pub use prompts::{MAX_PROMPTS, SeenPrompt};
 pub use refusal::{Cause, Refusal};
-pub use risk::{can_risk, has_room_for};
+pub use risk::{at_risk_on, can_risk, has_room_for};
 pub use settle::{apportion, earmark, needs_standings, unearmark};
 pub use standing::{Standing, Standings};
 pub use tally::{Amounts, Held, Item, Tally, tallies};

@@ -10,17 +10,18 @@ use crate::types::{Row, Scope};
 /// never eat a limit. A caller with no such budget may fill half of a global one. `others` are rows that the standings
 /// may lack.
 pub fn can_risk(row: &Row, others: &[Arc<Row>], applied: &Applied, standings: &Standings) -> bool {
-    let counting = (applied.with_standings(standings))
-        .filter(|(budget, _)| budget.rule.mode == Mode::Hard && at_risk(row, budget) > 0);
+    let mut counting = (applied.with_standings(standings))
+        .filter(|(budget, _)| budget.rule.mode == Mode::Hard && at_risk_on(row, budget) > 0);
     let has_own = counting.clone().any(|(budget, _)| budget.rule.per != Scope::Global);
-    counting.into_iter().all(|(budget, standing)| {
+    counting.all(|(budget, standing)| {
         let most = match budget.rule.per {
             Scope::Global if has_own => return true,
             Scope::Global => budget.limit,
             _ => budget.overdraft(standing),
         };
-        let others = others.iter().filter(|other| other.counts_toward(&budget.subject)).map(|it| at_risk(it, budget));
-        others.chain([standing.at_risk]).fold(at_risk(row, budget), i64::saturating_add) <= most / 2
+        let others =
+            others.iter().filter(|other| other.counts_toward(&budget.subject)).map(|it| at_risk_on(it, budget));
+        others.chain([standing.at_risk]).fold(at_risk_on(row, budget), i64::saturating_add) <= most / 2
     })
 }
 
@@ -31,7 +32,8 @@ pub fn has_room_for(hold: &Row, applied: &Applied, standings: &Standings) -> boo
     })
 }
 
-fn at_risk(row: &Row, budget: &AppliedBudget) -> i64 {
+/// What a row adds to one budget's amount at risk.
+pub fn at_risk_on(row: &Row, budget: &AppliedBudget) -> i64 {
     let rule = &budget.rule;
-    tallies(row, rule.per).filter_map(|tally| tally.at_risk(&rule.measure, &rule.filter)).sum()
+    tallies(row, rule.per).filter_map(|tally| tally.at_risk(&rule.measure, &rule.filter)).fold(0, i64::saturating_add)
 }

@@ -8,7 +8,6 @@ use twox_hash::XxHash3_64;
 use crate::counters::Fingerprint;
 
 /// The hash is keyed, so that what is remembered can't be tested against a guess at a prompt.
-#[derive(Clone)]
 pub(super) struct Fingerprints {
     requests: Sha256,
     /// Every long prompt passes through this, which SHA-256 would be too slow for. Its hashes are never shown to a

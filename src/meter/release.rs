@@ -59,11 +59,12 @@ impl Meter {
             duration_ms: self.clock.now().since(call.first().time).as_millis() as u64,
             ..release_row(call)
         };
-        // The call's periods keep the row out of any total that began before them. It draws on no grant.
+        // The call's periods keep the row out of any total that began before them.
         let mut applied = self.apply_to_row(policy, call.first(), row.time).await?;
         if has_earmarks(call) {
             row.grant_draws = unearmark(&call.first().grant_draws, &applied, &self.counters.read(&applied).await?);
         }
+        // With no grants in sight, settling leaves the row's draws as they are.
         applied.budgets.iter_mut().for_each(|budget| budget.grants.clear());
         match self.counters.settle(&applied, None, row).await {
             Ok(row) => {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Meter;
 use crate::counters::StoreError;
 use crate::ledger::CallRows;
-use crate::limits::{Applied, AppliedBudget, Caller, Purpose, tallies};
+use crate::limits::{Applied, AppliedBudget, Caller, Purpose, at_risk_on};
 use crate::policy::{Policy, Schedule};
 use crate::types::{Key, Outcome, Row, Subject, Time, Window};
 
@@ -93,10 +93,9 @@ impl Meter {
     }
 }
 
-fn counts_risk(AppliedBudget { rule, window, .. }: &AppliedBudget, call: &CallRows) -> bool {
-    let tallies = call.rows.iter().flat_map(|row| tallies(row, rule.per));
-    let at_risk = tallies.filter_map(|tally| tally.at_risk(&rule.measure, &rule.filter)).fold(0, i64::saturating_add);
-    at_risk > 0 && window.contains(call.first().time)
+fn counts_risk(budget: &AppliedBudget, call: &CallRows) -> bool {
+    let at_risk = call.rows.iter().map(|row| at_risk_on(row, budget)).fold(0, i64::saturating_add);
+    at_risk > 0 && budget.window.contains(call.first().time)
 }
 
 fn longest_period(policy: &Policy, now: Time) -> Duration {

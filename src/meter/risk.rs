@@ -13,7 +13,7 @@ use crate::types::{AtRisk, Money, Name, Outcome, Row, Scope, Subject};
 #[derive(Debug, Default)]
 pub(super) struct Closings(Mutex<Vec<Arc<Row>>>);
 
-/// Leave to close a stream. Keep it until the call is settled, so that other hang-ups count its amount at risk.
+/// Permission to close a stream. Keep it until the call is settled, so that other hang-ups count its amount at risk.
 pub struct Closing {
     meter: Arc<Meter>,
     row: Arc<Row>,
@@ -26,7 +26,7 @@ impl Drop for Closing {
 }
 
 impl Meter {
-    /// `None` if the charge would take the caller's amounts at risk past half of an overdraft of theirs.
+    /// `None` if the budgets can't take on the charge's amount at risk, as `can_risk` judges that.
     pub async fn allow_closing(self: &Arc<Self>, reservation: &Reservation, charge: &Charge) -> Option<Closing> {
         let (applied, hold) = reservation.held()?;
         let row = Arc::new(Row { at_risk: charge.at_risk, ..hold.clone() });

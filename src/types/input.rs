@@ -44,7 +44,21 @@ impl Rest {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileSize {
     pub pages: u32,
+    /// In UTF-8.
     pub text_bytes: u64,
+}
+
+impl FileSize {
+    /// `None` on overflow.
+    pub fn plus(self, other: Self) -> Option<Self> {
+        let (pages, text_bytes) =
+            (self.pages.checked_add(other.pages)?, self.text_bytes.checked_add(other.text_bytes)?);
+        Some(Self { pages, text_bytes })
+    }
+
+    pub fn larger(self, other: Self) -> Self {
+        Self { pages: self.pages.max(other.pages), text_bytes: self.text_bytes.max(other.text_bytes) }
+    }
 }
 
 /// One version of a call's input, in the parts that are sized in different ways.

@@ -28,8 +28,7 @@ impl SharedCounters {
             prompt;
         let times = [cached_until, seen_at].map(|time| time.unix_ms());
         let tag = to_json(&(provider, parent, turns, [tokens, output_tokens, cached_tokens], times))?.into();
-        let from = Mark { tag, time: Wide::from_ms(prompt.expires_at().unix_ms()) };
-        let added = Change::Push { name: name(prompt), from, by: Wide(0), replaces: true };
+        let added = Change::set_mark(name(prompt), Mark { tag, time: Wide::from_ms(prompt.expires_at().unix_ms()) });
         let displaced = prompt.displaces(recalled).into_iter().map(|other| Change::remove_mark(name(other)));
         let session = self.link.joined_session().ok_or_else(StoreError::session_ended)?;
         self.link.insist(&session, step(user, displaced.chain([added]).collect())).await.map(drop)

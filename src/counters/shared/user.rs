@@ -30,7 +30,7 @@ pub(super) fn set_cut(until: Time) -> Change {
 fn set(name: &str, until: Time) -> Change {
     match until {
         Time::EPOCH => Change::remove_mark(name.into()),
-        _ => Change::Push { name: name.into(), from: mark(until), by: Wide(0), replaces: true },
+        _ => Change::set_mark(name.into(), mark(until)),
     }
 }
 

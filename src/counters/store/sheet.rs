@@ -134,9 +134,13 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn set_mark(name: Name, mark: Mark) -> Self {
+        Self::Push { name, from: mark, by: Wide(0), replaces: true }
+    }
+
     /// Replaces the mark with one that has ended, which the same write drops.
     pub fn remove_mark(name: Name) -> Self {
-        Self::Push { name, from: Mark { tag: <_>::default(), time: Wide(0) }, by: Wide(0), replaces: true }
+        Self::set_mark(name, Mark { tag: <_>::default(), time: Wide(0) })
     }
 }
 

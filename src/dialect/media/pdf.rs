@@ -19,38 +19,24 @@ use content::TextMeter;
 use document::Document;
 use syntax::Value;
 
+use crate::types::FileSize;
+
 const MAX_TREE_DEPTH: usize = 32;
 /// The most UTF-8 that one byte of a string becomes, unless a font says otherwise.
 const BYTES_A_CHARACTER: u64 = 3;
 /// Where a file keeps text that no page draws: notes, the values of fields, and descriptions of pictures.
 const TEXT_KEYS: [&str; 6] = ["Contents", "RC", "V", "TU", "ActualText", "Alt"];
 
-/// Upper bounds. Text in pictures is not counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PdfSize {
-    pub pages: u32,
-    /// In UTF-8.
-    pub text_bytes: u64,
-}
-
-impl PdfSize {
-    fn plus(self, other: Self) -> Option<Self> {
-        Some(Self { pages: self.pages.checked_add(other.pages)?, text_bytes: self.text_bytes + other.text_bytes })
-    }
-
-    fn larger(self, other: Self) -> Self {
-        Self { pages: self.pages.max(other.pages), text_bytes: self.text_bytes.max(other.text_bytes) }
-    }
-}
-
-/// Blocking. `None` for a file that is encrypted, damaged, packed in an unusual way, or over one of these bounds:
+/// Blocking. Text in pictures is not counted.
+///
+/// `None` for a file that is encrypted, damaged, packed in an unusual way, or over one of these bounds:
 ///
 /// - Time: 1 MB read or unpacked, and 100 bytes more for each byte of the file, up to 128 MB.
 /// - Memory: 500,000 values (about 50 MB), and 16 MB of unpacked streams at a time.
-pub fn measure_pdf(pdf: &[u8]) -> Option<PdfSize> {
+pub fn measure_pdf(pdf: &[u8]) -> Option<FileSize> {
     let document = Document::read(pdf)?;
     let mut walk = Walk { document: &document, text: TextMeter::new(&document), visited: HashSet::new() };
-    let (mut size, mut undrawn_bytes) = (PdfSize::default(), 0);
+    let (mut size, mut undrawn_bytes) = (FileSize::default(), 0);
     let dictionaries = document.dictionaries();
     for &dictionary in &dictionaries {
         for root in document.get(dictionary, "Pages")?.into_iter().filter(|root| root.is_dictionary()) {
@@ -64,7 +50,7 @@ pub fn measure_pdf(pdf: &[u8]) -> Option<PdfSize> {
             size = size.plus(walk.node(dictionary, &[], 0)?)?;
         }
     }
-    size.plus(PdfSize { pages: 0, text_bytes: undrawn_bytes }).filter(|size| size.pages > 0)
+    size.plus(FileSize { pages: 0, text_bytes: undrawn_bytes }).filter(|size| size.pages > 0)
 }
 
 /// A walk of the page tree, in which a page counts as often as it is reached.
@@ -75,20 +61,20 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn node(&mut self, node: &'a Value, inherited: &[&'a Value], depth: usize) -> Option<PdfSize> {
+    fn node(&mut self, node: &'a Value, inherited: &[&'a Value], depth: usize) -> Option<FileSize> {
         let document = self.document;
         if depth > MAX_TREE_DEPTH || !node.is_dictionary() {
             return None;
         }
         self.visited.insert(node);
         let resources = self.resources(node, inherited)?;
-        let mut size = PdfSize::default();
+        let mut size = FileSize::default();
         let lists = document.get(node, "Kids")?;
         for list in &lists {
-            let mut of_list = PdfSize::default();
+            let mut of_list = FileSize::default();
             for kid in list.items() {
                 // Some readers show a missing page as a blank one.
-                let mut of_kid = PdfSize { pages: 1, text_bytes: 0 };
+                let mut of_kid = FileSize { pages: 1, text_bytes: 0 };
                 for definition in document.resolve(kid)? {
                     of_kid = of_kid.larger(self.node(definition, &resources, depth + 1)?);
                 }
@@ -97,7 +83,7 @@ impl<'a> Walk<'a> {
             size = size.larger(of_list);
         }
         if lists.is_empty() || node.values_of("Contents").next().is_some() {
-            size = size.plus(PdfSize { pages: 1, text_bytes: self.text.of_page(node, &resources)? })?;
+            size = size.plus(FileSize { pages: 1, text_bytes: self.text.of_page(node, &resources)? })?;
         }
         Some(size)
     }

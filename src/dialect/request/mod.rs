@@ -19,7 +19,7 @@ pub use content::read_content;
 pub use edit::{Editor, Outgoing};
 pub use field::{Field, Fields, GENERATION_FIELDS, USER_FIELDS};
 pub use options::{read_cache_mark, read_effort, read_format};
-pub use scan::{object_with_unique, short_name, text_under};
+pub use scan::{BILLING_LINE, object_with_unique, short_name, text_under};
 pub use tally::{Item, Outline, Piece, PieceKind, Role, Tally};
 pub use tools::read_tools;
 

@@ -16,7 +16,7 @@ const MAX_ANSWERS: u64 = 128;
 /// More than any route knows, so only repeats can reach it.
 const MAX_KNOWN_MEMBERS: usize = 100;
 /// How Claude Code's first system block starts. The rest of that short line changes on every call.
-const BILLING_LINE: &[u8] = b"x-anthropic-billing-header:";
+pub const BILLING_LINE: &str = "x-anthropic-billing-header:";
 const MAX_BILLING_LINE_BYTES: usize = 512;
 const METADATA_RANK: u8 = u8::MAX;
 
@@ -198,7 +198,9 @@ impl Scan<'_> {
     fn ignore_billing_line(&mut self, system: usize) {
         let Some(layout) = &mut self.tally.layout else { return };
         let nearby = &self.body[system..self.body.len().min(system + MAX_BILLING_LINE_BYTES)];
-        let Some(start) = memchr::memmem::find(nearby, BILLING_LINE).filter(|&at| nearby[..at].ends_with(b"\"")) else {
+        let Some(start) =
+            memchr::memmem::find(nearby, BILLING_LINE.as_bytes()).filter(|&at| nearby[..at].ends_with(b"\""))
+        else {
             return;
         };
         // It ends at its string's quote, or at the first escape in it.

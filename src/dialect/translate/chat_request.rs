@@ -6,14 +6,13 @@ use sha2::{Digest, Sha256};
 
 use super::{cap_within, no_equal, refuse_any_of, tool_call, type_has_no_equal};
 use crate::dialect::json::{Json, List, Object, joined, quoted};
+use crate::dialect::request::BILLING_LINE;
 use crate::dialect::{BadRequest, Request};
 use crate::pricing::Model;
 use crate::types::ProviderKind;
 
 /// OpenAI refuses a longer one.
 const MAX_USER_BYTES: usize = 64;
-/// Claude Code starts its system prompt with this line, which changes on every call and would defeat a prompt cache.
-const BILLING_LINE: &str = "x-anthropic-billing-header:";
 const PARAGRAPH: &str = r"\n\n";
 
 /// The caller would miss these. Any other field with no equal is dropped.
@@ -32,6 +31,7 @@ pub fn from_messages(request: &Request, body: Json, model: &Model, kind: Provide
     let mut messages = Vec::new();
     let after_billing_line;
     let mut system = Content::default().read(instructions)?;
+    // The billing line changes on every call, and would defeat a prompt cache.
     if let Some(Part::Text(first)) = system.parts.first()
         && first.text().raw.starts_with(BILLING_LINE.as_bytes())
     {

@@ -1,7 +1,8 @@
 use miniz_oxide::deflate::compress_to_vec_zlib;
 use proptest::prelude::*;
 
-use super::{PdfSize, measure_pdf};
+use super::measure_pdf;
+use crate::types::FileSize;
 
 const CATALOG: &str = "<</Type/Catalog/Pages 2 0 R>>";
 const ONE_KID: &str = "<</Type/Pages/Kids[3 0 R]/Count 1>>";
@@ -34,8 +35,8 @@ fn one_page(content: &[u8], others: &[&[u8]]) -> Vec<u8> {
     file(&[&[CATALOG.as_bytes(), ONE_KID.as_bytes(), PAGE.as_bytes(), content], others].concat())
 }
 
-fn size(pages: u32, text_bytes: u64) -> Option<PdfSize> {
-    Some(PdfSize { pages, text_bytes })
+fn size(pages: u32, text_bytes: u64) -> Option<FileSize> {
+    Some(FileSize { pages, text_bytes })
 }
 
 #[test]
