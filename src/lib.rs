@@ -36,6 +36,7 @@ pub mod meter;
 
 pub mod gateway;
 
+pub mod shares;
 pub mod simulator;
 
 pub mod insight;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use globset::Glob;
 use http::HeaderValue;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -15,7 +16,7 @@ use super::Role;
 use super::setting::{Discount, Secret, SecretUrl, Size};
 use super::value::{Located, Value};
 use super::webhook::{SigningKey, WebhookUrl};
-use crate::policy::Percent;
+use crate::policy::{Percent, RequestRate};
 use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer};
 use crate::telemetry::AlertType;
 use crate::types::{CapField, Effort, Money, Name, ProviderKind, Route};
@@ -56,6 +57,15 @@ pub(super) struct ConfigFile {
     pub retention: Option<Value<Duration>>,
     /// The largest request body. Default: 32MB.
     pub max_body: Option<Value<Size>>,
+    /// Files, vector stores, saved prompts and the like that every user may name, as in `[vs_handbook, "pmpt_*"]`.
+    /// Any other id that was made outside the gateway belongs to the first user who names it.
+    pub shared_ids: Option<Vec<Value<Glob>>>,
+    /// How fast each user may call the count routes. Default: 60/min.
+    pub count_rate: Option<Value<RequestRate>>,
+    /// How fast each user may get, cancel or delete stored responses. Default: 1200/min.
+    pub lookup_rate: Option<Value<RequestRate>>,
+    /// How fast each user may become the owner of ids that were made outside the gateway. Default: 1200/min.
+    pub claim_rate: Option<Value<RequestRate>>,
     /// How long a shutdown waits for calls in flight. Default: 25s.
     pub drain: Option<Value<Duration>>,
     /// The webhooks that alerts are posted to.

@@ -23,6 +23,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use globset::GlobSet;
 use secrecy::SecretString;
 
 pub use access::{AdminToken, ConfiguredKey, Role, SecretHash};
@@ -35,7 +36,7 @@ pub use provider::{Provider, Retry};
 pub use traces::Collector;
 pub use webhook::Webhook;
 
-use crate::policy::Policy;
+use crate::policy::{Policy, RequestRate};
 use crate::pricing::Catalogue;
 use crate::types::{Money, Name};
 
@@ -73,6 +74,11 @@ pub struct Config {
     /// For each user, in an hour.
     pub provider_risk_limit: Money,
     pub max_body: usize,
+    pub shared_ids: GlobSet,
+    /// For each user, as are the next two.
+    pub count_rate: RequestRate,
+    pub lookup_rate: RequestRate,
+    pub claim_rate: RequestRate,
     pub drain: Duration,
     pub webhooks: Vec<Webhook>,
     pub traces: Option<Collector>,

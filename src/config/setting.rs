@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use globset::Glob;
 use schemars::{Schema, SchemaGenerator};
 use secrecy::SecretString;
 use serde::de::{self, Deserialize, IntoDeserializer};
 use url::Url;
 
 use super::Role;
-use crate::policy::{Percent, parse_count, parse_dollars, parse_duration, parse_size, unknown_name};
+use crate::policy::{Percent, RequestRate, parse_count, parse_dollars, parse_duration, parse_size, unknown_name};
 use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer};
 use crate::telemetry::AlertType;
 use crate::types::{CapField, Decimal, Effort, Money, Name, ProviderKind, Route};
@@ -119,6 +120,22 @@ impl Setting for Duration {
 
     fn parse(text: &str) -> Result<Self, String> {
         parse_duration(text)
+    }
+}
+
+impl Setting for RequestRate {
+    const EXPECTED: &str = "a rate such as 60/min";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::parse(text)
+    }
+}
+
+impl Setting for Glob {
+    const EXPECTED: &str = "an id, or a pattern such as vs_*";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::new(&<Name as Setting>::parse(text).map_err(|_| expected::<Self>())?).map_err(|error| error.to_string())
     }
 }
 

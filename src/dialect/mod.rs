@@ -9,6 +9,7 @@ mod counting;
 mod embeddings;
 mod error;
 mod files;
+mod ids;
 mod json;
 mod media;
 mod messages;
@@ -26,6 +27,7 @@ mod translate;
 
 pub use counting::{can_be_counted, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
+pub use ids::{IdUse, as_id};
 pub use notice::CutNotice;
 pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, Seen, StreamWatcher};

@@ -19,11 +19,20 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_AGE: Duration = Duration::from_hours(24);
 
 impl Flight {
-    /// Lets the caller, and nobody else, ask for the response later.
-    pub fn note_maker(&self, id: Option<&Name>) {
-        if let Some(id) = id.filter(|_| self.call.request.is_stored()) {
-            let provider = &self.admitted.admission.model.provider;
-            self.exchange.gateway.accounts.note_response(id, provider, self.exchange.user());
+    /// Lets the caller, and nobody else, name what the reply has stored, on any replica and after a crash.
+    pub async fn record_ids(&self, stored: &[Name], made: &[Name]) {
+        if self.exchange.record_ids(&self.call.ids, stored, made) {
+            Box::pin(self.exchange.gateway.meter.owners().share()).await;
+        }
+    }
+
+    /// The same for the id that a stream opens with. Only a background response can be asked for before it ends.
+    pub async fn record_opening(&self, id: Option<&Name>) {
+        let stored = id.map(std::slice::from_ref).unwrap_or_default();
+        if self.call.facts.features.has(Feature::Background) {
+            Box::pin(self.record_ids(stored, &[])).await;
+        } else {
+            self.exchange.record_ids(&self.call.ids, stored, &[]);
         }
     }
 
@@ -34,8 +43,8 @@ impl Flight {
     }
 
     /// Settles the call when the response ends, whether or not its caller ever asks for it.
-    pub fn follow(mut self: Box<Self>, id: Name) {
-        self.note_maker(Some(&id));
+    pub async fn follow(mut self: Box<Self>, id: Name) {
+        self.record_ids(std::slice::from_ref(&id), &[]).await;
         self.exchange.gateway.tasks.clone().spawn(async move {
             let ending = self.ending(&id).await;
             if ending.as_ref().is_some_and(|seen| seen.failure.is_some()) {

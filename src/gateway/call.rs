@@ -9,6 +9,7 @@ use super::counting::Counter;
 use super::exchange::{Exchange, Identity};
 use super::failure::Failure;
 use super::forward::Flight;
+use super::ownership::CheckedIds;
 use super::reply::Response;
 use crate::config::Settings;
 use crate::dialect::{BadRequest, Request};
@@ -23,6 +24,7 @@ pub(super) struct Call {
     pub request: Request,
     pub facts: CallFacts,
     pub model: Arc<Model>,
+    pub ids: CheckedIds,
     pub recalled: Option<Box<Recalled>>,
     translatable: OnceLock<Result<(), BadRequest>>,
     _bytes_in_flight: Share,
@@ -70,14 +72,14 @@ async fn read(exchange: &mut Exchange, route: Route, body: Unread) -> Result<Cal
     let looping = exchange.gateway.meter.check_loop(&exchange.settings.policy, caller, task, request.body()).await;
     looping.map_err(|denial| Failure::denied(denial, caller))?;
     let model = exchange.permitted_model(&identity, &request.facts().model)?;
+    let ids = exchange.check_ids(caller, &request).await?;
     let request = exchange.within_task(&identity, &model, request).await?;
-    exchange.check_continuation(&request).await?;
     let (facts, recalled) = exchange.size_input(&request, &model).await;
     let as_it_came = Input { counted: None, ..facts.whole_input(&model.name) };
     let input_bound = model.input_bound(&facts, &as_it_came).unwrap_or(facts.text_bound);
     exchange.row.request = Some(RequestRecord::new(&facts, input_bound, model.overhead_tokens, *degrade_off));
     let call =
-        Call { identity, request, facts, model, recalled, translatable: OnceLock::new(), _bytes_in_flight: share };
+        Call { identity, request, facts, model, ids, recalled, translatable: OnceLock::new(), _bytes_in_flight: share };
     if call.request.body().len() > MAX_BYTES_IN_PLACE {
         Box::pin(call.check_translation_aside(&exchange.settings)).await;
     }

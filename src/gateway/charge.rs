@@ -36,7 +36,7 @@ impl Flight {
     /// Also remembers what later calls will need of the reply.
     pub async fn charge_for(&mut self, mut seen: Seen, reach: Reach) {
         self.exchange.row.truncated = seen.hit_cap && self.admitted.admission.edits.cap.is_some();
-        self.note_maker(seen.stored_ids.first());
+        self.record_ids(&seen.stored_ids, &seen.made_ids).await;
         let stored_ids = std::mem::take(&mut seen.stored_ids);
         let ending = match self.reported(&seen) {
             Some(usage) => {

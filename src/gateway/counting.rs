@@ -29,8 +29,11 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
         let (body, _share) = body.read(exchange.settings.config.max_body, &exchange.gateway.bodies).await?;
         let request = Request::read(route, body)?;
         let identity = exchange.identify(request.user()).await?;
+        let Exchange { gateway, settings, .. } = &*exchange;
+        let rate = gateway.rates.counts.take(exchange.user(), 1, settings.config.count_rate, gateway.clock.now());
+        rate.map_err(|wait| Failure::too_fast("Requests to count tokens", wait))?;
         let model = exchange.permitted_model(&identity, &request.facts().model)?;
-        exchange.check_continuation(&request).await?;
+        exchange.check_ids(&identity.caller, &request).await?;
         let provider = exchange.settings.config.providers.get(&model.provider);
         let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
         let path = match route {

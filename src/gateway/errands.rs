@@ -1,4 +1,4 @@
-//! Passing on what a provider does for free, and keeping each stored response to the user who made it.
+//! Passing on what a provider does for free: getting, cancelling and deleting a stored response.
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -8,8 +8,8 @@ use http_body::Frame;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::reply::{self, Response};
-use crate::dialect::Request;
-use crate::provider::{Errand, Report, ReportBody};
+use crate::dialect::as_id;
+use crate::provider::{Errand, Report, ReportBody, Unavailable};
 use crate::types::Name;
 
 /// A request about one stored response.
@@ -21,17 +21,20 @@ pub(super) struct Inquiry {
 
 pub(super) async fn serve(mut exchange: Box<Exchange>, inquiry: Inquiry, method: Method, uri: http::Uri) -> Response {
     let answer = async {
+        let caller = exchange.identify(None).await?.caller;
         // Cancelling and deleting can only save money, so even a blocked user may.
-        if exchange.identify(None).await?.caller.is_blocked() && method == Method::GET {
+        if caller.is_blocked() && method == Method::GET {
             return Err(Failure::blocked());
         }
-        let stored = exchange.gateway.accounts.stored_response(&inquiry.id).await.map_err(Failure::store)?;
-        let stored = stored.filter(|stored| stored.was_made_by(exchange.user()));
-        let provider = stored.and_then(|stored| exchange.settings.config.providers.get(&stored.provider));
+        let Exchange { gateway, settings, .. } = &*exchange;
+        let rate = gateway.rates.lookups.take(exchange.user(), 1, settings.config.lookup_rate, gateway.clock.now());
+        rate.map_err(|wait| Failure::too_fast("Requests for stored responses", wait))?;
+        let id = as_id(&inquiry.id).ok_or_else(|| Failure::not_found("That is not the id of a response."))?;
+        let provider = settings.config.providers.get(&exchange.home_of_response(&caller, &id).await?);
         let errand = Errand {
-            provider: provider.ok_or_else(no_such_response)?,
+            provider: provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?,
             method,
-            path: &format!("responses/{}{}", inquiry.id, inquiry.action),
+            path: &format!("responses/{id}{}", inquiry.action),
             query: uri.query().unwrap_or_default(),
             body: Bytes::new(),
             headers: &exchange.headers,
@@ -42,25 +45,7 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, inquiry: Inquiry, method:
     answer.unwrap_or_else(|failure| exchange.decline(&failure))
 }
 
-/// The same for another user's as for one that never was.
-fn no_such_response() -> Failure {
-    Failure::not_found("This user made no stored response with that id.")
-}
-
 impl Exchange {
-    pub fn user(&self) -> &str {
-        self.row.user.as_deref().unwrap_or_default()
-    }
-
-    /// Continuing another user's response would be a way to read it.
-    pub async fn check_continuation(&self, request: &Request) -> Result<(), Failure> {
-        let Some(id) = request.previous_response() else { return Ok(()) };
-        match Box::pin(self.gateway.accounts.stored_response(&id)).await.map_err(Failure::store)? {
-            Some(stored) if !stored.was_made_by(self.user()) => Err(no_such_response()),
-            _ => Ok(()),
-        }
-    }
-
     pub async fn run(&self, errand: Errand<'_>) -> Result<Report, Failure> {
         let report = self.hangup.run_until_cancelled(self.gateway.providers.run(errand)).await;
         report.ok_or_else(Failure::caller_left)?.map_err(|why| Failure::unavailable(why, None))

@@ -12,9 +12,11 @@ use super::reply::Response;
 use super::traces::Sampled;
 use super::{Gateway, headers};
 use crate::config::Settings;
+use crate::dialect::Request;
 use crate::limits::Caller;
-use crate::meter::Gauge;
+use crate::meter::{Gauge, MAX_BYTES_IN_PLACE};
 use crate::policy::{DEFAULT_TASK, Task, unknown_name};
+use crate::shares::Principal;
 use crate::types::{Key, Name, Outcome, Route, Row, Time, UsageSource};
 
 pub(super) struct Exchange {
@@ -98,6 +100,29 @@ impl Exchange {
         Ok(Identity { caller, task, degrade_off })
     }
 
+    /// Empty until the caller has been identified.
+    pub fn user(&self) -> &str {
+        self.row.user.as_deref().unwrap_or_default()
+    }
+
+    pub fn principal(&self) -> Principal {
+        Principal { key: self.key.name.clone(), user: self.row.user.clone() }
+    }
+
+    /// One quick pass over a request, which for a large one is made off the threads that serve calls.
+    pub async fn pass_over<T: Send + 'static>(
+        &self,
+        request: &Request,
+        pass: impl FnOnce(&Request) -> T + Send + 'static,
+    ) -> T {
+        let bytes = request.body().len();
+        if bytes <= MAX_BYTES_IN_PLACE {
+            return pass(request);
+        }
+        let request = request.clone();
+        Box::pin(crate::meter::in_place_or_aside(bytes, move || pass(&request))).await
+    }
+
     /// Ends a call that holds nothing, with a row.
     pub fn refuse(mut self: Box<Self>, failure: &Failure) -> Response {
         let row = &mut self.row;
@@ -106,7 +131,8 @@ impl Exchange {
             row.id = self.gateway.clock.new_id();
             row.time = row.id.time();
         }
-        let named = || self.key.user.clone().or_else(|| labels::user(&self.headers));
+        // A tenant's key that got no further may have named a user who is none of its own.
+        let named = || self.key.user.clone().or_else(|| labels::user(&self.headers).filter(|_| !self.key.is_tenants()));
         row.user.get_or_insert_with(|| named().unwrap_or_else(|| self.key.unnamed_user()));
         row.duration_ms = self.started.elapsed().as_millis() as u64;
         failure.note_in(row, Outcome::Refused);

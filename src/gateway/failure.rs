@@ -87,6 +87,12 @@ impl Failure {
         Self::new(429, "rate_limited", format!("{cause} Try again shortly.")).after(SHORT_WAIT)
     }
 
+    /// `what` starts the sentence, as in "Calls".
+    pub fn too_fast(what: &str, wait: Duration) -> Self {
+        let message = format!("{what} are coming too fast. Try again in {} s.", whole_seconds(wait));
+        Self::new(429, "rate_limited", message).after(wait)
+    }
+
     pub fn not_priced(message: String) -> Self {
         Self::new(400, "model_not_priced", message)
     }
@@ -191,10 +197,7 @@ impl Failure {
             false => "",
         };
         let mut failure = match refusal.cause {
-            Cause::TooFast { wait } => {
-                let message = format!("Calls are coming too fast. Try again in {} s.", whole_seconds(wait));
-                Self::new(429, code, message).after(wait)
-            }
+            Cause::TooFast { wait } => Self::too_fast("Calls", wait),
             Cause::OverBurst => Self::new(429, code, format!("This is more than {limit} permits at once.")),
             Cause::TooManyAtOnce => Self::overloaded("Too many calls are running at once."),
             Cause::Busy => {
@@ -290,6 +293,7 @@ impl From<MeterError> for Failure {
     fn from(error: MeterError) -> Self {
         match error {
             MeterError::Invalid(message) => Self::invalid(message),
+            MeterError::Forbidden(message) => Self::forbidden(message),
             MeterError::Conflict(message) => Self::new(409, "idempotency_conflict", message),
             MeterError::Unavailable(error) => Self::store(error),
         }

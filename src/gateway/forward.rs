@@ -118,6 +118,7 @@ impl Flight {
             Ok(Reply::Stream { mut headers, stream }) => {
                 self.note_reply(StatusCode::OK, &headers);
                 self.add_headers(&mut headers);
+                self.record_opening(stream.stored_id()).await;
                 return relay::respond(self, headers, stream);
             }
             Ok(Reply::Rejected { status, mut headers, body, code }) => {
@@ -149,7 +150,7 @@ impl Flight {
         if let Some(id) = self.unfinished(&seen) {
             self.add_headers(&mut headers);
             let response = reply::whole(status, headers, body, self.exchange.row.id);
-            self.follow(id);
+            Box::pin(self.follow(id)).await;
             return response;
         }
         let (fault, reach) = (self.fault_in(&seen), Reach::of_plain(&seen));

@@ -34,7 +34,6 @@ pub(super) fn respond(mut flight: Box<Flight>, mut headers: HeaderMap, stream: B
     headers.insert(NO_BUFFERING, HeaderValue::from_static("no"));
     // They keep the connection's read buffer alive.
     flight.exchange.headers = HeaderMap::new();
-    flight.note_maker(stream.stored_id());
     let id = flight.exchange.row.id;
     let is_agents = flight.call.facts.features.has(Feature::Tools) || flight.exchange.row.run.is_some();
     let notice =
@@ -85,7 +84,7 @@ impl Live {
         let (mut last, seen, loss) = stream.finish();
         if let Some(id) = flight.unfinished(&seen) {
             let broken = Failure::lost(loss.unwrap_or(Loss::Disconnected)).to_event(flight.exchange.error_shape);
-            flight.follow(id);
+            Box::pin(flight.follow(id)).await;
             return broken;
         }
         let broken = || (!seen.complete).then(|| Failure::lost(loss.unwrap_or(Loss::Disconnected)));

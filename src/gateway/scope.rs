@@ -42,7 +42,6 @@ impl Exchange {
     /// The provider is asked only where our own count is a guess.
     async fn is_counted_within(&self, request: &Request, model: &Arc<Model>, most: u64) -> bool {
         (model.tokenizer.is_none() || self.facts_of(request).whole_input(&model.name).is_unsized)
-            && self.check_continuation(request).await.is_ok()
             && self.counter(request, &[]).count(model).await.is_some_and(|tokens| tokens <= most)
     }
 

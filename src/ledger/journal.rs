@@ -1,7 +1,8 @@
 //! The append-only files that make `kill -9` lossless.
 //!
 //! Segments are named `NUMBER.log`. Each line is a letter, a space and a value: `H` a hold, as the row that it
-//! becomes if nothing ends it; `R` a row; `X` the id of a hold that left no row; `L` how far the cost log has got.
+//! becomes if nothing ends it; `R` a row; `X` the id of a hold that left no row; `L` how far the cost log has got;
+//! `O` the owners of the ids that a reply gave.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::Ownership;
 use crate::types::{Row, RowForm, RowId};
 
 pub(super) const ROW_PREFIX: &[u8] = b"R ";
@@ -36,6 +38,7 @@ pub(super) enum Record<R> {
     Row(R),
     Release(RowId),
     Logged(Position),
+    Owners(Vec<Arc<Ownership>>),
 }
 
 impl Record<Arc<Row>> {
@@ -45,12 +48,14 @@ impl Record<Arc<Row>> {
             Self::Row(_) => ROW_PREFIX,
             Self::Release(_) => b"X ",
             Self::Logged(_) => b"L ",
+            Self::Owners(_) => b"O ",
         });
         match self {
             Self::Hold(row) => row.write_json(out, RowForm::Brief),
             Self::Row(row) => row.write_json(out, RowForm::Whole),
             Self::Release(id) => out.extend_from_slice(json!(id).to_string().as_bytes()),
             Self::Logged(position) => out.extend_from_slice(json!(position).to_string().as_bytes()),
+            Self::Owners(entries) => serde_json::to_writer(&mut *out, entries).expect("memory takes any JSON"),
         }
         out.push(b'\n');
     }
@@ -66,6 +71,7 @@ impl Record<Box<Row>> {
             (ROW_PREFIX, json) => row(json).map(Self::Row),
             (b"X ", json) => serde_json::from_slice(json).ok().map(Self::Release),
             (b"L ", json) => serde_json::from_slice(json).ok().map(Self::Logged),
+            (b"O ", json) => serde_json::from_slice(json).ok().map(Self::Owners),
             _ => None,
         }
     }
@@ -128,7 +134,7 @@ impl Journal {
         if !self.is_healthy() && matches!(record, Record::Hold(_) | Record::Logged(_)) {
             return Err(unwritable());
         }
-        active.has_rows |= matches!(record, Record::Row(_));
+        active.has_rows |= matches!(record, Record::Row(_) | Record::Owners(_));
         record.encode(&mut active.queued);
         Ok(Ticket(active.writes))
     }

@@ -10,6 +10,7 @@ mod files;
 mod fold;
 mod groups;
 mod journal;
+mod owners;
 mod packed;
 mod policies;
 mod postgres;
@@ -34,6 +35,7 @@ pub use self::figures::{Figures, Label};
 pub use self::files::{copy_ledger, damaged_segments, each_in_journal};
 pub use self::journal::DataDirInUse;
 use self::journal::{Journal, Record, Ticket};
+pub use self::owners::{Origin, Ownership};
 pub use self::packed::PackedRows;
 pub use self::policies::{store_policy, stored_policy};
 pub use self::risks::{CallRows, RiskQuery, RiskReader, call_of};
@@ -55,6 +57,7 @@ pub struct Ledger {
     folds: Mutex<fold::Folds>,
     /// Taken for writing while rows pass from `staged` to SQL, so that a reader sees each in exactly one place.
     passing: tokio::sync::RwLock<()>,
+    storing_owners: tokio::sync::Mutex<()>,
     writer: writer::Writer,
 }
 
@@ -63,6 +66,7 @@ struct Staging {
     /// For each call in flight, the row that it gets if the process dies.
     holds: HashMap<RowId, Arc<Row>>,
     unwritten: Vec<(Arc<Row>, Cuts)>,
+    owners: owners::UnwrittenOwners,
     is_closed: bool,
 }
 
@@ -148,7 +152,8 @@ impl Ledger {
     /// Whether spend can be recorded.
     pub fn is_ready(&self) -> bool {
         let staging = self.staged.lock();
-        self.journal.is_healthy() && staging.unwritten.len() < MAX_UNWRITTEN_ROWS && !staging.is_closed
+        let unwritten = staging.unwritten.len().max(staging.owners.len());
+        self.journal.is_healthy() && unwritten < MAX_UNWRITTEN_ROWS && !staging.is_closed
     }
 }
 

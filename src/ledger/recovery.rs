@@ -6,7 +6,7 @@ use anyhow::Context;
 use foldhash::{HashMap, HashSet};
 
 use super::journal::{DAMAGED_EXTENSION, Journal, Position, Record};
-use super::{Cuts, rows};
+use super::{Cuts, owners, rows};
 use crate::db::Db;
 use crate::types::{Row, RowId};
 
@@ -24,12 +24,13 @@ pub(super) async fn recover(journal: &Journal, db: &Db, last_logged: Option<RowI
     let mut ended_before = HashSet::default();
     for segment in journal.segments()?.into_iter().filter(|&segment| segment < journal.first_own_segment) {
         let (mut found, mut ended, mut unreadable) = (Vec::new(), HashSet::default(), 0);
-        let (path, mut whole_bytes) = (journal.path(segment), 0);
+        let (path, mut whole_bytes, mut owned) = (journal.path(segment), 0, <_>::default());
         let read = journal.read_lines(Position { segment, offset: 0 }, |line, after| {
             whole_bytes = after.offset;
             match Record::decode(line) {
                 Some(Record::Hold(row)) => drop(holds.insert(row.id, row)),
                 Some(Record::Release(id)) => drop(ended.insert(id)),
+                Some(Record::Owners(entries)) => owners::add(&mut owned, &entries),
                 Some(Record::Logged(position)) => copied = copied.max(position.min(after)),
                 Some(Record::Row(row)) => {
                     if last_logged == Some(row.id) {
@@ -55,6 +56,7 @@ pub(super) async fn recover(journal: &Journal, db: &Db, last_logged: Option<RowI
             std::fs::copy(&path, &kept).with_context(|| format!("can't write {}", kept.display()))?;
             tracing::error!(unreadable, copy = %kept.display(), "skipped damaged lines in the journal, and kept a copy");
         }
+        owners::insert(db, &owned).await?;
         for batch in found.chunks(rows::max_batch(db)) {
             rows::insert(db, batch).await?.commit().await?;
         }

@@ -79,6 +79,7 @@ impl Ledger {
             staged: <_>::default(),
             folds: <_>::default(),
             passing: <_>::default(),
+            storing_owners: <_>::default(),
             writer,
         });
         if !recovered.interrupted.is_empty() {
@@ -203,6 +204,7 @@ impl Ledger {
             self.staged.lock().unwritten.drain(..batch.len());
             left -= batch.len();
         }
+        self.store_owners().await?;
         self.writer.stored_before.store(segment, Ordering::SeqCst);
         *self.writer.stored_at.lock() = began;
         Ok(())

@@ -38,6 +38,11 @@ impl Caller {
         }
     }
 
+    /// The org that an operator has put the user in.
+    pub fn stored_org(&self) -> Option<&Name> {
+        self.user_account.as_ref()?.org.as_ref()
+    }
+
     pub fn is_blocked(&self) -> bool {
         self.accounts().any(|account| account.blocked)
     }

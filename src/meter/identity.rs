@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Meter, MeterError};
+use crate::accounts::Owner;
 use crate::alerts::Event;
 use crate::db::DbError;
 use crate::limits::Caller;
@@ -48,7 +49,24 @@ impl Meter {
             key: Some(key),
             ..Caller::on_plan(unassigned_plan.clone())
         };
-        Ok(self.with_accounts(policy, caller, named.org).await?)
+        let caller = self.with_accounts(policy, caller, named.org).await?;
+        if !self.is_within_org(&caller).await? {
+            return Err(MeterError::Forbidden("This key may name only the users of its own organization.".into()));
+        }
+        Ok(caller)
+    }
+
+    /// Whether a key that is pinned to an org may speak for the user. A user with no stored org belongs to that of
+    /// the first such key to call for them.
+    async fn is_within_org(&self, caller: &Caller) -> Result<bool, DbError> {
+        let (Some(key), Some(user)) = (&caller.key, &caller.user) else { return Ok(true) };
+        let Some(org) = &key.org else { return Ok(true) };
+        let is_member = match caller.stored_org() {
+            _ if user.starts_with(Key::UNNAMED_USER_PREFIX) => *user == key.unnamed_user(),
+            Some(stored) => stored == org,
+            None => self.owners.join_org(&Owner::new(user, Some(org))).await?,
+        };
+        Ok(is_member || !key.is_tenants())
     }
 
     pub(super) async fn identify_again(&self, policy: &Policy, caller: &Caller) -> Result<Caller, DbError> {
@@ -85,8 +103,7 @@ impl Meter {
         if let Some(user) = &caller.user {
             caller.user_account = Some(self.accounts.account(&Subject::User(user.clone())).await?);
         }
-        let stored_org = || caller.user_account.as_ref()?.org.clone();
-        caller.org = caller.org.clone().or_else(stored_org).or(named_org);
+        caller.org = caller.org.clone().or_else(|| caller.stored_org().cloned()).or(named_org);
         if let Some(org) = &caller.org {
             caller.org_account = Some(self.accounts.account(&Subject::Org(org.clone())).await?);
         }

@@ -86,6 +86,24 @@ pub(super) struct Rate {
     pub default_burst: i64,
 }
 
+/// A rate of requests outside any policy, such as `60/min`. What one period brings may come at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestRate {
+    pub flow: Flow,
+    pub burst: i64,
+}
+
+impl RequestRate {
+    pub const fn a_minute(amount: i64) -> Self {
+        Self { flow: Flow { amount, period_ms: 60_000 }, burst: amount }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let rate = Amounts { credits: &BTreeMap::new() }.rate(text, Some(&Measure::Requests))?;
+        Ok(Self { flow: rate.flow, burst: rate.default_burst })
+    }
+}
+
 /// Reads amounts in the built-in units and those of a policy's credits.
 #[derive(Clone, Copy)]
 pub(super) struct Amounts<'a> {

@@ -16,7 +16,7 @@ mod worst_case;
 mod written;
 mod yaml;
 
-pub use amount::{Credit, Flow, Measure};
+pub use amount::{Credit, Flow, Measure, RequestRate};
 pub use file::json_schema;
 pub use limit::{Budget, Concurrency, Filter, Governor, Limits, LoopRule, Mode, Overdraft, Step};
 pub use load::time_zone;

@@ -22,9 +22,16 @@ pub struct Key {
 }
 
 impl Key {
+    pub const UNNAMED_USER_PREFIX: &str = "key:";
+
+    /// Whether it is an app key that is pinned to an org, and so is trusted to name only that org's users.
+    pub fn is_tenants(&self) -> bool {
+        self.user.is_none() && self.org.is_some()
+    }
+
     /// The user of a call that names none.
     pub fn unnamed_user(&self) -> Name {
-        compact_str::format_compact!("key:{}", self.name)
+        compact_str::format_compact!("{}{}", Self::UNNAMED_USER_PREFIX, self.name)
     }
 }
 

@@ -134,7 +134,7 @@ async fn stored_input_is_held_at_its_remembered_size_or_else_the_models_limit() 
     let call = rig.responses().model("reader");
     let id = call.clone().prompt(&"x".repeat(5000)).await.json()["id"].take();
     call.clone().set("previous_response_id", id).await;
-    call.set("previous_response_id", "resp_unknown").await;
+    call.set("conversation", "conv_unknown").await;
     let rows = rig.rows(3).await;
     assert!(rows[1].input_tokens > 5100 && rows[1].cost_usd <= rows[1].hold_usd && rows[1].hold_usd < usd("0.06"));
     assert!(rows[2].hold_usd >= usd("1"), "{:#?}", rows[2]);

@@ -59,6 +59,8 @@ pub struct Seen {
     pub cut_short: bool,
     /// A response's id, then those of its output items.
     pub stored_ids: Vec<Name>,
+    /// Of anything else that the reply says is stored, such as a container or a file.
+    pub made_ids: Vec<Name>,
     /// The provider was still at work on a background response.
     pub is_pending: bool,
     pub output: OutputText,
@@ -92,6 +94,7 @@ impl ReplyReader {
     pub fn read_plain(&self, body: Bytes) -> Result<(Bytes, Seen), Unreadable> {
         let mut progress = Progress::new(self.clone());
         let read = dialect_of(self.route).read_reply(&body, &mut progress);
+        progress.note_made_ids(&body);
         progress.end(true);
         let seen = progress.into_seen();
         match (read, self.translation) {
@@ -121,6 +124,12 @@ impl ReplyReader {
     /// Whether our cap could cut something that a program will parse.
     pub(super) fn guards_structure(&self) -> bool {
         self.our_cap.is_some() && self.features.needs_whole_answer()
+    }
+
+    /// Only the provider's own tools, a spoken answer and a thread leave more behind than a response and its items.
+    fn may_make_ids(&self) -> bool {
+        let has_thread = self.route == Route::Messages && self.features.has(Feature::StoredInput);
+        has_thread || self.features.has(Feature::ServerTools) || self.features.has(Feature::AudioOutput)
     }
 
     fn wants_json(&self) -> bool {

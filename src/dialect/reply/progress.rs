@@ -3,12 +3,11 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{OutputText, ProviderFailure, ReplyReader, Seen, usage};
+use crate::dialect::ids::{MAX_IDS, as_id, ids_in_reply};
 use crate::dialect::json::{Cursor, Text};
 use crate::dialect::messages::Counts;
 use crate::dialect::request::short_name;
 use crate::types::{Feature, Money, Name, Route, Usage};
-
-const MAX_STORED_IDS: usize = 1024;
 
 /// One of a call's `n` answers, or what one chunk adds to it.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +48,7 @@ pub struct Progress {
     cut_short: bool,
     pub failure: Option<ProviderFailure>,
     pub stored_ids: Vec<Name>,
+    made_ids: Vec<Name>,
     pub is_pending: bool,
 }
 
@@ -73,6 +73,7 @@ impl Progress {
             cut_short: false,
             failure: None,
             stored_ids: Vec::new(),
+            made_ids: Vec::new(),
             is_pending: false,
         }
     }
@@ -260,8 +261,28 @@ impl Progress {
         }
     }
 
+    /// A response's id, then those of its output items.
     pub fn note_stored_ids<'a>(&mut self, ids: impl Iterator<Item = Text<'a>>) {
-        self.stored_ids = ids.filter_map(short_name).take(MAX_STORED_IDS).collect();
+        self.stored_ids = ids.filter_map(|id| as_id(&id.decode())).take(MAX_IDS).collect();
+    }
+
+    /// For a stream that may never reach the event which lists them all.
+    pub fn note_item_id(&mut self, id: Text) {
+        if (1..MAX_IDS).contains(&self.stored_ids.len()) {
+            self.stored_ids.extend(as_id(&id.decode()));
+        }
+    }
+
+    /// Takes a whole reply, or one event.
+    #[inline]
+    pub(super) fn note_made_ids(&mut self, json: &[u8]) {
+        if self.reader.may_make_ids() {
+            for id in ids_in_reply(json) {
+                if self.made_ids.len() < MAX_IDS && !self.made_ids.contains(&id) {
+                    self.made_ids.push(id);
+                }
+            }
+        }
     }
 
     /// Nothing more is to come. `is_last_event`: this is how a whole reply ends on the route.
@@ -294,6 +315,7 @@ impl Progress {
             hit_cap: self.hit_cap || cut_unreported,
             cut_short: self.cut_short || cut_unreported,
             stored_ids: self.stored_ids,
+            made_ids: self.made_ids,
             is_pending: self.is_pending,
             output: self.output,
         }

@@ -184,6 +184,7 @@ impl StreamWatcher {
         if event.name == b"error" {
             self.progress.note_error(Some(&event.data));
         }
+        self.progress.note_made_ids(&event.data);
         let fate = dialect_of(self.progress.reader.route).read_event(event, &mut self.progress).ok();
         self.has_event |= fate.is_some();
         fate

@@ -31,6 +31,9 @@ impl ReplyDialect for Responses {
         })?;
 
         let kind = kind.strip_prefix(b"response.").unwrap_or(kind);
+        if let Some(item) = item.filter(|_| kind == b"output_item.added") {
+            progress.note_item_id(text_under("id", &mut Cursor::new(item)).unwrap_or_default());
+        }
         Ok(match kind {
             b"completed" | b"incomplete" | b"failed" => {
                 read_response(response.unwrap_or(b"{}"), progress)?;

@@ -1,0 +1,159 @@
+//! Who owns each id that names something stored at a provider, with a cache in front of the ledger's table.
+//! A provider sees only one customer, and would show anything to anyone.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use compact_str::format_compact;
+use sha2::{Digest, Sha256};
+use sqlx::AnyConnection;
+
+use super::cache::Cache;
+use crate::db::DbError;
+use crate::ledger::{Ledger, Origin, Ownership};
+use crate::types::{Name, Time};
+
+const MAX_CACHED: u64 = 100_000;
+const EXPIRY_PERIOD_MS: i64 = 60_000;
+
+/// A user in an org, as the table has them. It holds hashes, and no names.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    user_digest: Name,
+    org_digest: Name,
+}
+
+impl Owner {
+    pub fn new(user: &str, org: Option<&str>) -> Self {
+        Self { user_digest: digest(user), org_digest: digest(org.unwrap_or_default()) }
+    }
+
+    pub fn is_user_of(&self, entry: &Ownership) -> bool {
+        self.user_digest == entry.user_digest
+    }
+
+    pub fn is_in_org_of(&self, entry: &Ownership) -> bool {
+        entry.org_digest.as_ref().is_none_or(|org| self.org_digest == *org)
+    }
+
+    pub fn entry(&self, id: Name, origin: Origin, provider: &str, expires_at: Option<Time>) -> Arc<Ownership> {
+        let (user_digest, org_digest) = (self.user_digest.clone(), Some(self.org_digest.clone()));
+        let provider = provider.into();
+        Arc::new(Ownership { id, origin, provider, user_digest, org_digest, is_repeated: false, expires_at })
+    }
+
+    /// The id under which the user belongs to an org. No id that a call may name has a tab in it.
+    fn membership_id(&self) -> Name {
+        format_compact!("user\t{}", self.user_digest)
+    }
+}
+
+#[derive(Debug)]
+pub struct Owners {
+    ledger: Arc<Ledger>,
+    owned: Cache<Name, Arc<Ownership>>,
+    /// Apart from `owned`, so that made-up ids can't push real ones out.
+    unowned: Cache<Name, ()>,
+    last_expiry_ms: AtomicI64,
+}
+
+impl Owners {
+    pub fn new(ledger: Arc<Ledger>) -> Self {
+        Self { ledger, owned: Cache::new(MAX_CACHED), unowned: Cache::new(MAX_CACHED), last_expiry_ms: 0.into() }
+    }
+
+    /// What was last found for the id, if that is remembered. Another replica may have given it an owner since.
+    pub fn cached(&self, id: &Name) -> Option<Option<Arc<Ownership>>> {
+        self.owned.get(id).map(Some).or_else(|| self.unowned.get(id).map(|()| None))
+    }
+
+    /// Reads the table, and gives an answer for each id in turn.
+    pub async fn find(&self, ids: &[Name]) -> Result<Vec<Option<Arc<Ownership>>>, DbError> {
+        let (owned, unowned) = (self.owned.start_load(), self.unowned.start_load());
+        let found = self.ledger.find_owners(ids).await?;
+        for id in ids {
+            match found.get(id) {
+                Some(entry) => self.owned.finish_load(owned, id.clone(), entry.clone()),
+                None => self.unowned.finish_load(unowned, id.clone(), ()),
+            }
+        }
+        Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
+    }
+
+    /// Gives `owner` each of the ids that still has none, and then answers as `find` does.
+    pub async fn claim(&self, ids: &[Name], owner: &Owner) -> Result<Vec<Option<Arc<Ownership>>>, DbError> {
+        let entries: Vec<_> = ids.iter().map(|id| owner.entry(id.clone(), Origin::Claim, "", None)).collect();
+        self.ledger.claim(&entries).await?;
+        self.find(ids).await
+    }
+
+    /// Whether the user belongs to the owner's org. A user who belongs to none joins it.
+    pub async fn join_org(&self, owner: &Owner) -> Result<bool, DbError> {
+        let id = [owner.membership_id()];
+        let mut entry = self.owned.get(&id[0]);
+        if entry.is_none() {
+            entry = Box::pin(self.find(&id)).await?.pop().flatten();
+        }
+        if entry.is_none() {
+            entry = Box::pin(self.claim(&id, owner)).await?.pop().flatten();
+        }
+        Ok(entry.is_some_and(|entry| owner.is_in_org_of(&entry)))
+    }
+
+    /// Records what a reply made. When this returns, this process knows it, and will after a crash.
+    pub fn record(&self, mut entries: Vec<Arc<Ownership>>, now: Time) {
+        entries.retain(|entry| {
+            let (load, known) = (self.owned.start_load(), self.owned.get(&entry.id));
+            let standing = known.clone().map_or_else(|| entry.clone(), |known| known.followed_by(entry.clone()));
+            let is_news = known.as_ref() != Some(&standing);
+            if is_news {
+                self.owned.finish_load(load, entry.id.clone(), standing);
+            }
+            is_news
+        });
+        if !entries.is_empty() {
+            // The journal logs its own failure, and keeps the entries.
+            let _ = self.ledger.record_owners(&entries);
+            self.drop_expired(now);
+        }
+    }
+
+    /// Lets the other replicas know what has been recorded.
+    pub async fn share(&self) {
+        self.ledger.share_owners().await;
+    }
+
+    /// For the ids of a reply that the provider doesn't keep, so that sending them back needs no lookup.
+    pub fn note_unowned(&self, ids: &[Name]) {
+        let load = self.unowned.start_load();
+        ids.iter().for_each(|id| self.unowned.finish_load(load, id.clone(), ()));
+    }
+
+    pub fn forget_cached(&self) {
+        self.owned.clear();
+    }
+
+    /// The table grows only by new entries, so those set off its cleaning, at most once a minute.
+    fn drop_expired(&self, now: Time) {
+        let is_due = |last: i64| ((now.unix_ms() - last).abs() >= EXPIRY_PERIOD_MS).then_some(now.unix_ms());
+        if self.last_expiry_ms.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
+            let ledger = self.ledger.clone();
+            // What one try fails to delete, the next finds.
+            tokio::spawn(async move { ledger.drop_expired_owners(now).await });
+        }
+    }
+}
+
+/// Hands what an erased user owned to their pseudonym, so that it stays closed to everyone.
+pub(super) async fn erase(sql: &mut AnyConnection, user: &str, pseudonym: &str) -> Result<(), DbError> {
+    let membership = Owner::new(user, None).membership_id();
+    sqlx::query("DELETE FROM owners WHERE id = $1").bind(membership.as_str()).execute(&mut *sql).await?;
+    let query = sqlx::query("UPDATE owners SET user_digest = $2 WHERE user_digest = $1");
+    query.bind(digest(user).as_str()).bind(digest(pseudonym).as_str()).execute(sql).await.map(drop)
+}
+
+fn digest(name: &str) -> Name {
+    BASE64_STANDARD_NO_PAD.encode(Sha256::digest(name)).into()
+}

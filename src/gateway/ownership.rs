@@ -1,0 +1,169 @@
+//! Keeping what a provider stores to the user who owns it. Every route that takes a stored id asks here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exchange::Exchange;
+use super::failure::Failure;
+use crate::accounts::Owner;
+use crate::dialect::{IdUse, Request};
+use crate::ledger::{Origin, Ownership};
+use crate::limits::Caller;
+use crate::types::Name;
+
+/// OpenAI keeps a response and its items for 30 days. Anything else may be kept until it is deleted.
+const RESPONSES_KEPT_FOR: Duration = Duration::from_hours(31 * 24);
+
+/// What a call will need in order to record the ids that its reply gives.
+#[derive(Default)]
+pub(super) struct CheckedIds {
+    /// Sorted. A reply may repeat them, and doesn't thereby make them.
+    named: Vec<(Name, IdUse)>,
+    is_stored: bool,
+    /// Its items go into a conversation, which outlives the response.
+    has_conversation: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Granted,
+    Refused,
+    /// It is the caller's if nobody else claims it first.
+    Unclaimed,
+}
+
+/// One caller's right to stored ids.
+struct Guard<'a> {
+    exchange: &'a Exchange,
+    owner: Owner,
+    is_bound_to_org: bool,
+}
+
+impl Exchange {
+    /// Refuses a request that names what is another's, and makes the caller the owner of what is nobody's.
+    pub async fn check_ids(&self, caller: &Caller, request: &Request) -> Result<CheckedIds, Failure> {
+        let named = self.pass_over(request, Request::named_ids).await?;
+        if !named.is_empty() {
+            Box::pin(Guard::new(self, caller).check(&named)).await?;
+        }
+        Ok(CheckedIds { named, is_stored: request.is_stored(), has_conversation: request.has_conversation() })
+    }
+
+    /// The provider that has the caller's response of this id.
+    pub async fn home_of_response(&self, caller: &Caller, id: &Name) -> Result<Name, Failure> {
+        let (guard, owners) = (Guard::new(self, caller), self.gateway.meter.owners());
+        let is_theirs = |entry: &Arc<Ownership>| guard.access(id, IdUse::Response, Some(entry)) == Access::Granted;
+        let entry = match owners.cached(id).flatten().filter(is_theirs) {
+            Some(entry) => Some(entry),
+            None => guard.find(std::slice::from_ref(id)).await?.pop().flatten().filter(is_theirs),
+        };
+        entry.map(|entry| entry.provider.clone()).ok_or_else(|| not_theirs(id, IdUse::Response))
+    }
+
+    /// `stored` is a response's id, then those of its items. Returns whether any id is now the caller's.
+    pub fn record_ids(&self, checked: &CheckedIds, stored: &[Name], made: &[Name]) -> bool {
+        let (owners, row) = (self.gateway.meter.owners(), &self.row);
+        let (kept, not_kept) =
+            stored.split_at(if checked.is_stored || checked.has_conversation { stored.len() } else { 0 });
+        owners.note_unowned(not_kept.get(1..).unwrap_or_default());
+        if kept.is_empty() && made.is_empty() {
+            return false;
+        }
+        let (owner, now) = (Owner::new(self.user(), row.org.as_deref()), self.gateway.clock.now());
+        let entry = |id: &Name, origin, expires_at| {
+            owner.entry(id.clone(), origin, row.provider.as_deref().unwrap_or_default(), expires_at)
+        };
+        let expiry = Some(now + RESPONSES_KEPT_FOR);
+        let response = kept.iter().take(1).map(|id| entry(id, Origin::Response, expiry));
+        let items =
+            kept.iter().skip(1).map(|id| entry(id, Origin::Reply, expiry.filter(|_| !checked.has_conversation)));
+        let is_new = |id: &&Name| checked.named.binary_search_by(|(named, _)| named.cmp(id)).is_err();
+        let others = made.iter().filter(is_new).map(|id| entry(id, Origin::Reply, None));
+        owners.record(response.chain(items).chain(others).collect(), now);
+        true
+    }
+}
+
+impl<'a> Guard<'a> {
+    fn new(exchange: &'a Exchange, caller: &Caller) -> Self {
+        let owner = Owner::new(exchange.user(), caller.org.as_deref());
+        // Such a key can name a user of the main app who has no stored org, but gets only what it made for them.
+        let is_bound_to_org = exchange.key.is_tenants() && caller.stored_org().is_none();
+        Self { exchange, owner, is_bound_to_org }
+    }
+
+    async fn check(self, named: &[(Name, IdUse)]) -> Result<(), Failure> {
+        let Exchange { gateway, settings, .. } = self.exchange;
+        let owners = gateway.meter.owners();
+        // Only a grant is taken from the cache, since another replica may just have recorded the id.
+        let is_granted = |(id, usage): &&(Name, IdUse)| {
+            owners.cached(id).is_some_and(|entry| self.access(id, *usage, entry.as_deref()) == Access::Granted)
+        };
+        let (ids, uses): (Vec<_>, Vec<_>) = named.iter().filter(|named| !is_granted(named)).cloned().unzip();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let unclaimed = self.unclaimed(&ids, uses, self.find(&ids).await?)?;
+        if unclaimed.is_empty() {
+            return Ok(());
+        }
+        let (user, now) = (self.exchange.user(), gateway.clock.now());
+        let rate = gateway.rates.claims.take(user, unclaimed.len(), settings.config.claim_rate, now);
+        rate.map_err(|wait| Failure::too_fast("Calls that name new stored ids", wait))?;
+        let found = owners.claim(&unclaimed, &self.owner).await.map_err(Failure::store)?;
+        match self.unclaimed(&unclaimed, std::iter::repeat(IdUse::Reference), found)?.first() {
+            Some(id) => Err(not_theirs(id, IdUse::Reference)),
+            None => Ok(()),
+        }
+    }
+
+    async fn find(&self, ids: &[Name]) -> Result<Vec<Option<Arc<Ownership>>>, Failure> {
+        let gateway = &self.exchange.gateway;
+        let _turn = gateway.owner_lookups.take(&self.exchange.principal()).await;
+        gateway.meter.owners().find(ids).await.map_err(Failure::store)
+    }
+
+    /// The ids that have yet to be claimed, unless one of them all is refused.
+    fn unclaimed(
+        &self,
+        ids: &[Name],
+        uses: impl IntoIterator<Item = IdUse>,
+        found: Vec<Option<Arc<Ownership>>>,
+    ) -> Result<Vec<Name>, Failure> {
+        let mut unclaimed = Vec::new();
+        for ((id, usage), entry) in ids.iter().zip(uses).zip(found) {
+            match self.access(id, usage, entry.as_deref()) {
+                Access::Granted => {}
+                Access::Refused => return Err(not_theirs(id, usage)),
+                Access::Unclaimed => unclaimed.push(id.clone()),
+            }
+        }
+        Ok(unclaimed)
+    }
+
+    /// `docs/isolation.md` has this as a table.
+    fn access(&self, id: &str, usage: IdUse, entry: Option<&Ownership>) -> Access {
+        let is_theirs =
+            |entry| self.owner.is_user_of(entry) && (!self.is_bound_to_org || self.owner.is_in_org_of(entry));
+        let is_shared = || self.exchange.settings.config.shared_ids.is_match(id);
+        let is_granted = match (usage, entry) {
+            (IdUse::Response, _) => entry.is_some_and(|entry| entry.origin == Origin::Response && is_theirs(entry)),
+            (IdUse::Label, None) => true,
+            (IdUse::Label, Some(entry)) if entry.is_repeated => true,
+            (IdUse::Reference, None) if !is_shared() => return Access::Unclaimed,
+            (IdUse::Reference, None) => true,
+            (_, Some(entry)) => is_theirs(entry) || entry.origin == Origin::Claim && is_shared(),
+        };
+        if is_granted { Access::Granted } else { Access::Refused }
+    }
+}
+
+/// The same for another user's response as for one that never was.
+fn not_theirs(id: &str, usage: IdUse) -> Failure {
+    Failure::not_found(match usage {
+        IdUse::Response => "This user made no stored response with that id.".to_owned(),
+        _ => format!(
+            "This user has nothing stored under the id `{id}`. If it is for all users, add it to the gateway's `shared_ids`."
+        ),
+    })
+}

@@ -1,0 +1,193 @@
+//! The ownership table: whose each id is that names something stored at a provider.
+//!
+//! Its entries take the same way as rows: staged in memory, written to the journal, and moved to SQL in batches.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, FromRow, Row};
+
+use super::Ledger;
+use super::journal::Record;
+use crate::db::{Db, DbError};
+use crate::types::{Name, Time};
+
+const IDS_A_STATEMENT: usize = 256;
+/// After `id`, and before `is_repeated`.
+const OWNER_COLUMNS: [&str; 5] = ["origin", "provider", "user_digest", "org_digest", "expires_at"];
+/// How long a reply waits for the other replicas to be able to see its ids.
+const MAX_WAIT_TO_SHARE: Duration = Duration::from_millis(1500);
+/// With rows waiting for longer than this, the database is away, and no reply waits for it.
+const MAX_LAG_TO_SHARE: Duration = Duration::from_secs(3);
+
+/// How an id came to be its owner's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// It is the id of a response to one of their calls.
+    Response,
+    /// A reply gave it for something else that the call made, such as an output item or a container.
+    Reply,
+    /// It was made elsewhere, and they were the first to name it.
+    Claim,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ownership {
+    pub id: Name,
+    pub origin: Origin,
+    /// Empty for a claim.
+    pub provider: Name,
+    pub user_digest: Name,
+    /// `None` if the org wasn't recorded.
+    pub org_digest: Option<Name>,
+    /// The provider has given the same id to another user too, as some local servers do.
+    pub is_repeated: bool,
+    pub expires_at: Option<Time>,
+}
+
+/// Entries that SQL doesn't have yet. They are sorted, so that replicas lock the same rows in the same order.
+pub(super) type UnwrittenOwners = BTreeMap<Name, Arc<Ownership>>;
+
+impl Ownership {
+    /// The entry that stands when `later` is recorded for the same id: the first, unless that is only a claim.
+    /// The statement in `insert` follows the same rule.
+    pub fn followed_by(self: Arc<Self>, later: Arc<Self>) -> Arc<Self> {
+        match (self.origin, later.origin) {
+            (_, Origin::Claim) => self,
+            (Origin::Claim, _) => later,
+            _ if self.user_digest == later.user_digest => self,
+            _ => Arc::new(Self { is_repeated: true, ..Arc::unwrap_or_clone(self) }),
+        }
+    }
+}
+
+impl Origin {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Response => "response",
+            Self::Reply => "reply",
+            Self::Claim => "claim",
+        }
+    }
+}
+
+impl FromRow<'_, AnyRow> for Ownership {
+    fn from_row(row: &AnyRow) -> Result<Self, DbError> {
+        let (text, origin) = (|column| row.try_get::<String, _>(column), row.try_get::<String, _>("origin")?);
+        let origin = [Origin::Response, Origin::Reply, Origin::Claim].into_iter().find(|it| it.as_str() == origin);
+        Ok(Self {
+            id: text("id")?.into(),
+            origin: origin.ok_or_else(|| DbError::Decode("an id has an unknown origin".into()))?,
+            provider: text("provider")?.into(),
+            user_digest: text("user_digest")?.into(),
+            org_digest: row.try_get::<Option<String>, _>("org_digest")?.map(Name::from),
+            is_repeated: row.try_get::<i64, _>("is_repeated")? != 0,
+            expires_at: row.try_get("expires_at")?,
+        })
+    }
+}
+
+impl Ledger {
+    /// The entries survive a crash once this returns. If the journal fails, they are written when it recovers.
+    pub fn record_owners(&self, entries: &[Arc<Ownership>]) -> io::Result<()> {
+        self.stage(Record::Owners(entries.to_vec()), |staging| add(&mut staging.owners, entries)).write()
+    }
+
+    /// Lets other replicas see what has been recorded, if there are any. Should that fail, they see it with the rows.
+    pub async fn share_owners(self: &Arc<Self>) {
+        if self.db.is_postgres() && self.lag() < MAX_LAG_TO_SHARE {
+            let ledger = self.clone();
+            let storing = tokio::spawn(async move { ledger.store_owners().await });
+            let _ = tokio::time::timeout(MAX_WAIT_TO_SHARE, storing).await;
+        }
+    }
+
+    /// Records entries for the ids that have none, here or on any replica. `find_owners` then says who came first.
+    pub async fn claim(&self, entries: &[Arc<Ownership>]) -> Result<(), DbError> {
+        add(&mut self.staged.lock().owners, entries);
+        self.store_owners().await
+    }
+
+    /// Leaves out the ids that have no owner.
+    pub async fn find_owners(&self, ids: &[Name]) -> Result<HashMap<Name, Arc<Ownership>>, DbError> {
+        // An entry leaves memory only after it is in SQL, so reading in this order misses none.
+        let unwritten: Vec<_> = {
+            let staging = self.staged.lock();
+            ids.iter().filter_map(|id| staging.owners.get(id).cloned()).collect()
+        };
+        let mut found = UnwrittenOwners::new();
+        for ids in ids.chunks(IDS_A_STATEMENT) {
+            let sql = format!("SELECT * FROM owners WHERE id IN {}", placeholders(1, ids.len()));
+            let query = sqlx::query_as::<_, Ownership>(AssertSqlSafe(sql)).persistent(ids.len() == 1);
+            let stored = ids.iter().fold(query, |query, id| query.bind(id.as_str())).fetch_all(self.db.pool()).await?;
+            found.extend(stored.into_iter().map(|entry| (entry.id.clone(), Arc::new(entry))));
+        }
+        // A claim counts only once the database has decided between replicas.
+        add(&mut found, unwritten.iter().filter(|entry| entry.origin != Origin::Claim));
+        Ok(found.into_iter().collect())
+    }
+
+    /// When this returns, every entry staged before it is in SQL. Those who wait for their turn share one transaction.
+    pub(super) async fn store_owners(&self) -> Result<(), DbError> {
+        let _turn = self.storing_owners.lock().await;
+        let batch = self.staged.lock().owners.clone();
+        insert(&self.db, &batch).await?;
+        let is_written = |id: &Name, entry: &Arc<Ownership>| batch.get(id).is_some_and(|it| Arc::ptr_eq(it, entry));
+        self.staged.lock().owners.retain(|id, entry| !is_written(id, entry));
+        Ok(())
+    }
+
+    pub async fn drop_expired_owners(&self, now: Time) -> Result<(), DbError> {
+        let mut transaction = self.db.write().await?;
+        sqlx::query("DELETE FROM owners WHERE expires_at < $1").bind(now).execute(&mut *transaction).await?;
+        transaction.commit().await
+    }
+}
+
+pub(super) fn add<'a>(owners: &mut UnwrittenOwners, entries: impl IntoIterator<Item = &'a Arc<Ownership>>) {
+    for entry in entries {
+        let standing = owners.remove(&entry.id).map_or_else(|| entry.clone(), |first| first.followed_by(entry.clone()));
+        owners.insert(entry.id.clone(), standing);
+    }
+}
+
+pub(super) async fn insert(db: &Db, owners: &UnwrittenOwners) -> Result<(), DbError> {
+    if owners.is_empty() {
+        return Ok(());
+    }
+    let unless_claimed = |column: &str, otherwise: &str| {
+        format!("{column} = CASE owners.origin WHEN 'claim' THEN excluded.{column} ELSE {otherwise} END")
+    };
+    let kept = OWNER_COLUMNS.map(|column| unless_claimed(column, &format!("owners.{column}"))).join(", ");
+    let conflict = format!(
+        "ON CONFLICT (id) DO UPDATE SET {kept}, {} WHERE excluded.origin <> 'claim' AND owners.is_repeated = 0
+        AND (owners.origin = 'claim' OR owners.user_digest <> excluded.user_digest OR excluded.is_repeated = 1)",
+        unless_claimed("is_repeated", "1")
+    );
+    let mut transaction = db.write().await?;
+    for entries in Vec::from_iter(owners.values()).chunks(IDS_A_STATEMENT) {
+        let (columns, values) = (OWNER_COLUMNS.join(", "), placeholders(entries.len(), OWNER_COLUMNS.len() + 2));
+        let sql = format!("INSERT INTO owners (id, {columns}, is_repeated) VALUES {values} {conflict}");
+        // Odd sizes would crowd the connection's cache of prepared statements.
+        let mut query = sqlx::query(AssertSqlSafe(sql)).persistent(matches!(entries.len(), 1..=3 | IDS_A_STATEMENT));
+        for entry in entries {
+            query = query.bind(entry.id.as_str()).bind(entry.origin.as_str()).bind(entry.provider.as_str());
+            query = query.bind(entry.user_digest.as_str()).bind(entry.org_digest.as_deref());
+            query = query.bind(entry.expires_at).bind(i64::from(entry.is_repeated));
+        }
+        query.execute(&mut *transaction).await?;
+    }
+    transaction.commit().await
+}
+
+/// As in `($1, $2), ($3, $4)`.
+fn placeholders(rows: usize, columns: usize) -> String {
+    let row = |row| (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>().join(", ");
+    format!("({})", (0..rows).map(row).collect::<Vec<_>>().join("), ("))
+}

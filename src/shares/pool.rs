@@ -1,0 +1,153 @@
+//! A bounded amount, such as bytes of memory, of which a caller may hold less the fuller it gets.
+//!
+//! A user may hold as much as is left free: half of an empty pool, and a third each when two are greedy. So there is
+//! room for one who asks for little, however many ask for much. Switches share their buffers by the same rule
+//! (Choudhury and Hahne, "Dynamic queue length thresholds for shared-memory packet switches", 1998).
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::Principal;
+use crate::types::Subject;
+
+/// A key may hold so many times what is left free. One key often carries all of a gateway's calls.
+const KEY_FACTOR: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Pool(Arc<Mutex<Held>>);
+
+#[derive(Debug, Default)]
+struct Held {
+    total: usize,
+    by_subject: HashMap<Subject, usize>,
+}
+
+/// What one request holds of a pool, until it is dropped.
+#[derive(Debug)]
+pub struct Share {
+    pool: Arc<Mutex<Held>>,
+    principal: Principal,
+    amount: usize,
+}
+
+impl Pool {
+    /// It starts empty.
+    pub fn share(&self, principal: Principal) -> Share {
+        Share { pool: self.0.clone(), principal, amount: 0 }
+    }
+
+    /// `None` if the principal may not hold so much more of a pool of this size.
+    pub fn take(&self, principal: &Principal, amount: usize, pool_size: usize) -> Option<Share> {
+        let mut share = self.share(principal.clone());
+        share.grow(amount, pool_size).then_some(share)
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.lock().total
+    }
+}
+
+impl Share {
+    /// Changes nothing, and returns false, if its principal may not hold so much more of a pool of this size.
+    #[must_use]
+    pub fn grow(&mut self, amount: usize, pool_size: usize) -> bool {
+        let is_taken = self.pool.lock().take(&self.principal, amount, pool_size);
+        self.amount += if is_taken { amount } else { 0 };
+        is_taken
+    }
+
+    /// Counts it for another principal. It is left empty, and this returns false, if that one has no room for it.
+    #[must_use]
+    pub fn hand_to(&mut self, principal: Principal, pool_size: usize) -> bool {
+        if principal == self.principal {
+            return true;
+        }
+        let amount = std::mem::take(&mut self.amount);
+        self.pool.lock().give_back(&std::mem::replace(&mut self.principal, principal), amount);
+        self.grow(amount, pool_size)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if self.amount > 0 {
+            self.pool.lock().give_back(&self.principal, self.amount);
+        }
+    }
+}
+
+impl Held {
+    fn take(&mut self, principal: &Principal, amount: usize, pool_size: usize) -> bool {
+        if amount == 0 {
+            return true;
+        }
+        let Some(free) = pool_size.checked_sub(self.total.saturating_add(amount)) else { return false };
+        let most = [(principal.user_subject(), free), (Some(principal.key_subject()), free.saturating_mul(KEY_FACTOR))];
+        let held = |subject: &Subject| self.by_subject.get(subject).copied().unwrap_or_default();
+        if most.iter().any(|(subject, most)| subject.as_ref().is_some_and(|it| held(it) + amount > *most)) {
+            return false;
+        }
+        self.total += amount;
+        for subject in most.into_iter().filter_map(|(subject, _)| subject) {
+            *self.by_subject.entry(subject).or_default() += amount;
+        }
+        true
+    }
+
+    fn give_back(&mut self, principal: &Principal, amount: usize) {
+        self.total -= amount;
+        for subject in principal.user_subject().into_iter().chain([principal.key_subject()]) {
+            if let Some(held) = self.by_subject.get_mut(&subject) {
+                *held -= amount;
+                if *held == 0 {
+                    self.by_subject.remove(&subject);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: usize = 1700;
+
+    fn principal(key: &str, user: &str) -> Principal {
+        Principal { key: key.into(), user: Some(user.into()).filter(|_| !user.is_empty()) }
+    }
+
+    fn all_that_it_can(pool: &Pool, principal: &Principal) -> Vec<Share> {
+        std::iter::from_fn(|| pool.take(principal, 1, SIZE)).collect()
+    }
+
+    #[test]
+    fn each_greedy_user_leaves_as_much_as_they_take() {
+        let pool = Pool::default();
+        let taken = ["ada", "bob", "eve"].map(|user| all_that_it_can(&pool, &principal(user, user)));
+        assert_eq!(taken.each_ref().map(Vec::len), [850, 425, 212]);
+        drop(taken);
+        assert!(pool.total() == 0 && pool.0.lock().by_subject.is_empty());
+    }
+
+    #[test]
+    fn a_key_that_names_many_users_leaves_room_for_another_key() {
+        let pool = Pool::default();
+        let taken: Vec<_> =
+            (0..SIZE).filter_map(|user| pool.take(&principal("a", &user.to_string()), 1, SIZE)).collect();
+        assert_eq!(taken.len(), 1600);
+        assert!(pool.take(&principal("b", "bob"), 50, SIZE).is_some());
+    }
+
+    #[test]
+    fn a_share_moves_to_the_user_that_a_body_names() {
+        let pool = Pool::default();
+        let _ada = all_that_it_can(&pool, &principal("web", "ada"));
+        let mut unnamed = [(); 2].map(|()| pool.take(&principal("web", ""), 100, SIZE).unwrap());
+        assert!(!unnamed[0].hand_to(principal("web", "ada"), SIZE));
+        assert!(unnamed[1].hand_to(principal("web", "bob"), SIZE));
+        assert_eq!(pool.total(), 950);
+    }
+}
