@@ -72,8 +72,7 @@ impl Request {
     pub fn for_counting(&self, model: &Model, habits: &Habits) -> Option<(&'static str, Bytes)> {
         let Outgoing { path, body, .. } = self.outgoing(model, habits, &Edits::default()).ok()?;
         let Some((_, path, fields)) = COUNTERS.into_iter().find(|(route, ..)| *route == path) else {
-            let chat = Request::read(Route::Chat, body).ok()?;
-            return Some((RESPONSES_COUNTER, chat.files_as_responses(&chat.facts().model)?));
+            return Some((RESPONSES_COUNTER, Request::read(Route::Chat, body).ok()?.files_as_responses()?));
         };
         let body = retain_members(&body, |key| fields.iter().any(|field| field.as_bytes() == key));
         Some((path, body.ok()?))

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 use std::iter::Peekable;
 
 use super::Request;
-use super::json::{Span, quoted, unescape};
+use super::json::{Span, Writer, quoted_bytes, unescape};
 
 /// Keyed hashes of a prompt as it stood after some of its turns. Each also covers all that isn't a turn.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,7 +57,8 @@ impl Request {
         let Some((layout, &start)) = self.layout.as_ref().zip(start) else { return self.clone() };
         let end = layout.turn_ends.last().map_or(start, |&end| end);
         let turns = self.body()[start..end].trim_ascii_start();
-        let mut rest = self.with_only(&[b"[", turns.strip_prefix(b",").unwrap_or(turns), b"]"]);
+        let turns = turns.strip_prefix(b",").unwrap_or(turns);
+        let mut rest = self.with_only(turns.len(), |out| out.begin_list().raw(turns).end_list());
         rest.unseen_tokens += layout.billed_bytes as u64;
         // A provider leaves a deferred tool out of its count until a turn refers to it.
         if rest.loads_tools {
@@ -70,14 +71,17 @@ impl Request {
     /// One user's turn that has this request's JSON as its text. Unlike turns that were cut from a conversation, it
     /// is always valid, and it has no fewer tokens.
     pub fn as_one_turn(&self) -> Request {
-        self.with_only(&[br#"[{"role":"user","content":"#, quoted(&unescape(self.body())).as_bytes(), b"}]"])
+        let text = unescape(self.body());
+        self.with_only(quoted_bytes(&text), |out| {
+            out.begin_list().begin_object().key("role").text("user").key("content").text(&text).end_object().end_list()
+        })
     }
 
-    /// A request for the same model, whose input is these pieces of JSON.
-    fn with_only(&self, input: &[&[u8]]) -> Request {
-        let head = format!(r#"{{"model":{},"{}":"#, quoted(&self.facts.model), self.input_name());
-        let body = [&[head.as_bytes()], input, &[b"}"]].concat().concat();
-        Request::read(self.facts.route, body.into()).expect("these turns have been read before")
+    /// A request for the same model, with an input of about `bytes` that `write` writes.
+    fn with_only(&self, bytes: usize, write: impl FnOnce(&mut Writer) -> &mut Writer) -> Request {
+        let mut out = Writer::for_request(bytes);
+        write(out.begin_object().key("model").text(&self.facts.model).key(self.input_name())).end_object();
+        Request::read(self.facts.route, out.finish()).expect("these turns have been read before")
     }
 }
 

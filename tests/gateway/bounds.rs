@@ -42,3 +42,12 @@ async fn deep_nesting_is_refused_wherever_it_is() {
     }
     assert!(rig.provider().calls().is_empty());
 }
+
+#[tokio::test]
+async fn a_body_of_too_many_messages_is_refused_and_harms_no_later_call() {
+    let rig = Rig::start(roomy()).await;
+    let body = format!(r#"{{"model":"standard","messages":[{}{{}}]}}"#, "{},".repeat(200_000));
+    rig.chat().raw(&body).await.fails_with(400, "invalid_request");
+    assert!(rig.provider().calls().is_empty());
+    assert_eq!(rig.chat().status().await, 200);
+}

@@ -67,12 +67,12 @@ fn read_message(message: &mut Cursor, tally: &mut Tally) -> Result<Role, BadRequ
             b"tools" => read_tools(value, tally)?,
             b"tool_call_id" => answered_call = tally.string(value, PieceKind::Data)?,
             b"tool_calls" => {
-                value.array(|call| text_under("id", call).map(|id| tally.call(id)))?;
+                value.array(|call| tally.call(text_under("id", call)?))?;
                 tally.note(value.since(start), PieceKind::Data);
             }
             // The older form of a call, which like its result has no id.
             b"function_call" => {
-                tally.call(Text::EMPTY);
+                tally.call(Text::EMPTY)?;
                 tally.data(value)?;
             }
             // An earlier spoken answer, by its id.

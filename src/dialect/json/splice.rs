@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{Cursor, Malformed, Span};
 
-/// Replacements of spans that don't overlap, given in any order.
+/// A few replacements of spans that don't overlap, given in any order.
 #[derive(Default)]
 pub struct Splices(Vec<(Span, Vec<u8>)>);
 
@@ -28,51 +28,31 @@ impl Splices {
         self.replace(span, []);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// With nothing to splice, nothing is copied.
     pub fn apply(mut self, body: &Bytes) -> Bytes {
-        if self.is_empty() {
-            return body.clone();
-        }
         self.0.sort_by_key(|(span, _)| (span.start, span.end));
-        let added: usize = self.0.iter().map(|(_, json)| json.len()).sum();
-        let removed: usize = self.0.iter().map(|(span, _)| span.len()).sum();
-        let mut edited = Vec::with_capacity(body.len() + added - removed);
-        let mut copied = 0;
-        for (span, json) in self.0 {
-            edited.extend_from_slice(&body[copied..span.start]);
-            edited.extend_from_slice(&json);
-            copied = span.end;
-        }
-        edited.extend_from_slice(&body[copied..]);
-        edited.into()
+        let spliced = rewrite(body, |replace| self.0.iter().for_each(|(span, json)| replace(span.clone(), json)));
+        spliced.unwrap_or_else(|| body.clone())
     }
 }
 
-/// `text` as a JSON string.
-pub fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
+/// Puts bytes in the place of a span. Each span must start at or after the end of the last.
+pub type Replace<'a> = &'a mut dyn FnMut(Span, &[u8]);
 
-/// `object` with `name` set to `json`, and its other members as they were written. Any other value counts as `{}`.
-pub fn with_member(object: &[u8], name: &str, json: &str) -> Result<Vec<u8>, Malformed> {
-    let mut edited = vec![b'{'];
-    Cursor::new(object).object(|value, key| {
-        let start = value.key_start();
-        value.skip()?;
-        if key != name.as_bytes() {
-            edited.extend_from_slice(&object[value.since(start)]);
-            edited.push(b',');
-        }
-        Ok::<_, Malformed>(())
-    })?;
-    for piece in ["\"", name, "\":", json, "}"] {
-        edited.extend_from_slice(piece.as_bytes());
-    }
-    Ok(edited)
+/// `body` with the replacements that `edit` makes, or `None` if it makes none.
+///
+/// `edit` runs twice, first to find the result's size. So no number of edits takes more memory than the result.
+pub fn rewrite(body: &[u8], edit: impl Fn(Replace)) -> Option<Bytes> {
+    let mut size = None;
+    edit(&mut |span, json| size = Some(size.unwrap_or(body.len()) + json.len() - span.len()));
+    let (mut edited, mut copied) = (Vec::with_capacity(size?), 0);
+    edit(&mut |span, json| {
+        edited.extend_from_slice(&body[copied..span.start]);
+        edited.extend_from_slice(json);
+        copied = span.end;
+    });
+    edited.extend_from_slice(&body[copied..]);
+    Some(edited.into())
 }
 
 /// `object` with only the members whose keys are wanted. At least one must be.

@@ -1,8 +1,9 @@
-//! Taking valid JSON apart and putting it together, with every value left as it was written.
+//! Taking valid JSON apart, with every value left as it was written.
 
-use std::fmt::{self, Display, Write};
+use std::borrow::Cow;
+use std::fmt::{self, Display};
 
-use super::{Cursor, Malformed, Text};
+use super::{Cursor, Malformed, Span, Text};
 
 /// One valid value. A member that is absent, or asked of something that is no object, is null.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl<'a> Json<'a> {
     }
 
     /// Empty unless it is a list.
-    pub fn items(self) -> impl Iterator<Item = Self> {
+    pub fn items(self) -> impl Iterator<Item = Self> + Clone {
         let mut rest = self.0.strip_prefix(b"[").unwrap_or_default();
         std::iter::from_fn(move || {
             let mut cursor = Cursor::new(rest);
@@ -58,6 +59,16 @@ impl<'a> Json<'a> {
 
     pub fn raw(self) -> &'a [u8] {
         self.0
+    }
+
+    /// As it was written.
+    pub fn as_str(self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.0)
+    }
+
+    /// Where it lies in `whole`. `None` if it wasn't found there, as for a member that is absent.
+    pub fn span_in(self, whole: &[u8]) -> Option<Span> {
+        whole.element_offset(self.0.first()?).map(|start| start..start + self.0.len())
     }
 
     pub fn is(self, text: &str) -> bool {
@@ -95,66 +106,6 @@ impl<'a> Json<'a> {
 
 impl Display for Json<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&String::from_utf8_lossy(self.0))
+        out.write_str(&self.as_str())
     }
-}
-
-/// An object being written.
-#[derive(Default)]
-pub struct Object(String);
-
-impl Object {
-    pub fn of_type(kind: &str) -> Self {
-        Self::default().put("type", format_args!("\"{kind}\""))
-    }
-
-    /// `json` must show as valid JSON.
-    pub fn put(mut self, name: &str, json: impl Display) -> Self {
-        let comma = if self.0.is_empty() { "" } else { "," };
-        write!(self.0, "{comma}\"{name}\":{json}").expect("a string takes any text");
-        self
-    }
-
-    pub fn put_some(self, name: &str, json: Option<impl Display>) -> Self {
-        match json {
-            Some(json) => self.put(name, json),
-            None => self,
-        }
-    }
-
-    /// Leaves out a null.
-    pub fn copy(self, name: &str, json: Json) -> Self {
-        self.put_some(name, Some(json).filter(|json| !json.is_null()))
-    }
-}
-
-impl Display for Object {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{{{}}}", self.0)
-    }
-}
-
-/// Shows as a JSON list.
-pub struct List<T>(pub Vec<T>);
-
-impl<T> List<T> {
-    pub fn unless_empty(items: Vec<T>) -> Option<Self> {
-        (!items.is_empty()).then_some(Self(items))
-    }
-}
-
-impl<T: Display> Display for List<T> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_char('[')?;
-        for (index, item) in self.0.iter().enumerate() {
-            write!(out, "{}{item}", if index == 0 { "" } else { "," })?;
-        }
-        out.write_char(']')
-    }
-}
-
-/// Several strings as one, with `separator`, which is already escaped, between them.
-pub fn joined(strings: &[Json], separator: &str) -> String {
-    let insides: Vec<_> = strings.iter().map(|string| String::from_utf8_lossy(string.text().raw)).collect();
-    format!("\"{}\"", insides.join(separator))
 }

@@ -1,5 +1,6 @@
 //! Requests sent as `multipart/form-data`. Their text fields are read as a JSON request's would be.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -7,11 +8,13 @@ use bytes::Bytes;
 use memchr::memmem;
 
 use super::duration::longest_audio_ms;
-use crate::dialect::json::quoted;
+use crate::dialect::json::{Writer, quoted_bytes};
 use crate::dialect::{BadRequest, Request};
 use crate::types::{Feature, Route};
 
 const MAX_PARTS: usize = 256;
+/// Of a part's headers.
+const MAX_HEAD_BYTES: usize = 8192;
 /// RFC 2046's limit.
 const MAX_BOUNDARY_BYTES: usize = 70;
 /// The fields that JSON would not put in quotes.
@@ -43,9 +46,12 @@ impl Request {
             _ => return Self::read(route, body),
         }
         let form = Form::parse(parameters, &body).ok_or_else(|| {
-            BadRequest::in_body(format_args!("is not well-formed multipart/form-data of at most {MAX_PARTS} parts"))
+            BadRequest::in_body(format_args!(
+                "is not well-formed multipart/form-data of at most {MAX_PARTS} parts, each with at most \
+                 {MAX_HEAD_BYTES} bytes of headers"
+            ))
         })?;
-        let mut request = Self::read(route, form.as_json()?.into())?;
+        let mut request = Self::read(route, form.as_json()?)?;
         for file in form.parts.iter().filter(|part| part.is_file()) {
             if route == Route::ImageEdits {
                 request.facts.features.insert(Feature::Vision);
@@ -69,7 +75,8 @@ impl Form {
         let starts: Vec<usize> = memmem::find_iter(body, &delimiter).take(MAX_PARTS + 1).collect();
         let part = |pair: &[usize]| {
             let whole = body[pair[0] + delimiter.len()..pair[1]].strip_prefix(b"\r\n")?.strip_suffix(b"\r\n")?;
-            let (head, content) = whole.split_at(memmem::find(whole, b"\r\n\r\n")? + 4);
+            let (head, content) =
+                whole.split_at(memmem::find(&whole[..whole.len().min(MAX_HEAD_BYTES)], b"\r\n\r\n")? + 4);
             Some(Part { name: field_name(head)?, head: body.slice_ref(head), content: body.slice_ref(content) })
         };
         let parts = starts.windows(2).map(part).collect::<Option<_>>()?;
@@ -77,19 +84,25 @@ impl Form {
     }
 
     /// A file stands as a digest, so that two uploads are the same request only if their files are the same.
-    fn as_json(&self) -> Result<String, BadRequest> {
-        let member = |part: &Part| {
-            if part.is_file() {
-                let digest = foldhash::quality::FixedState::default().hash_one(&part.content);
-                return Ok(format!("\"upload\":{digest}"));
-            }
-            let text =
-                str::from_utf8(&part.content).map_err(|_| BadRequest::in_body("has a field that is not UTF-8"))?;
-            let is_bare = BARE_FIELDS.contains(&part.name.as_str()) && text.bytes().all(|b| b.is_ascii_alphanumeric());
-            let value = if is_bare && !text.is_empty() { text.to_ascii_lowercase() } else { quoted(text) };
-            Ok(format!("{}:{value}", quoted(&part.name)))
-        };
-        Ok(format!("{{{}}}", self.parts.iter().map(member).collect::<Result<Vec<_>, BadRequest>>()?.join(",")))
+    fn as_json(&self) -> Result<Bytes, BadRequest> {
+        let texts: Vec<_> = self.parts.iter().map(Part::text).collect::<Result<_, _>>()?;
+        let bytes = texts.iter().flatten().map(|text| quoted_bytes(text)).sum::<usize>();
+        let mut out = Writer::with_capacity(bytes + self.parts.iter().map(|part| part.head.len()).sum::<usize>());
+        out.begin_object();
+        for (part, text) in self.parts.iter().zip(texts) {
+            let is_bare = |text: &str| {
+                BARE_FIELDS.contains(&part.name.as_str())
+                    && !text.is_empty()
+                    && text.bytes().all(|b| b.is_ascii_alphanumeric())
+            };
+            match text {
+                None => out.key("upload").value(foldhash::quality::FixedState::default().hash_one(&part.content)),
+                Some(text) if is_bare(&text) => out.key(&part.name).raw(text.to_ascii_lowercase()),
+                Some(text) => out.key(&part.name).text(&text),
+            };
+        }
+        out.end_object();
+        Ok(out.finish())
     }
 
     pub fn content_type(&self) -> String {
@@ -102,7 +115,8 @@ impl Form {
 
     /// The form, with these fields set.
     pub fn body_with(&self, fields: &[(&str, &str)]) -> Bytes {
-        let mut body = Vec::with_capacity(self.parts.iter().map(|part| part.content.len() + 512).sum());
+        let mut body =
+            Vec::with_capacity(self.parts.iter().map(|part| part.head.len() + part.content.len() + 512).sum());
         let mut write = |head: &[u8], content: &[u8]| {
             for piece in [b"--", self.boundary.as_bytes(), b"\r\n", head, content, b"\r\n"] {
                 body.extend_from_slice(piece);
@@ -121,6 +135,21 @@ impl Form {
 }
 
 impl Part {
+    /// `None` for a file. A control character that JSON spells in six bytes stands as DEL, which it spells in one.
+    fn text(&self) -> Result<Option<Cow<'_, str>>, BadRequest> {
+        if self.is_file() {
+            return Ok(None);
+        }
+        let text = str::from_utf8(&self.content).map_err(|_| BadRequest::in_body("has a field that is not UTF-8"))?;
+        let is_rare = |character: char| character < ' ' && !character.is_ascii_whitespace();
+        if !text.contains(is_rare) {
+            return Ok(Some(text.into()));
+        }
+        let mut plain = String::with_capacity(text.len());
+        plain.extend(text.chars().map(|character| if is_rare(character) { '\x7f' } else { character }));
+        Ok(Some(plain.into()))
+    }
+
     /// A list of files is sent as `image[]` or `image[0]`.
     fn is_file(&self) -> bool {
         self.name.split('[').next().is_some_and(|name| FILE_FIELDS.contains(&name))

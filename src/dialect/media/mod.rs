@@ -11,6 +11,6 @@ mod transcription;
 pub use duration::longest_inline_audio_ms;
 pub use form::Form;
 pub use images::Images;
-pub use pdf::measure_pdf;
+pub use pdf::PdfMeter;
 pub use speech::Speech;
 pub use transcription::Transcription;

@@ -12,6 +12,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::ptr;
 
@@ -21,21 +22,38 @@ use syntax::Value;
 
 use crate::types::FileSize;
 
+/// Work is counted in bytes read or unpacked.
+const FREE_WORK: usize = 1 << 20;
+const WORK_A_BYTE: usize = 100;
+const MAX_WORK: usize = 128 << 20;
 const MAX_TREE_DEPTH: usize = 32;
 /// The most UTF-8 that one byte of a string becomes, unless a font says otherwise.
 const BYTES_A_CHARACTER: u64 = 3;
 /// Where a file keeps text that no page draws: notes, the values of fields, and descriptions of pictures.
 const TEXT_KEYS: [&str; 6] = ["Contents", "RC", "V", "TU", "ActualText", "Alt"];
 
-/// Blocking. Text in pictures is not counted.
-///
-/// `None` for a file that is encrypted, damaged, packed in an unusual way, or over one of these bounds:
-///
-/// - Time: 1 MB read or unpacked, and 100 bytes more for each byte of the file, up to 128 MB.
-/// - Memory: 500,000 values (about 50 MB), and 16 MB of unpacked streams at a time.
-pub fn measure_pdf(pdf: &[u8]) -> Option<FileSize> {
-    let document = Document::read(pdf)?;
-    let mut walk = Walk { document: &document, text: TextMeter::new(&document), visited: HashSet::new() };
+/// Measures the PDFs of one request. They share one allowance of work, so that many small files get no more than one.
+pub struct PdfMeter {
+    work_left: Cell<usize>,
+}
+
+impl PdfMeter {
+    /// It allows 1 MiB to be read or unpacked, and 100 bytes more for each of the request's, up to 128 MiB.
+    pub fn for_bytes(bytes: usize) -> Self {
+        Self { work_left: Cell::new(bytes.saturating_mul(WORK_A_BYTE).saturating_add(FREE_WORK).min(MAX_WORK)) }
+    }
+
+    /// Blocking. Text in pictures is not counted.
+    ///
+    /// `None` for a file that is encrypted, damaged or packed in an unusual way, that uses up the allowance, or that
+    /// has too many values for its size. At most 16 MiB of its streams are unpacked at a time.
+    pub fn measure(&mut self, pdf: &[u8]) -> Option<FileSize> {
+        measure(&Document::read(pdf, &self.work_left)?)
+    }
+}
+
+fn measure<'a>(document: &'a Document<'a>) -> Option<FileSize> {
+    let mut walk = Walk { document, text: TextMeter::new(document), visited: HashSet::new() };
     let (mut size, mut undrawn_bytes) = (FileSize::default(), 0);
     let dictionaries = document.dictionaries();
     for &dictionary in &dictionaries {

@@ -5,7 +5,7 @@ use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Json, Text, quoted};
 use crate::dialect::request::{
     Editor, Field, Fields, GENERATION_FIELDS, PieceKind, RequestDialect, Role, Tally, object_with_unique, read_content,
-    read_effort, read_format, read_tools, text_under,
+    read_effort, read_format, read_tools, required_name, text_under,
 };
 use crate::types::{CallFacts, Effort, Feature, Habits};
 
@@ -63,7 +63,7 @@ impl RequestDialect for Messages {
             "output_config" => read_output_config(value, facts, tally)?,
             "context_management" => read_context_edits(value, tally)?,
             "speed" | "inference_geo" => {
-                let (this, other) = (value.text_or_empty()?.decode(), facts.service_tier.take().unwrap_or_default());
+                let (this, other) = (required_name(name, value)?, facts.service_tier.take().unwrap_or_default());
                 facts.service_tier = if name == "speed" { tier(&this, &other) } else { tier(&other, &this) };
             }
             _ => value.skip()?,

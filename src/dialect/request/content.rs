@@ -1,5 +1,6 @@
 //! A message's content.
 
+use super::bounds::Bound;
 use super::{PieceKind, Tally, object_with_unique, options, text_under, tools};
 use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Kind, Span, Text};
@@ -25,7 +26,7 @@ fn read_parts(list: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
         parts += 1;
         match part.kind() {
             Kind::Object => read_part(part, tally).map(|text| only_text = text),
-            _ => read_content(part, tally),
+            _ => tally.count(Bound::Parts).and_then(|()| read_content(part, tally)),
         }
     })?;
     if let Some(text) = only_text.filter(|_| parts == 1) {
@@ -55,6 +56,7 @@ struct Part<'a> {
 
 /// Gives the place of its string, if it is a text and nothing else.
 fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<Option<Span>, BadRequest> {
+    tally.count(Bound::Parts)?;
     let (mut part, part_start) = (Part::default(), object.position());
     object_with_unique(object, ["type", "text", "image_url", "detail", "source"], |value, key| {
         let start = value.position();
@@ -127,7 +129,7 @@ fn read_part(object: &mut Cursor, tally: &mut Tally) -> Result<Option<Span>, Bad
         }
     }
     match &*kind {
-        b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => tally.call(part.id),
+        b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => tally.call(part.id)?,
         b"thinking" | b"redacted_thinking" | b"compaction" => tally.signed(),
         b"tool_reference" => tally.loads_tools = true,
         _ => {}

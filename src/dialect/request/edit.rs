@@ -31,9 +31,20 @@ impl fmt::Debug for Outgoing {
 impl Request {
     /// With nothing to change, the body isn't copied.
     pub fn outgoing(&self, model: &Model, habits: &Habits, edits: &Edits) -> Result<Outgoing, BadRequest> {
-        if let Some(translation) = self.translation_for(habits) {
-            return self.outgoing_translated(translation, model, habits, edits);
-        }
+        let Some(translation) = self.translation_for(habits) else {
+            return self.edited(model, habits, edits)?.fitted(self.facts.route, habits);
+        };
+        let edits = model.fit_translated(&self.facts, edits);
+        let translated = self.translated(translation, model, habits.kind, edits.effort)?;
+        let (route, mut edited) = (translated.facts.route, translated.edited(model, habits, &edits)?);
+        edited.reader.translation = Some(translation);
+        // Each step may copy the body, so no more than two copies are kept at once.
+        drop(translated);
+        edited.fitted(route, habits)
+    }
+
+    /// With the gateway's own changes: the model, the cap and the rest of `edits`.
+    fn edited(&self, model: &Model, habits: &Habits, edits: &Edits) -> Result<Outgoing, BadRequest> {
         let model_name = model.upstream_name_for(&self.facts.model);
         let dialect = dialect_of(self.facts.route);
         if let Some(form) = &self.form {
@@ -72,14 +83,21 @@ impl Request {
         }
         let reader = ReplyReader::new(&self.facts, edits.cap, we_ask_for_usage);
         let drops_thinking = editor.drops_thinking;
-        let mut body = match habits.kind.facts().rejects {
-            [] => editor.finish(),
-            rejects => retain_members(&editor.finish(), |key| rejects.iter().all(|name| name.as_bytes() != key))?,
-        };
-        if let Some(demand) = habits.kind.facts().tool_history.filter(|_| self.facts.route == Route::Chat) {
-            body = fit_tool_history(body, demand)?;
+        Ok(Outgoing { path: dialect.path(), body: editor.finish(), content_type: None, reader, drops_thinking })
+    }
+}
+
+impl Outgoing {
+    /// With what this kind of provider would refuse taken out or changed.
+    fn fitted(mut self, route: Route, habits: &Habits) -> Result<Self, BadRequest> {
+        let (kind, is_json) = (habits.kind.facts(), self.content_type.is_none());
+        if is_json && !kind.rejects.is_empty() {
+            self.body = retain_members(&self.body, |key| kind.rejects.iter().all(|name| name.as_bytes() != key))?;
         }
-        Ok(Outgoing { path: dialect.path(), body, content_type: None, reader, drops_thinking })
+        if let Some(demand) = kind.tool_history.filter(|_| route == Route::Chat) {
+            self.body = fit_tool_history(self.body, demand)?;
+        }
+        Ok(self)
     }
 }
 

@@ -41,16 +41,22 @@ impl Layout {
         let after = |at: usize| body.len() - body[at..].trim_ascii_start().len();
         // Where a member starts whose leading comma went with the member before it.
         let mut comma_taken_at = 0;
-        for Span { start, end } in std::mem::take(&mut self.members) {
-            self.ignored.push(match (body[..start].trim_ascii_end(), after(end)) {
+        for member in &mut self.members {
+            let Span { start, end } = *member;
+            *member = match (body[..start].trim_ascii_end(), after(end)) {
                 ([before @ .., b','], _) if start != comma_taken_at => before.len()..end,
                 (_, next) if body[next] == b',' => {
                     comma_taken_at = after(next + 1);
                     start..comma_taken_at
                 }
                 _ => start..end,
-            });
+            };
         }
+        // The shorter list is the one that is copied.
+        if self.members.len() > self.ignored.len() {
+            std::mem::swap(&mut self.members, &mut self.ignored);
+        }
+        self.ignored.extend(std::mem::take(&mut self.members));
         self.ignored.sort_unstable_by_key(|span| span.start);
         self
     }

@@ -1,5 +1,6 @@
 //! A request's body, and what one pass over it found.
 
+mod bounds;
 mod content;
 mod edit;
 mod field;
@@ -8,6 +9,7 @@ mod options;
 mod scan;
 mod tally;
 mod tools;
+mod walk;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -19,9 +21,10 @@ pub use content::read_content;
 pub use edit::{Editor, Outgoing};
 pub use field::{Field, Fields, GENERATION_FIELDS, USER_FIELDS};
 pub use options::{read_cache_mark, read_effort, read_format};
-pub use scan::{BILLING_LINE, object_with_unique, short_name, text_under};
-pub use tally::{Item, Outline, Piece, PieceKind, Role, Tally};
+pub use scan::{BILLING_LINE, object_with_unique, required_name, short_name, text_under};
+pub use tally::Tally;
 pub use tools::read_tools;
+pub use walk::{Found, Item, PieceKind, Role};
 
 use self::layout::Layout;
 use super::json::{Cursor, Span};
@@ -144,7 +147,8 @@ impl Request {
         &self.body
     }
 
-    /// The first of `safety_identifier`, `user` and `metadata.user_id` that holds any text.
+    /// The first of `safety_identifier`, `user` and `metadata.user_id` that holds any text. One that is far too long
+    /// to name a user is cut short.
     pub fn user(&self) -> Option<&str> {
         self.user.as_deref()
     }
@@ -172,14 +176,6 @@ impl Request {
         let mut editor = Editor::new(self);
         dialect_of(self.facts.route).add_instructions(&mut editor, instructions)?;
         Self::read(self.facts.route, editor.finish())
-    }
-
-    /// Reads the body again, this time noting where its text and items lie.
-    pub(super) fn outline(&self) -> Outline {
-        let mut tally = Tally::outlining();
-        scan::read(self.facts.route, self.body.clone(), &mut tally).expect("this body has been read before");
-        tally.known_tokens += self.unseen_tokens;
-        tally.into_outline()
     }
 }
 

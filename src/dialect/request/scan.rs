@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::bounds::Bound;
 use super::{Field, Member, PieceKind, Request, Tally, content, options, tools};
-use crate::dialect::json::{Cursor, Json, Kind, Text};
+use crate::dialect::json::{Cursor, Json, Kind, Text, unescape};
 use crate::dialect::{BadRequest, Dialect, dialect_of};
 use crate::types::{CallFacts, Feature, Name, Route};
 
 /// Of a model, a tier or a stored id.
 const MAX_NAME_BYTES: usize = 256;
+/// What is kept of a user's name, which every clone of a request copies. The gateway refuses a far shorter one.
+const MAX_USER_BYTES: usize = 4096;
 /// OpenAI's own limit on `n`.
 const MAX_ANSWERS: u64 = 128;
 /// More than any route knows, so only repeats can reach it.
@@ -68,10 +71,10 @@ pub fn read(route: Route, body: Bytes, tally: &mut Tally) -> Result<Request, Bad
     })
 }
 
-struct Scan<'t> {
+struct Scan<'t, 'v> {
     dialect: &'static dyn Dialect,
     body: &'t [u8],
-    tally: &'t mut Tally,
+    tally: &'t mut Tally<'v>,
     facts: CallFacts,
     members: Vec<Member>,
     /// With its rank.
@@ -79,8 +82,9 @@ struct Scan<'t> {
     asks_for_usage: bool,
 }
 
-impl Scan<'_> {
+impl Scan<'_, '_> {
     fn member(&mut self, value: &mut Cursor, key: &[u8]) -> Result<(), BadRequest> {
+        self.tally.count(Bound::Fields)?;
         let mut known = self.dialect.fields().iter().copied().flatten();
         let Some(&(name, field)) = known.find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(key)) else {
             return Ok(self.tally.data(value)?);
@@ -96,6 +100,7 @@ impl Scan<'_> {
         if is_repeat && (!field.may_repeat() || self.members.len() >= MAX_KNOWN_MEMBERS) {
             return Err(BadRequest::repeated(name));
         }
+        self.tally.counts.field = name;
         let (key_start, start) = (value.key_start(), value.position());
         if value.kind() == Kind::Null {
             value.skip()?;
@@ -212,7 +217,7 @@ impl Scan<'_> {
 
     fn offer_user(&mut self, rank: u8, user: Text) {
         if !user.raw.is_empty() && self.user.as_ref().is_none_or(|(best, _)| rank < *best) {
-            self.user = Some((rank, user.decode().into()));
+            self.user = Some((rank, unescape(&user.raw[..user.raw.len().min(MAX_USER_BYTES)]).into()));
         }
     }
 }
@@ -253,7 +258,7 @@ pub fn short_name(text: Text) -> Option<Name> {
     (1..=MAX_NAME_BYTES).contains(&text.raw.len()).then(|| text.decode().into())
 }
 
-fn required_name(name: &str, value: &mut Cursor) -> Result<Name, BadRequest> {
+pub fn required_name(name: &str, value: &mut Cursor) -> Result<Name, BadRequest> {
     let expected = || BadRequest::in_field(name, format_args!("must be a string of 1 to {MAX_NAME_BYTES} bytes"));
     value.text()?.and_then(short_name).ok_or_else(expected)
 }

@@ -1,6 +1,9 @@
 //! What adds up while a request is read.
 
+use super::bounds::{Bound, Counts};
 use super::layout::{Layout, MIN_KNOWABLE_BYTES};
+use super::walk::{Found, Item, PieceKind, Role};
+use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Kind, Malformed, Span, Text};
 use crate::types::{Feature, Features, Images, Name, Route};
 
@@ -8,7 +11,7 @@ use crate::types::{Feature, Features, Images, Name, Route};
 const MAX_STORED_IDS: usize = 4096;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Tally<'v> {
     pub features: Features,
     pub images: Images,
     /// A bound on the length of its inline audio.
@@ -17,117 +20,46 @@ pub struct Tally {
     pub other_bytes: usize,
     /// Tokens that no text shows: token ids, and the hidden prompts of tools.
     pub(super) known_tokens: u64,
+    pub(super) counts: Counts,
     stored_ids: Vec<Name>,
     has_unsized_input: bool,
     pub(super) stores_more_than_reasoning: bool,
     pub(super) loads_tools: bool,
     /// Dropped as soon as the prompt proves to be one that is never known.
     pub(super) layout: Option<Layout>,
-    /// Only kept for a call that is being measured or shortened.
-    outline: Option<Outline>,
+    /// Only set for a call that is being measured or shortened.
+    visit: Option<&'v mut dyn FnMut(Found)>,
 }
 
-/// Where a request's text and items lie, in the order of the body.
-#[derive(Default)]
-pub struct Outline {
-    pub pieces: Vec<Piece>,
-    pub items: Vec<Item>,
-    /// The parts that are files, or of a type that we don't know.
-    pub files: Vec<Span>,
-    pub images: Vec<Span>,
-    pub known_tokens: u64,
-    /// Part of the conversation is with the provider, so there is no telling what depends on what.
-    pub has_hidden_items: bool,
-    /// The provider has signed thinking together with all that came before it, and refuses any change to that.
-    pub is_signed: bool,
-    /// Of the item being read.
-    calls: Vec<Name>,
-    results: Vec<Name>,
-}
-
-impl Outline {
-    /// Each piece, with the index of the item that it lies in.
-    pub fn pieces_with_items(&self) -> impl Iterator<Item = (&Piece, Option<usize>)> {
-        let mut items = self.items.iter().enumerate().peekable();
-        self.pieces.iter().map(move |piece| {
-            while items.next_if(|(_, item)| item.span.end <= piece.span.start).is_some() {}
-            let holder = items.peek().filter(|(_, item)| item.span.start <= piece.span.start);
-            (piece, holder.map(|&(index, _)| index))
-        })
-    }
-}
-
-/// Something that the model reads.
-pub struct Piece {
-    pub span: Span,
-    pub kind: PieceKind,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PieceKind {
-    /// The inside of a string of the conversation's text.
-    Prose,
-    /// Any other JSON, such as a tool's definition.
-    Data,
-    /// Encrypted text.
-    Sealed,
-}
-
-/// One message or other entry of the conversation.
-pub struct Item {
-    pub span: Span,
-    pub role: Role,
-    /// The ids of the tool calls that it makes.
-    pub calls: Vec<Name>,
-    /// The ids of the tool calls that it answers.
-    pub results: Vec<Name>,
-    pub images: Images,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// A system or developer message.
-    Instructions,
-    User,
-    Assistant,
-    Reasoning,
-    ToolResult,
-    Unknown,
-}
-
-impl Role {
-    pub fn of_message(role: &[u8]) -> Self {
-        match role {
-            b"system" | b"developer" => Self::Instructions,
-            b"user" => Self::User,
-            b"assistant" => Self::Assistant,
-            _ => Self::Unknown,
-        }
-    }
-}
-
-impl Tally {
+impl<'v> Tally<'v> {
     pub(super) fn for_body(route: Route, bytes: usize) -> Self {
         let has_turns = matches!(route, Route::Chat | Route::Responses | Route::Messages);
         Self { layout: (has_turns && bytes >= MIN_KNOWABLE_BYTES).then(Layout::default), ..Self::default() }
     }
 
-    pub(super) fn outlining() -> Self {
-        Self { outline: Some(Outline::default()), ..Self::default() }
-    }
-
-    pub(super) fn into_outline(self) -> Outline {
-        Outline { known_tokens: self.known_tokens, ..self.outline.unwrap_or_default() }
+    pub(super) fn visiting(visit: &'v mut dyn FnMut(Found)) -> Self {
+        Self { visit: Some(visit), ..Self::default() }
     }
 
     pub(super) fn take_stored_ids(&mut self) -> Option<Vec<Name>> {
         (!self.has_unsized_input).then(|| std::mem::take(&mut self.stored_ids))
     }
 
-    pub fn note(&mut self, span: Span, kind: PieceKind) {
-        if let Some(outline) = &mut self.outline {
-            outline.pieces.push(Piece { span, kind });
+    /// Counts one more of something, and refuses the request at once if that is too many.
+    #[inline]
+    pub fn count(&mut self, bound: Bound) -> Result<(), BadRequest> {
+        self.counts.add(bound)
+    }
+
+    #[inline]
+    fn show(&mut self, found: Found) {
+        if let Some(visit) = &mut self.visit {
+            visit(found);
         }
+    }
+
+    pub fn note(&mut self, span: Span, kind: PieceKind) {
+        self.show(Found::Piece(span, kind));
     }
 
     /// Takes a value that the model may read, in some rendering.
@@ -202,64 +134,56 @@ impl Tally {
 
     pub fn file(&mut self, part: Span) {
         self.features.insert(Feature::Files);
-        self.outline.iter_mut().for_each(|outline| outline.files.push(part.clone()));
+        self.show(Found::File(part));
     }
 
     pub fn image(&mut self, part: Span) {
         self.features.insert(Feature::Vision);
-        self.outline.iter_mut().for_each(|outline| outline.images.push(part.clone()));
+        self.show(Found::Image(part));
     }
 
     pub fn hide_items(&mut self) {
-        if let Some(outline) = &mut self.outline {
-            outline.has_hidden_items = true;
-        }
+        self.show(Found::HiddenItems);
     }
 
     pub fn signed(&mut self) {
-        if let Some(outline) = &mut self.outline {
-            outline.is_signed = true;
-        }
+        self.show(Found::Signed);
     }
 
     /// The item being read makes a tool call.
-    pub fn call(&mut self, id: Text) {
-        if let Some(outline) = &mut self.outline {
-            outline.calls.push(id.decode().into());
-        }
+    pub fn call(&mut self, id: Text) -> Result<(), BadRequest> {
+        self.show(Found::Call(id));
+        self.count(Bound::ToolCalls)
     }
 
     /// The item being read holds a tool call's result.
     pub fn result(&mut self, id: Text) {
-        if let Some(outline) = &mut self.outline {
-            outline.results.push(id.decode().into());
-        }
+        self.show(Found::Result(id));
     }
 
     /// Takes a value that should be the list of the conversation's entries.
-    pub fn items<'a, E: From<Malformed>>(
+    pub fn items<'a>(
         &mut self,
         list: &mut Cursor<'a>,
-        read: impl Fn(&mut Cursor<'a>, &mut Self) -> Result<Role, E>,
-    ) -> Result<(), E> {
+        read: impl Fn(&mut Cursor<'a>, &mut Self) -> Result<Role, BadRequest>,
+    ) -> Result<(), BadRequest> {
         if list.kind() == Kind::Array { list.array(|value| self.item(value, &read)) } else { Ok(self.data(list)?) }
     }
 
     /// Takes one entry of the conversation with `read`, which gives its role.
-    pub fn item<'a, E>(
+    pub fn item<'a>(
         &mut self,
         value: &mut Cursor<'a>,
-        read: impl FnOnce(&mut Cursor<'a>, &mut Self) -> Result<Role, E>,
-    ) -> Result<(), E> {
+        read: impl FnOnce(&mut Cursor<'a>, &mut Self) -> Result<Role, BadRequest>,
+    ) -> Result<(), BadRequest> {
+        self.count(Bound::Messages)?;
         let (start, before) = (value.position(), self.images);
+        self.show(Found::ItemStart(start));
         let role = read(value, self)?;
         self.lay_out(|layout| layout.end_turn(value.position()));
-        if let Some(outline) = &mut self.outline {
-            let Images { low, high, auto } = self.images;
-            let images = Images { low: low - before.low, high: high - before.high, auto: auto - before.auto };
-            let (calls, results) = (std::mem::take(&mut outline.calls), std::mem::take(&mut outline.results));
-            outline.items.push(Item { span: value.since(start), role, calls, results, images });
-        }
+        let Images { low, high, auto } = self.images;
+        let images = Images { low: low - before.low, high: high - before.high, auto: auto - before.auto };
+        self.show(Found::ItemEnd(Item { span: value.since(start), role, images }));
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The tools that a call offers, wherever in it they are defined.
 
+use super::bounds::Bound;
 use super::{PieceKind, Tally, object_with_unique, options, text_under};
 use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Json, Kind, Text};
@@ -25,6 +26,7 @@ pub fn read_tools(tools: &mut Cursor, tally: &mut Tally) -> Result<(), BadReques
 
 /// A tool of a type that we don't know counts as one that the provider runs.
 fn read_tool(tool: &mut Cursor, tally: &mut Tally) -> Result<(), BadRequest> {
+    tally.count(Bound::Tools)?;
     let [mut kind, mut execution, mut environment] = [Text::EMPTY; 3];
     // Gemini names its own tools by a key, and gives them no type.
     let (mut has_keys, mut is_function) = (false, false);

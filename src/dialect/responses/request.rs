@@ -85,11 +85,11 @@ fn read_item(item: &mut Cursor, tally: &mut Tally) -> Result<Role, BadRequest> {
         }
         Ok(())
     })?;
-    Ok(keys.judge(tally))
+    keys.judge(tally)
 }
 
 impl Keys<'_> {
-    fn judge(&self, tally: &mut Tally) -> Role {
+    fn judge(&self, tally: &mut Tally) -> Result<Role, BadRequest> {
         let call_id = if self.call_id.raw.is_empty() { self.id } else { self.call_id };
         let has_id = !self.id.raw.is_empty();
         let mut is_stored = self.is_sealed;
@@ -103,13 +103,13 @@ impl Keys<'_> {
                 Role::Reasoning
             }
             b"function_call" | b"custom_tool_call" | b"mcp_approval_request" => {
-                tally.call(call_id);
+                tally.call(call_id)?;
                 Role::Assistant
             }
             // The provider may put back what a tool of its own found or made.
             kind if kind.ends_with(b"_call") => {
                 is_stored |= self.call_id.raw.is_empty();
-                tally.call(call_id);
+                tally.call(call_id)?;
                 Role::Assistant
             }
             kind if kind.ends_with(b"_output") || kind == b"mcp_approval_response" => {
@@ -127,6 +127,6 @@ impl Keys<'_> {
         } else if is_stored {
             tally.stored(short_name(self.id));
         }
-        role
+        Ok(role)
     }
 }

@@ -1,10 +1,10 @@
-//! The size of a request's text, item by item.
+//! The size of a request's text.
 
-use std::ops::{AddAssign, SubAssign};
+use std::ops::{AddAssign, Sub};
 
 use crate::dialect::json::unescape;
-use crate::dialect::request::{Outline, Piece, PieceKind};
-use crate::dialect::tokens;
+use crate::dialect::request::{Found, PieceKind};
+use crate::dialect::{Request, tokens};
 use crate::pricing::Tokenizer;
 
 /// Around each message, beside its role.
@@ -29,10 +29,10 @@ impl Size {
         Self { tokens, most_tokens: tokens }
     }
 
-    fn of(piece: &Piece, body: &[u8], tokenizer: Option<Tokenizer>) -> Self {
-        let text = unescape(&body[piece.span.clone()]);
+    fn of(piece: &[u8], kind: PieceKind, tokenizer: Option<Tokenizer>) -> Self {
+        let text = unescape(piece);
         let most_tokens = text.len() as u64;
-        let tokens = match piece.kind {
+        let tokens = match kind {
             PieceKind::Prose | PieceKind::Data => tokens::count(&text, tokenizer),
             PieceKind::Sealed => most_tokens.div_ceil(SEALED_BYTES_PER_TOKEN),
         };
@@ -53,32 +53,29 @@ impl AddAssign for Size {
     }
 }
 
-impl SubAssign for Size {
-    fn sub_assign(&mut self, other: Self) {
-        self.tokens -= other.tokens;
-        self.most_tokens -= other.most_tokens;
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { tokens: self.tokens - other.tokens, most_tokens: self.most_tokens - other.most_tokens }
     }
 }
 
-pub struct Measured {
-    /// Of the items, and of tools, instructions and all else beside them.
-    pub total: Size,
-    /// One for each of the outline's items.
-    pub items: Vec<Size>,
-}
-
-impl Measured {
-    pub fn new(body: &[u8], outline: &Outline, tokenizer: Option<Tokenizer>) -> Self {
-        let mut items = vec![Size::exactly(FRAMING_TOKENS); outline.items.len()];
-        let framing = if items.is_empty() { 0 } else { FRAMING_TOKENS * items.len() as u64 + PRIMING_TOKENS };
-        let mut total = Size::exactly(outline.known_tokens + framing);
-        for (piece, item) in outline.pieces_with_items() {
-            let size = Size::of(piece, body, tokenizer);
-            total += size;
-            if let Some(index) = item {
-                items[index] += size;
+/// The size of the items, and of tools, instructions and all else beside them.
+/// `visit` is shown all that the walk finds, with the size of what came before it.
+pub fn measure(request: &Request, tokenizer: Option<Tokenizer>, mut visit: impl FnMut(&Found, Size)) -> Size {
+    let (mut total, mut has_items) = (Size::default(), false);
+    let known_tokens = request.walk(|found| {
+        visit(&found, total);
+        match found {
+            Found::Piece(span, kind) => total += Size::of(&request.body()[span], kind, tokenizer),
+            Found::ItemStart(_) => {
+                total += Size::exactly(FRAMING_TOKENS);
+                has_items = true;
             }
+            _ => {}
         }
-        Self { total, items }
-    }
+    });
+    total += Size::exactly(known_tokens + if has_items { PRIMING_TOKENS } else { 0 });
+    total
 }

@@ -1,49 +1,59 @@
 //! Dropping all but the first few marked passages of a call.
 
-use crate::dialect::json::{Span, Splices, quoted, unescape};
-use crate::dialect::request::{PieceKind, Role};
+use bytes::Bytes;
+
+use crate::dialect::json::{Span, quoted, rewrite, unescape};
+use crate::dialect::request::{Found, PieceKind, Role};
 use crate::dialect::{Request, dialect_of};
 
 /// Stands in for a text that was all passages, where a blank one is refused.
 const NOTHING_LEFT: &str = "[…]";
 
-/// Passages are counted through the whole call. What the model itself wrote is never cut.
-pub fn cut(request: &Request, tag: &str, keep: u64) -> Splices {
-    let outline = request.outline();
-    let mut to_keep = usize::try_from(keep).unwrap_or(usize::MAX);
-    let mut splices = Splices::default();
-    for (piece, item) in outline.pieces_with_items().filter(|_| !outline.is_signed) {
-        let by_model = item.is_some_and(|index| matches!(outline.items[index].role, Role::Assistant | Role::Reasoning));
-        if piece.kind != PieceKind::Prose || by_model {
-            continue;
+/// The body with only `keep` passages, counted through the whole call. `None` if there is nothing to cut.
+pub fn cut(request: &Request, tag: &str, keep: u64) -> Option<Bytes> {
+    let (body, texts) = (request.body(), texts_to_search(request, tag));
+    let accepts_blank_text = dialect_of(request.facts().route).accepts_blank_text();
+    rewrite(body, |replace| {
+        let mut to_keep = keep;
+        for span in &texts {
+            let Some(left) = without_passages(&unescape(&body[span.clone()]), tag, &mut to_keep) else { continue };
+            let is_valid = accepts_blank_text || !left.trim().is_empty();
+            replace(span.start - 1..span.end + 1, quoted(if is_valid { &left } else { NOTHING_LEFT }).as_bytes());
         }
-        let text = unescape(&request.body()[piece.span.clone()]);
-        let passages = find(&text, tag).unwrap_or_default();
-        let (kept, dropped) = passages.split_at(to_keep.min(passages.len()));
-        to_keep -= kept.len();
-        if !dropped.is_empty() {
-            let left = without(&text, dropped);
-            let is_valid = !left.trim().is_empty() || dialect_of(request.facts().route).accepts_blank_text();
-            splices
-                .replace(piece.span.start - 1..piece.span.end + 1, quoted(if is_valid { &left } else { NOTHING_LEFT }));
-        }
-    }
-    splices
+    })
 }
 
-fn without(text: &str, passages: &[Span]) -> String {
-    let mut left = String::new();
-    let mut copied = 0;
-    for passage in passages {
-        left.push_str(&text[copied..passage.start]);
-        copied = passage.end;
-    }
-    left + &text[copied..]
+/// Those that are long enough to hold a passage. What the model itself wrote is never cut.
+fn texts_to_search(request: &Request, tag: &str) -> Vec<Span> {
+    let shortest_passage = 2 * tag.len() + "<></>".len();
+    let (mut texts, mut before_item, mut is_signed) = (Vec::new(), 0, false);
+    request.walk(|found| match found {
+        Found::Piece(span, PieceKind::Prose) if span.len() >= shortest_passage => texts.push(span),
+        Found::ItemStart(_) => before_item = texts.len(),
+        Found::ItemEnd(item) if matches!(item.role, Role::Assistant | Role::Reasoning) => texts.truncate(before_item),
+        Found::Signed => is_signed = true,
+        _ => {}
+    });
+    if is_signed { Vec::new() } else { texts }
 }
 
-/// Each `<tag …>…</tag>` of one text. `None` if any tag is unclosed, unopened or nested.
-fn find(text: &str, tag: &str) -> Option<Vec<Span>> {
-    let mut passages = Vec::new();
+/// `text` with only its first `to_keep` passages, which are taken off that number. `None` if it stays as it is.
+fn without_passages(text: &str, tag: &str, to_keep: &mut u64) -> Option<String> {
+    let (mut left, mut copied, mut kept) = (None, 0, 0);
+    for_each_passage(text, tag, |passage| {
+        if kept < *to_keep {
+            kept += 1;
+        } else {
+            left.get_or_insert_with(|| String::with_capacity(text.len())).push_str(&text[copied..passage.start]);
+            copied = passage.end;
+        }
+    })?;
+    *to_keep -= kept;
+    Some(left? + &text[copied..])
+}
+
+/// Calls `visit` with each `<tag …>…</tag>` of one text. `None` if any tag is unclosed, unopened or nested.
+fn for_each_passage(text: &str, tag: &str, mut visit: impl FnMut(Span)) -> Option<()> {
     let mut opened_at = None;
     let mut position = 0;
     while let Some(gap) = text[position..].find('<') {
@@ -59,10 +69,10 @@ fn find(text: &str, tag: &str) -> Option<Vec<Span>> {
         if attributes.contains('<') {
             return None;
         } else if closing.is_some() {
-            passages.push(opened_at.take()?..position);
+            visit(opened_at.take()?..position);
         } else if !attributes.ends_with('/') && opened_at.replace(start).is_some() {
             return None;
         }
     }
-    opened_at.is_none().then_some(passages)
+    opened_at.is_none().then_some(())
 }

@@ -1,9 +1,13 @@
 //! Where to cut a conversation, so that what is left is valid and stays the same from one call to the next.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
-use super::measure::Measured;
-use crate::dialect::request::{Item, Outline, Role};
+use bytes::Bytes;
+
+use super::measure::Size;
+use crate::dialect::json::{Span, Text, rewrite};
+use crate::dialect::request::{Found, Item, Role};
 use crate::types::Images;
 
 /// Typical costs, for choosing the cut only. The hold uses each model's bounds.
@@ -12,67 +16,137 @@ const IMAGE_TOKENS: u64 = 1000;
 /// The cut moves by the room for turns over this, so a cut leaves about half of the room in use or more.
 const STEPS_IN_ROOM: u64 = 2;
 
-/// Every item before `first_kept` goes, but for system and developer messages.
+/// A user message that nothing ties to an earlier item, with what a cut just before it drops.
+#[derive(Clone, Copy, Default)]
+struct TurnStart {
+    position: usize,
+    dropped: Size,
+    dropped_image_tokens: u64,
+}
+
+impl TurnStart {
+    fn saved_tokens(&self) -> u64 {
+        self.dropped.tokens + self.dropped_image_tokens
+    }
+}
+
+/// Follows a walk over a request, and keeps only what choosing a cut needs.
+#[derive(Default)]
+pub struct Turns {
+    max_tokens: u64,
+    starts: Vec<TurnStart>,
+    /// The item being read, as if it were one.
+    current: TurnStart,
+    size_before_current: Size,
+    /// The earliest item that made a call which the current one answers.
+    tied_to: Option<usize>,
+    answers_unknown_call: bool,
+    follows_reasoning: bool,
+    first_item: Option<usize>,
+    /// System and developer messages, which are never dropped.
+    instructions: Vec<Span>,
+    image_tokens: u64,
+    /// The position of the item that made each call, by a keyed hash of its id, which is smaller than most ids.
+    calls: BTreeMap<u64, usize>,
+    hasher: RandomState,
+    /// Some item's ties can't be known, or the provider refuses any change.
+    is_uncuttable: bool,
+}
+
+impl Turns {
+    pub fn within(max_tokens: u64) -> Self {
+        Self { max_tokens, ..Self::default() }
+    }
+
+    /// `before` is the size of all that was found earlier.
+    pub fn add(&mut self, found: &Found, before: Size) {
+        match *found {
+            _ if self.is_uncuttable => {}
+            Found::ItemStart(position) => {
+                self.first_item.get_or_insert(position);
+                (self.current.position, self.size_before_current) = (position, before);
+                (self.tied_to, self.answers_unknown_call) = (None, false);
+            }
+            Found::Call(id) => _ = self.calls.insert(self.hash(id), self.current.position),
+            Found::Result(id) => match self.calls.get(&self.hash(id)) {
+                Some(&call) => self.tied_to = Some(self.tied_to.map_or(call, |other| other.min(call))),
+                None => self.answers_unknown_call = true,
+            },
+            Found::ItemEnd(ref item) => self.end_item(item, before - self.size_before_current),
+            Found::HiddenItems | Found::Signed => self.is_uncuttable = true,
+            Found::Piece(..) | Found::File(_) | Found::Image(_) => {}
+        }
+    }
+
+    fn hash(&self, id: Text) -> u64 {
+        self.hasher.hash_one(id.bytes())
+    }
+
+    fn end_item(&mut self, item: &Item, size: Size) {
+        self.image_tokens += image_tokens(item.images);
+        match item.role {
+            Role::Instructions => return self.instructions.push(item.span.clone()),
+            Role::User if !self.follows_reasoning => self.starts.push(self.current),
+            _ => {}
+        }
+        self.is_uncuttable = item.role == Role::Unknown || self.answers_unknown_call;
+        self.follows_reasoning = item.role == Role::Reasoning;
+        if let Some(call) = self.tied_to {
+            while self.starts.pop_if(|start| start.position > call).is_some() {}
+        }
+        self.current.dropped += size;
+        self.current.dropped_image_tokens += image_tokens(item.images);
+    }
+
+    /// `None` if the conversation fits, or can't be cut safely.
+    ///
+    /// The places where the cut may rest are marked off from the start of the conversation, which later calls
+    /// don't change. So the cut stays put until the conversation outgrows it, and the prompt cache keeps hitting.
+    pub fn choose_cut(mut self, total: Size) -> Option<Cut> {
+        let (total, droppable) = (total.tokens + self.image_tokens, self.current.saved_tokens());
+        if total <= self.max_tokens || self.is_uncuttable {
+            return None;
+        }
+        let room = self.max_tokens.saturating_sub(total - droppable);
+        let step = (room / STEPS_IN_ROOM).max(1);
+
+        // A resting place is the last turn to start before each multiple of the step.
+        let resting_place = self.starts.windows(2).find(|turn| {
+            let (saved, saved_by_next) = (turn[0].saved_tokens(), turn[1].saved_tokens());
+            total - saved <= self.max_tokens && saved / step < saved_by_next / step
+        });
+        let mean_turn = (droppable / self.starts.len().max(1) as u64).max(1);
+        let (first_kept, calls_per_cut) = match resting_place {
+            Some(turn) => (turn[0], (step / mean_turn).max(1)),
+            None => (*self.starts.last()?, 1),
+        };
+        self.instructions.retain(|kept| kept.start < first_kept.position);
+        let span = self.first_item?..first_kept.position;
+        let cut = Cut { span, instructions: self.instructions, dropped: first_kept.dropped, calls_per_cut };
+        (first_kept.saved_tokens() > 0).then_some(cut)
+    }
+}
+
 pub struct Cut {
-    pub first_kept: usize,
+    /// From the first item up to the first turn that is kept.
+    span: Span,
+    /// The items in that span which stay.
+    instructions: Vec<Span>,
+    pub dropped: Size,
     pub calls_per_cut: u64,
 }
 
-/// `None` if the conversation fits, or can't be cut safely.
-///
-/// The places where the cut may rest are marked off from the start of the conversation, which later calls
-/// don't change. So the cut stays put until the conversation outgrows it, and the prompt cache keeps hitting.
-pub fn choose_cut(outline: &Outline, measured: &Measured, max_tokens: u64) -> Option<Cut> {
-    let items = &outline.items;
-    let total = measured.total.tokens + items.iter().map(|item| image_tokens(item.images)).sum::<u64>();
-    if total <= max_tokens || outline.has_hidden_items || outline.is_signed {
-        return None;
+impl Cut {
+    pub fn apply(&self, body: &[u8]) -> Option<Bytes> {
+        rewrite(body, |replace| {
+            let (mut gap_start, mut comma) = (self.span.start, "");
+            for kept in &self.instructions {
+                replace(gap_start..kept.start, comma.as_bytes());
+                (gap_start, comma) = (kept.end, ",");
+            }
+            replace(gap_start..self.span.end, comma.as_bytes());
+        })
     }
-    let mut droppable = 0;
-    let mut saved_by_cut_at = Vec::with_capacity(items.len());
-    for (item, size) in items.iter().zip(&measured.items) {
-        saved_by_cut_at.push(droppable);
-        if item.role != Role::Instructions {
-            droppable += size.tokens + image_tokens(item.images);
-        }
-    }
-    let starts = turn_starts(items)?;
-    let room = max_tokens.saturating_sub(total - droppable);
-    let step = (room / STEPS_IN_ROOM).max(1);
-
-    // A resting place is the last turn to start before each multiple of the step.
-    let resting_place = starts.windows(2).find(|turn| {
-        let (saved, saved_by_next) = (saved_by_cut_at[turn[0]], saved_by_cut_at[turn[1]]);
-        total - saved <= max_tokens && saved / step < saved_by_next / step
-    });
-    let mean_turn = (droppable / starts.len().max(1) as u64).max(1);
-    let cut = match resting_place {
-        Some(turn) => Cut { first_kept: turn[0], calls_per_cut: (step / mean_turn).max(1) },
-        None => Cut { first_kept: *starts.last()?, calls_per_cut: 1 },
-    };
-    (saved_by_cut_at[cut.first_kept] > 0).then_some(cut)
-}
-
-/// The user messages that nothing ties to an earlier item. `None` if some item's ties can't be known.
-fn turn_starts(items: &[Item]) -> Option<Vec<usize>> {
-    let mut starts = Vec::new();
-    let mut made_at = HashMap::new();
-    let mut follows_reasoning = false;
-    for (index, item) in items.iter().enumerate() {
-        match item.role {
-            Role::Unknown => return None,
-            Role::Instructions => continue,
-            Role::User if !follows_reasoning => starts.push(index),
-            Role::User | Role::Assistant | Role::Reasoning | Role::ToolResult => {}
-        }
-        follows_reasoning = item.role == Role::Reasoning;
-        made_at.extend(item.calls.iter().map(|id| (id, index)));
-        for id in &item.results {
-            let call = *made_at.get(id)?;
-            while starts.pop_if(|start| *start > call).is_some() {}
-        }
-    }
-    Some(starts)
 }
 
 fn image_tokens(images: Images) -> u64 {

@@ -1,3 +1,4 @@
+mod bounds;
 mod json;
 mod messages;
 mod prefixes;

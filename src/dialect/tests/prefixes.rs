@@ -156,7 +156,8 @@ proptest! {
         };
         let longer = request(&[turns.clone(), others.clone()].concat(), true);
         prop_assert!(continues(&request(&turns, false), &longer));
-        prop_assert_eq!(longer.after_turns(turns.len() as u32).outline().items.len(), others.len());
+        let rest = super::parsed(longer.after_turns(turns.len() as u32).body());
+        prop_assert_eq!(rest[longer.input_name()].as_array().unwrap().len(), others.len());
         prop_assert_eq!(continues(&request(&others, false), &request(&turns, true)), texts(&turns).starts_with(&texts(&others)));
     }
 }

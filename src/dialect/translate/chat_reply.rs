@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::{EventWriter, tool_call};
+use super::{EventWriter, put_tool_call};
 use crate::dialect::Seen;
 use crate::dialect::json::{Json, List, Object, joined};
 use crate::types::Usage;
@@ -14,7 +14,7 @@ pub fn from_message(message: Json, seen: &Seen) -> Object {
         let [kind, text, thinking, id, name, input] = block.pick(["type", "text", "thinking", "id", "name", "input"]);
         texts.extend(text.is_string().then_some(text));
         thoughts.extend(thinking.has_text().then_some(thinking));
-        calls.extend(kind.is("tool_use").then(|| tool_call(id, name, &input.to_string())));
+        calls.extend(kind.is("tool_use").then(|| tool_call(id, name, &input.as_str())));
     }
     let text = if texts.is_empty() && !calls.is_empty() { Json::NULL.to_string() } else { joined(&texts, "") };
     let answer = Object::default()
@@ -30,6 +30,10 @@ pub fn from_message(message: Json, seen: &Seen) -> Object {
 }
 
 /// A message has no time, so `created` is 0.
+fn tool_call(id: Json, name: Json, arguments: &str) -> Object {
+    Object::default().with(|out| put_tool_call(id, name, arguments, out))
+}
+
 fn envelope(object: &str, message: Json) -> Object {
     let [id, model] = message.pick(["id", "model"]);
     Object::default().copy("id", id).put("object", format_args!("\"{object}\"")).put("created", 0).copy("model", model)

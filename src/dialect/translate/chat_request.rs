@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
-use super::{cap_within, no_equal, refuse_any_of, tool_call, type_has_no_equal};
-use crate::dialect::json::{Json, List, Object, joined, quoted};
+use super::{cap_within, no_equal, put_tool_call, refuse_any_of, require_name, type_has_no_equal};
+use crate::dialect::json::{Json, Writer, quoted};
 use crate::dialect::request::BILLING_LINE;
 use crate::dialect::{BadRequest, Request};
 use crate::pricing::Model;
@@ -18,7 +18,13 @@ const PARAGRAPH: &str = r"\n\n";
 /// The caller would miss these. Any other field with no equal is dropped.
 const REFUSED: [&str; 4] = ["container", "mcp_servers", "compaction", "thread"];
 
-pub fn from_messages(request: &Request, body: Json, model: &Model, kind: ProviderKind) -> Result<Object, BadRequest> {
+pub fn from_messages(
+    request: &Request,
+    body: Json,
+    model: &Model,
+    kind: ProviderKind,
+    out: &mut Writer,
+) -> Result<(), BadRequest> {
     let facts = request.facts();
     refuse_any_of(REFUSED, body)?;
     if let Some(tier) = &facts.service_tier {
@@ -28,43 +34,30 @@ pub fn from_messages(request: &Request, body: Json, model: &Model, kind: Provide
         body.pick(["system", "messages", "tools", "tool_choice", "output_config", "output_format"]);
     let [stops, temperature, top_p] = body.pick(["stop_sequences", "temperature", "top_p"]);
 
-    let mut messages = Vec::new();
-    let after_billing_line;
-    let mut system = Content::default().read(instructions)?;
-    // The billing line changes on every call, and would defeat a prompt cache.
-    if let Some(Part::Text(first)) = system.parts.first()
-        && first.text().raw.starts_with(BILLING_LINE.as_bytes())
-    {
-        after_billing_line = first.text().decode().split_once('\n').map(|(_, rest)| quoted(rest.trim_start()));
-        let rest = after_billing_line.as_ref().map(|rest| Json::parse(rest.as_bytes())).transpose()?;
-        system.parts.splice(..1, rest.filter(|rest| rest.has_text()).map(Part::Text));
-    }
-    system.write("\"system\"", &mut messages);
+    out.begin_object().key("model").text(&facts.model);
+    out.put_some("max_tokens", cap_within(model, request)).put_some("stream", facts.stream.then_some(true));
+    out.key("messages").begin_list();
+    write_system(instructions, out)?;
     for turn in turns.items() {
         let [role, content] = turn.pick(["role", "content"]);
-        Content::default().read(content)?.write(&role.to_string(), &mut messages);
+        write_turn(role, blocks(content), out)?;
     }
-    let tools = List::unless_empty(tools.items().map(tool).collect::<Result<_, _>>()?);
-    let choice = if tools.is_some() { choice } else { Json::NULL };
+    out.end_list().put_list("tools", tools.items(), write_tool)?;
+    if tools.items().next().is_some() {
+        put_tool_choice(choice, out);
+    }
     let schema = output_config.get("format").or(old_format).get("schema");
-    let format = (!schema.is_null()).then(|| {
-        let named = Object::default().put("name", "\"answer\"").put("schema", schema);
-        Object::of_type("json_schema").put("json_schema", named)
-    });
-    Ok(Object::default()
-        .put("model", quoted(&facts.model))
-        .put_some("max_tokens", cap_within(model, request))
-        .put_some("stream", facts.stream.then_some(true))
-        .put("messages", List(messages))
-        .put_some("tools", tools)
-        .put_some("tool_choice", tool_choice(choice))
-        .put_some("parallel_tool_calls", choice.get("disable_parallel_tool_use").is_on().then_some(false))
-        .put_some("response_format", format)
-        .put_some("stop", stops.is_on().then_some(stops))
+    if !schema.is_null() {
+        out.key("response_format").begin_typed("json_schema").key("json_schema").begin_object();
+        out.key("name").text("answer").put("schema", schema).end_object().end_object();
+    }
+    out.put_some("stop", stops.is_on().then_some(stops))
         .copy("temperature", temperature)
         .copy("top_p", top_p)
         .put_some("prompt_cache_key", cache_key(body, kind))
-        .put_some("user", request.user().filter(|user| user.len() <= MAX_USER_BYTES).map(quoted)))
+        .put_some("user", request.user().filter(|user| user.len() <= MAX_USER_BYTES).map(quoted))
+        .end_object();
+    Ok(())
 }
 
 /// The caller's own. Failing that, where the user's id can't go as `user`, a digest of it keeps a session on one cache.
@@ -82,116 +75,180 @@ fn cache_key(body: Json, kind: ProviderKind) -> Option<String> {
     is_needed.then(|| quoted(&BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&*user))))
 }
 
-enum Part<'a> {
+/// A block of a turn, by the place that chat has for it.
+#[derive(Clone, Copy)]
+enum Block<'a> {
     Text(Json<'a>),
-    Media(Object),
+    /// Its `source`.
+    Image(Json<'a>),
+    /// Its `source`.
+    Document(Json<'a>),
+    Call(Json<'a>),
+    Result(Json<'a>),
+    /// One that chat has no place for.
+    Unknown(Json<'a>),
 }
 
-/// One turn's blocks, sorted into what chat keeps in separate places.
-#[derive(Default)]
-struct Content<'a> {
-    parts: Vec<Part<'a>>,
-    calls: Vec<Object>,
-    results: Vec<Object>,
-    is_inside_result: bool,
-}
-
-impl<'a> Content<'a> {
-    fn read(mut self, content: Json<'a>) -> Result<Self, BadRequest> {
-        self.parts.extend(content.is_string().then_some(Part::Text(content)));
-        content.items().try_for_each(|block| self.add(block))?;
-        Ok(self)
-    }
-
-    fn add(&mut self, block: Json<'a>) -> Result<(), BadRequest> {
+impl<'a> Block<'a> {
+    /// `None` for one that is dropped.
+    fn read(block: Json<'a>) -> Option<Self> {
         let [kind, text, source] = block.pick(["type", "text", "source"]);
-        match (&*kind.text().bytes(), &*source.get("type").text().bytes()) {
-            (b"text", _) => self.parts.push(Part::Text(text)),
-            (b"tool_reference", _) => self.parts.push(Part::Text(block.get("tool_name"))),
-            (b"document", b"text") => self.parts.push(Part::Text(source.get("data"))),
-            (b"document", b"base64") => {
-                let file = Object::default().put("filename", "\"document.pdf\"").put("file_data", url(source));
-                self.parts.push(Part::Media(Object::of_type("file").put("file", file)));
-            }
-            (b"image", b"base64" | b"url") => {
-                let image = Object::default().put("url", url(source));
-                self.parts.push(Part::Media(Object::of_type("image_url").put("image_url", image)));
-            }
-            (b"tool_use", _) => {
-                let [id, name, input] = block.pick(["id", "name", "input"]);
-                self.calls.push(tool_call(id, name, &input.to_string()));
-            }
-            (b"tool_result", _) if !self.is_inside_result => self.add_result(block)?,
-            (b"thinking" | b"redacted_thinking", _) => {}
-            _ => return Err(type_has_no_equal("messages", kind)),
-        }
-        Ok(())
+        Some(match (&*kind.text().bytes(), &*source.get("type").text().bytes()) {
+            (b"text", _) => Self::Text(text),
+            (b"tool_reference", _) => Self::Text(block.get("tool_name")),
+            (b"document", b"text") => Self::Text(source.get("data")),
+            (b"document", b"base64") => Self::Document(source),
+            (b"image", b"base64" | b"url") => Self::Image(source),
+            (b"tool_use", _) => Self::Call(block),
+            (b"tool_result", _) => Self::Result(block),
+            (b"thinking" | b"redacted_thinking", _) => return None,
+            _ => Self::Unknown(block),
+        })
     }
 
-    /// A tool's message holds only text, so its images go in the user's message after it.
-    fn add_result(&mut self, block: Json<'a>) -> Result<(), BadRequest> {
-        let [id, content, is_error] = block.pick(["tool_use_id", "content", "is_error"]);
-        let mut texts = Vec::from_iter(is_error.is_on().then_some(Json::parse(b"\"Error:\"")?));
-        for part in (Self { is_inside_result: true, ..Self::default() }).read(content)?.parts {
-            match part {
-                Part::Text(text) => texts.push(text),
-                media => self.parts.push(media),
-            }
-        }
-        let result = Object::default().put("role", "\"tool\"").put("tool_call_id", id);
-        self.results.push(result.put("content", joined(&texts, PARAGRAPH)));
-        Ok(())
+    fn text(self) -> Option<Json<'a>> {
+        if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    fn write(mut self, role: &str, messages: &mut Vec<Object>) {
-        messages.append(&mut self.results);
-        if self.parts.is_empty() && self.calls.is_empty() {
-            return;
-        }
-        let message = Object::default().put("role", role).put_some("tool_calls", List::unless_empty(self.calls));
-        // Some servers take nothing but a string, so parts are used only where there is media.
-        let texts = self.parts.iter().map(|part| if let Part::Text(text) = part { Some(*text) } else { None });
-        messages.push(match texts.collect::<Option<Vec<_>>>() {
-            Some(texts) if texts.is_empty() => message.put("content", Json::NULL),
-            Some(texts) => message.put("content", joined(&texts, PARAGRAPH)),
-            None => message.put("content", List(self.parts.into_iter().map(Part::into_object).collect())),
-        });
+    fn call(self) -> Option<Json<'a>> {
+        if let Self::Call(call) = self { Some(call) } else { None }
+    }
+
+    fn is_media(self) -> bool {
+        matches!(self, Self::Image(_) | Self::Document(_))
     }
 }
 
-impl Part<'_> {
-    fn into_object(self) -> Object {
-        match self {
-            Self::Text(text) => Object::of_type("text").put("text", text),
-            Self::Media(media) => media,
+/// They are read again for each place that they go to, since a list of them could be larger than their JSON.
+fn blocks(content: Json<'_>) -> impl Iterator<Item = Block<'_>> + Clone {
+    content.is_string().then_some(Block::Text(content)).into_iter().chain(content.items().filter_map(Block::read))
+}
+
+/// The billing line changes on every call, and would defeat a prompt cache.
+fn write_system(system: Json, out: &mut Writer) -> Result<(), BadRequest> {
+    let first = blocks(system).next().and_then(Block::text);
+    let with_line = first.map(Json::text).filter(|text| text.raw.starts_with(BILLING_LINE.as_bytes()));
+    let after_line =
+        with_line.and_then(|text| text.decode().split_once('\n').map(|(_, rest)| quoted(rest.trim_start())));
+    let rest = after_line.as_ref().map(|rest| Json::parse(rest.as_bytes())).transpose()?;
+    let rest = rest.filter(|rest| rest.has_text()).map(Block::Text);
+    let others = blocks(system).skip(usize::from(with_line.is_some()));
+    write_turn(Json::parse(b"\"system\"")?, rest.into_iter().chain(others), out)
+}
+
+/// Writes a message for each tool result, and then one for the rest of the turn if anything is left.
+fn write_turn<'a>(
+    role: Json,
+    turn: impl Iterator<Item = Block<'a>> + Clone,
+    out: &mut Writer,
+) -> Result<(), BadRequest> {
+    let (mut has_text, mut has_media, mut has_calls) = (false, false, false);
+    for block in turn.clone() {
+        match block {
+            Block::Text(_) => has_text = true,
+            Block::Image(_) | Block::Document(_) => has_media = true,
+            Block::Call(_) => has_calls = true,
+            Block::Result(result) => has_media |= write_result(result, out)?,
+            Block::Unknown(block) => return Err(type_has_no_equal("messages", block.get("type"))),
         }
+    }
+    if !(has_text || has_media || has_calls) {
+        return Ok(());
+    }
+    out.begin_object().put("role", role);
+    if has_calls {
+        out.put_list("tool_calls", turn.clone().filter_map(Block::call), write_call)?;
+    }
+    out.key("content");
+    // Some servers take nothing but a string, so parts are used only where there is media.
+    if has_media {
+        out.begin_list();
+        turn.for_each(|block| write_parts(block, out));
+        out.end_list();
+    } else if has_text {
+        out.joined("", turn.filter_map(Block::text), PARAGRAPH);
+    } else {
+        out.raw("null");
+    }
+    out.end_object();
+    Ok(())
+}
+
+/// Returns whether the result has media. A tool's message holds only text, so those go in the user's message after it.
+fn write_result(result: Json, out: &mut Writer) -> Result<bool, BadRequest> {
+    let [id, content, is_error] = result.pick(["tool_use_id", "content", "is_error"]);
+    let mut has_media = false;
+    for block in blocks(content) {
+        if let Block::Result(block) | Block::Unknown(block) = block {
+            return Err(type_has_no_equal("messages", block.get("type")));
+        }
+        has_media |= block.is_media();
+    }
+    let warning = is_error.is_on().then_some(Json::parse(b"\"Error:\"")?);
+    let texts = warning.into_iter().chain(blocks(content).filter_map(Block::text));
+    out.begin_object().key("role").text("tool").copy("tool_call_id", id);
+    out.key("content").joined("", texts, PARAGRAPH).end_object();
+    Ok(has_media)
+}
+
+fn write_call(call: Json, out: &mut Writer) -> Result<(), BadRequest> {
+    let [id, name, input] = call.pick(["id", "name", "input"]);
+    require_name("messages", name)?;
+    put_tool_call(id, name, &input.as_str(), out.begin_object()).end_object();
+    Ok(())
+}
+
+/// Writes what a block adds to its turn's list of parts.
+fn write_parts(block: Block, out: &mut Writer) {
+    match block {
+        Block::Text(text) => {
+            out.begin_typed("text").put("text", text).end_object();
+        }
+        Block::Image(source) => {
+            out.begin_typed("image_url").key("image_url").begin_object();
+            put_url("url", source, out).end_object().end_object();
+        }
+        Block::Document(source) => {
+            out.begin_typed("file").key("file").begin_object().key("filename").text("document.pdf");
+            put_url("file_data", source, out).end_object().end_object();
+        }
+        Block::Result(result) => {
+            blocks(result.get("content")).filter(|block| block.is_media()).for_each(|media| write_parts(media, out));
+        }
+        Block::Call(_) | Block::Unknown(_) => {}
     }
 }
 
-fn url(source: Json) -> String {
+fn put_url<'w>(name: &str, source: Json, out: &'w mut Writer) -> &'w mut Writer {
     match source.pick(["url", "media_type", "data"]) {
-        [url, ..] if url.is_string() => url.to_string(),
-        [_, media_type, data] => joined(&[media_type, data], ";base64,").replacen('"', "\"data:", 1),
+        [url, ..] if url.is_string() => out.put(name, url),
+        [_, media_type, data] => out.key(name).joined("data:", [media_type, data], ";base64,"),
     }
 }
 
 /// A tool with a type has a schema that only Anthropic's models know.
-fn tool(tool: Json) -> Result<Object, BadRequest> {
+fn write_tool(tool: Json, out: &mut Writer) -> Result<(), BadRequest> {
     let [kind, name, description, schema, strict] =
         tool.pick(["type", "name", "description", "input_schema", "strict"]);
     if !kind.is_null() && !kind.is("custom") {
         return Err(type_has_no_equal("tools", kind));
     }
-    let function = Object::default().put("name", name).copy("description", description).copy("parameters", schema);
-    Ok(Object::of_type("function").put("function", function.copy("strict", strict)))
+    require_name("tools", name)?;
+    out.begin_typed("function").key("function").begin_object().put("name", name);
+    out.copy("description", description).copy("parameters", schema).copy("strict", strict).end_object().end_object();
+    Ok(())
 }
 
-fn tool_choice(choice: Json) -> Option<String> {
-    let [kind, name] = choice.pick(["type", "name"]);
+fn put_tool_choice(choice: Json, out: &mut Writer) {
+    let [kind, name, one_at_a_time] = choice.pick(["type", "name", "disable_parallel_tool_use"]);
     match &*kind.text().bytes() {
-        b"" => None,
-        b"any" => Some(quoted("required")),
-        b"tool" => Some(Object::of_type("function").put("function", Object::default().put("name", name)).to_string()),
-        _ => Some(kind.to_string()),
-    }
+        b"" => &mut *out,
+        b"any" => out.key("tool_choice").text("required"),
+        b"tool" => {
+            out.key("tool_choice").begin_typed("function");
+            out.key("function").begin_object().put("name", name).end_object().end_object()
+        }
+        _ => out.put("tool_choice", kind),
+    };
+    out.put_some("parallel_tool_calls", one_at_a_time.is_on().then_some(false));
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::{Display, Write};
 use std::mem;
 
-use super::{EventWriter, arguments_as_input};
+use super::{EventWriter, put_input};
 use crate::dialect::Seen;
 use crate::dialect::json::{Json, List, Object, joined};
 use crate::dialect::request::short_name;
@@ -20,7 +20,7 @@ pub fn from_completion(completion: Json, seen: &Seen) -> Object {
     for call in calls.items() {
         let [id, function] = call.pick(["id", "function"]);
         let [name, arguments] = function.pick(["name", "arguments"]);
-        blocks.push(tool_use(id, name, blocks.len() as u64).put("input", arguments_as_input(arguments)));
+        blocks.push(tool_use(id, name, blocks.len() as u64).with(|out| put_input(arguments, out)));
     }
     let stop_reason = stop_reason(finish_reason, calls.is_on(), refusal.has_text());
     envelope(completion, blocks, stop_reason, &seen.usage.clone().unwrap_or_default())

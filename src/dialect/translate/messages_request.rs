@@ -1,7 +1,7 @@
 //! A chat request, rewritten for Messages.
 
-use super::{arguments_as_input, cap_within, no_equal, refuse_any_of, type_has_no_equal};
-use crate::dialect::json::{Json, List, Object, quoted, with_member};
+use super::{cap_within, no_equal, put_input, refuse_any_of, require_name, type_has_no_equal};
+use crate::dialect::json::{Json, Writer};
 use crate::dialect::{BadRequest, Request};
 use crate::pricing::Model;
 use crate::types::Effort;
@@ -23,7 +23,13 @@ const REFUSED: [&str; 10] = [
     "structured_outputs",
 ];
 
-pub fn from_chat(request: &Request, body: Json, model: &Model, effort: Option<Effort>) -> Result<Object, BadRequest> {
+pub fn from_chat(
+    request: &Request,
+    body: Json,
+    model: &Model,
+    effort: Option<Effort>,
+    out: &mut Writer,
+) -> Result<(), BadRequest> {
     let facts = request.facts();
     refuse_any_of(REFUSED, body)?;
     if facts.n > 1 {
@@ -41,155 +47,222 @@ pub fn from_chat(request: &Request, body: Json, model: &Model, effort: Option<Ef
         "stop",
         "cache_control",
     ]);
-    let Conversation { system, turns } = Conversation::read(messages)?;
-    let turns = turns
-        .into_iter()
-        .map(|(role, blocks)| Object::default().put("role", quoted(role)).put("content", List(blocks)));
-    let tools = List::unless_empty(tools.items().map(tool).collect::<Result<_, _>>()?);
+    out.begin_object().key("model").text(&facts.model);
+    out.key("max_tokens").value(cap_within(model, request).unwrap_or(USUAL_CAP));
+    out.put_some("stream", facts.stream.then_some(true));
+    put_conversation(messages, out)?;
+    out.put_list("tools", tools.items(), write_tool)?;
+    let choice = ToolChoice::read(choice, parallel)?;
+    if let Some(ToolChoice { kind, name, is_one_at_a_time }) = choice.filter(|_| tools.items().next().is_some()) {
+        out.key("tool_choice").begin_typed(kind).copy("name", name);
+        out.put_some("disable_parallel_tool_use", is_one_at_a_time.then_some(true)).end_object();
+    }
+    put_output_format(format, out)?;
     let wants_thinking = facts.effort > Some(Effort::Minimal) && effort > Some(Effort::None);
     // A forced tool call is refused beside thinking.
-    let thinks = wants_thinking && !facts.forces_tool;
-    let stops = if stop.is_string() { vec![stop] } else { stop.items().collect() };
-    Ok(Object::default()
-        .put("model", quoted(&facts.model))
-        .put("max_tokens", cap_within(model, request).unwrap_or(USUAL_CAP))
-        .put_some("stream", facts.stream.then_some(true))
-        .put_some("system", List::unless_empty(system))
-        .put("messages", List(turns.collect()))
-        .put_some("tool_choice", tool_choice(choice, parallel)?.filter(|_| tools.is_some()))
-        .put_some("tools", tools)
-        .put_some("output_config", output_format(format)?.map(|format| Object::default().put("format", format)))
-        .put_some("thinking", thinks.then(|| Object::of_type("adaptive")))
-        .put_some("stop_sequences", List::unless_empty(stops))
-        .put_some("metadata", request.user().map(|user| Object::default().put("user_id", quoted(user))))
-        .copy("cache_control", cache_control))
+    if wants_thinking && !facts.forces_tool {
+        out.key("thinking").begin_typed("adaptive").end_object();
+    }
+    if stop.is_string() {
+        out.key("stop_sequences").begin_list().raw(stop.raw()).end_list();
+    } else if stop.items().next().is_some() {
+        out.put("stop_sequences", stop);
+    }
+    if let Some(user) = request.user() {
+        out.key("metadata").begin_object().key("user_id").text(user).end_object();
+    }
+    out.copy("cache_control", cache_control).end_object();
+    Ok(())
 }
 
-#[derive(Default)]
-struct Conversation {
-    system: Vec<Object>,
-    turns: Vec<(&'static str, Vec<Object>)>,
+struct Message<'a> {
+    role: Json<'a>,
+    content: Json<'a>,
+    calls: Json<'a>,
+    answered_call: Json<'a>,
 }
 
-impl Conversation {
-    fn read(messages: Json) -> Result<Self, BadRequest> {
-        let mut conversation = Self::default();
-        for message in messages.items() {
-            let [role, content, refusal, calls, call_id] =
-                message.pick(["role", "content", "refusal", "tool_calls", "tool_call_id"]);
-            let mut blocks = blocks(content.or(refusal))?;
-            match &*role.text().bytes() {
-                b"system" | b"developer" => conversation.system.append(&mut blocks),
-                b"user" => conversation.add("user", blocks),
-                b"assistant" => {
-                    for call in calls.items() {
-                        blocks.push(tool_use(call)?);
-                    }
-                    conversation.add("assistant", blocks);
-                }
-                b"tool" => {
-                    let result = Object::of_type("tool_result").put("tool_use_id", tool_use_id(call_id));
-                    conversation.add("user", vec![result.put_some("content", List::unless_empty(blocks))]);
-                }
-                _ => return Err(type_has_no_equal("messages", role)),
+impl<'a> Message<'a> {
+    fn read(message: Json<'a>) -> Self {
+        let [role, content, refusal, calls, answered_call] =
+            message.pick(["role", "content", "refusal", "tool_calls", "tool_call_id"]);
+        Self { role, content: content.or(refusal), calls, answered_call }
+    }
+
+    fn is_system(&self) -> bool {
+        matches!(&*self.role.text().bytes(), b"system" | b"developer")
+    }
+}
+
+/// Writes `messages`, and then `system` from a second pass that ends at the last system message.
+fn put_conversation(messages: Json, out: &mut Writer) -> Result<(), BadRequest> {
+    let messages = messages.items().map(Message::read);
+    let mut turns = Turns { out: out.key("messages").begin_list(), role: None };
+    let mut through_last_system = 0;
+    for (index, message) in messages.clone().enumerate() {
+        let mut blocks = blocks(message.content);
+        match &*message.role.text().bytes() {
+            _ if message.is_system() => through_last_system = index + 1,
+            b"user" => blocks.try_for_each(|block| block.write(turns.of("user")))?,
+            b"assistant" => {
+                blocks.try_for_each(|block| block.write(turns.of("assistant")))?;
+                message.calls.items().try_for_each(|call| write_tool_use(call, turns.of("assistant")))?;
             }
+            b"tool" => {
+                let result = turns.of("user").begin_typed("tool_result");
+                result.key("tool_use_id").text(&tool_use_id(message.answered_call));
+                result.put_list("content", blocks, Block::write)?.end_object();
+            }
+            _ => return Err(type_has_no_equal("messages", message.role)),
         }
-        Ok(conversation)
+    }
+    turns.end_turn().end_list();
+    let system = messages.take(through_last_system).filter(Message::is_system);
+    out.put_list("system", system.flat_map(|message| blocks(message.content)), Block::write).map(drop)
+}
+
+/// The list of turns, as it is being written.
+struct Turns<'w> {
+    out: &'w mut Writer,
+    /// Of the turn that is open.
+    role: Option<&'static str>,
+}
+
+impl Turns<'_> {
+    /// Where this role's next block goes. The results of parallel calls must share one turn, and no turn may be empty.
+    fn of(&mut self, role: &'static str) -> &mut Writer {
+        if self.role != Some(role) {
+            self.end_turn().begin_object().key("role").text(role).key("content").begin_list();
+            self.role = Some(role);
+        }
+        self.out
     }
 
-    /// The results of parallel calls must share one turn, and no turn may be empty.
-    fn add(&mut self, role: &'static str, mut blocks: Vec<Object>) {
-        match self.turns.last_mut() {
-            Some((last, earlier)) if *last == role => earlier.append(&mut blocks),
-            _ if blocks.is_empty() => {}
-            _ => self.turns.push((role, blocks)),
-        }
+    fn end_turn(&mut self) -> &mut Writer {
+        if self.role.take().is_some() { self.out.end_list().end_object() } else { self.out }
     }
 }
 
-fn blocks(content: Json) -> Result<Vec<Object>, BadRequest> {
-    let mut blocks = Vec::from_iter(text_block(content));
-    for part in content.items() {
+/// A part of a message, as the block that it becomes.
+struct Block<'a> {
+    content: Content<'a>,
+    cache_control: Json<'a>,
+}
+
+enum Content<'a> {
+    Text(Json<'a>),
+    /// The block's type, and its URL.
+    Media(&'static str, Json<'a>),
+    /// The type of a part that Messages has no block for.
+    Unknown(Json<'a>),
+}
+
+/// Leaves out blank texts, which are refused.
+fn blocks(content: Json<'_>) -> impl Iterator<Item = Block<'_>> {
+    let whole = Block { content: Content::Text(content), cache_control: Json::NULL };
+    let blocks = [whole].into_iter().chain(content.items().map(Block::read));
+    blocks.filter(|block| !matches!(block.content, Content::Text(text) if text.text().is_blank()))
+}
+
+impl<'a> Block<'a> {
+    fn read(part: Json<'a>) -> Self {
         let [kind, text, refusal, image, file, cache_control] =
             part.pick(["type", "text", "refusal", "image_url", "file", "cache_control"]);
-        let block = match &*kind.text().bytes() {
-            b"text" | b"refusal" => text_block(text.or(refusal)),
-            b"image_url" => Some(Object::of_type("image").put("source", source(image.get("url").or(image)))),
-            b"file" if file.get("file_data").is_string() => {
-                Some(Object::of_type("document").put("source", source(file.get("file_data"))))
-            }
-            _ => return Err(type_has_no_equal("messages", kind)),
+        let file_data = file.get("file_data");
+        let content = match &*kind.text().bytes() {
+            b"text" | b"refusal" => Content::Text(text.or(refusal)),
+            b"image_url" if !image.is_null() => Content::Media("image", image.get("url").or(image)),
+            b"file" if file_data.is_string() => Content::Media("document", file_data),
+            _ => Content::Unknown(kind),
         };
-        blocks.extend(block.map(|block| block.copy("cache_control", cache_control)));
+        Self { content, cache_control }
     }
-    Ok(blocks)
+
+    fn write(self, out: &mut Writer) -> Result<(), BadRequest> {
+        match self.content {
+            Content::Text(text) => out.begin_typed("text").put("text", text),
+            Content::Media(kind, url) => put_source(url, out.begin_typed(kind)),
+            Content::Unknown(kind) => return Err(type_has_no_equal("messages", kind)),
+        };
+        out.copy("cache_control", self.cache_control).end_object();
+        Ok(())
+    }
 }
 
-/// A blank block is refused.
-fn text_block(text: Json) -> Option<Object> {
-    (!text.text().is_blank()).then(|| Object::of_type("text").put("text", text))
-}
-
-fn source(url: Json) -> Object {
+fn put_source<'w>(url: Json, out: &'w mut Writer) -> &'w mut Writer {
+    out.key("source");
     match url.text().decode().strip_prefix("data:").and_then(|inline| inline.split_once(";base64,")) {
-        Some((media_type, data)) => {
-            Object::of_type("base64").put("media_type", quoted(media_type)).put("data", quoted(data))
-        }
-        None => Object::of_type("url").put("url", url),
-    }
+        Some((media_type, data)) => out.begin_typed("base64").key("media_type").text(media_type).key("data").text(data),
+        None => out.begin_typed("url").put("url", url),
+    };
+    out.end_object()
 }
 
-fn tool_use(call: Json) -> Result<Object, BadRequest> {
+fn write_tool_use(call: Json, out: &mut Writer) -> Result<(), BadRequest> {
     let [kind, id, function] = call.pick(["type", "id", "function"]);
     if function.is_null() {
         return Err(type_has_no_equal("messages", kind));
     }
     let [name, arguments] = function.pick(["name", "arguments"]);
-    Ok(Object::of_type("tool_use")
-        .put("id", tool_use_id(id))
-        .put("name", name)
-        .put("input", arguments_as_input(arguments)))
+    require_name("messages", name)?;
+    out.begin_typed("tool_use").key("id").text(&tool_use_id(id)).put("name", name);
+    put_input(arguments, out).end_object();
+    Ok(())
 }
 
 /// Some providers make ids with characters that Anthropic refuses.
 fn tool_use_id(id: Json) -> String {
-    quoted(&id.text().decode().replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_"))
+    id.text().decode().replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_")
 }
 
-fn tool(tool: Json) -> Result<Object, BadRequest> {
+fn write_tool(tool: Json, out: &mut Writer) -> Result<(), BadRequest> {
     let [kind, function, cache_control] = tool.pick(["type", "function", "cache_control"]);
     if function.is_null() {
         return Err(type_has_no_equal("tools", kind));
     }
     let [name, description, schema, strict] = function.pick(["name", "description", "parameters", "strict"]);
-    let tool = Object::default().put("name", name).copy("description", description);
+    require_name("tools", name)?;
+    out.begin_object().put("name", name).copy("description", description);
     // The schema and its type are both required.
-    let tool = match schema.get("type").is_null() {
-        true => tool.put("input_schema", String::from_utf8_lossy(&with_member(schema.raw(), "type", "\"object\"")?)),
-        false => tool.put("input_schema", schema),
+    match schema.get("type").is_null() {
+        true => out.key("input_schema").with_member(schema.raw(), "type", "\"object\"")?,
+        false => out.put("input_schema", schema),
     };
-    Ok(tool.put_some("strict", strict.is_on().then_some(true)).copy("cache_control", cache_control))
+    out.put_some("strict", strict.is_on().then_some(true)).copy("cache_control", cache_control).end_object();
+    Ok(())
 }
 
-fn tool_choice(choice: Json, parallel: Json) -> Result<Option<Object>, BadRequest> {
-    let one_at_a_time = (parallel.raw() == b"false").then_some(true);
-    let name = choice.get("function").get("name");
-    let choice = match &*choice.text().bytes() {
-        _ if choice.is_null() && one_at_a_time.is_none() => return Ok(None),
-        b"none" => return Ok(Some(Object::of_type("none"))),
-        b"required" => Object::of_type("any"),
-        _ if choice.is_null() || choice.is("auto") => Object::of_type("auto"),
-        _ if name.is_string() => Object::of_type("tool").put("name", name),
-        _ => return Err(type_has_no_equal("tool_choice", choice.get("type").or(choice))),
-    };
-    Ok(Some(choice.put_some("disable_parallel_tool_use", one_at_a_time)))
+struct ToolChoice<'a> {
+    kind: &'static str,
+    name: Json<'a>,
+    is_one_at_a_time: bool,
 }
 
-fn output_format(format: Json) -> Result<Option<Object>, BadRequest> {
+impl<'a> ToolChoice<'a> {
+    fn read(choice: Json<'a>, parallel: Json) -> Result<Option<Self>, BadRequest> {
+        let is_one_at_a_time = parallel.raw() == b"false" && !choice.is("none");
+        let name = choice.get("function").get("name");
+        let kind = match &*choice.text().bytes() {
+            _ if choice.is_null() && !is_one_at_a_time => return Ok(None),
+            b"none" => "none",
+            b"required" => "any",
+            _ if choice.is_null() || choice.is("auto") => "auto",
+            _ if name.is_string() => "tool",
+            _ => return Err(type_has_no_equal("tool_choice", choice.get("type").or(choice))),
+        };
+        Ok(Some(Self { kind, name, is_one_at_a_time }))
+    }
+}
+
+fn put_output_format(format: Json, out: &mut Writer) -> Result<(), BadRequest> {
     let [kind, wrapper] = format.pick(["type", "json_schema"]);
     match &*kind.text().bytes() {
-        b"" | b"text" => Ok(None),
-        b"json_schema" => Ok(Some(Object::of_type("json_schema").put("schema", wrapper.get("schema")))),
-        _ => Err(type_has_no_equal("response_format", kind)),
+        b"" | b"text" => {}
+        b"json_schema" => {
+            out.key("output_config").begin_object().key("format").begin_typed("json_schema");
+            out.put("schema", wrapper.get("schema")).end_object().end_object();
+        }
+        _ => return Err(type_has_no_equal("response_format", kind)),
     }
+    Ok(())
 }

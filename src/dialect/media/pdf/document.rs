@@ -8,12 +8,12 @@ use memchr::memmem;
 use super::syntax::{Lexer, Token, Value, integer, is_space};
 use super::{BYTES_A_CHARACTER, TEXT_KEYS, filters, index};
 
+/// A value takes up to 100 bytes of memory, and a packed file can have hundreds to the byte.
+const FREE_VALUES: usize = 20_000;
+const BYTES_A_VALUE: usize = 2;
 const MAX_VALUES: usize = 500_000;
 const MAX_UNPACKED_BYTES: usize = 8 << 20;
-/// Work is counted in bytes read or unpacked.
-const FREE_WORK: usize = 1 << 20;
-const WORK_A_BYTE: usize = 100;
-const MAX_WORK: usize = 128 << 20;
+/// In bytes read.
 const WORK_A_LOOKUP: usize = 32;
 /// The number under which trailers are kept.
 const TRAILER: usize = usize::MAX;
@@ -22,15 +22,14 @@ pub struct Document<'a> {
     pub file: &'a [u8],
     /// A file that was edited has several definitions of one number.
     objects: HashMap<usize, Vec<Value>>,
-    work_left: Cell<usize>,
+    work_left: &'a Cell<usize>,
 }
 
 impl<'a> Document<'a> {
-    pub fn read(file: &'a [u8]) -> Option<Self> {
+    pub fn read(file: &'a [u8], work_left: &'a Cell<usize>) -> Option<Self> {
         let start = memmem::find(&file[..file.len().min(1024)], b"%PDF-")?;
-        let work = file.len().saturating_mul(WORK_A_BYTE).saturating_add(FREE_WORK).min(MAX_WORK);
-        let mut document = Self { file, objects: HashMap::new(), work_left: Cell::new(work) };
-        let mut room = MAX_VALUES;
+        let mut document = Self { file, objects: HashMap::new(), work_left };
+        let mut room = MAX_VALUES.min(FREE_VALUES + file.len() / BYTES_A_VALUE);
         // Also inside streams and strings, since the index can point anywhere.
         let mut places = index::Places { start, ..index::Places::default() };
         for at in memmem::find_iter(file, b"obj") {

@@ -1,7 +1,7 @@
 use miniz_oxide::deflate::compress_to_vec_zlib;
 use proptest::prelude::*;
 
-use super::measure_pdf;
+use super::PdfMeter;
 use crate::types::FileSize;
 
 const CATALOG: &str = "<</Type/Catalog/Pages 2 0 R>>";
@@ -37,6 +37,10 @@ fn one_page(content: &[u8], others: &[&[u8]]) -> Vec<u8> {
 
 fn size(pages: u32, text_bytes: u64) -> Option<FileSize> {
     Some(FileSize { pages, text_bytes })
+}
+
+fn measure_pdf(pdf: &[u8]) -> Option<FileSize> {
+    PdfMeter::for_bytes(pdf.len()).measure(pdf)
 }
 
 #[test]
@@ -128,6 +132,25 @@ fn what_cannot_be_bounded_has_no_size() {
     ] {
         assert_eq!(measure_pdf(&pdf), None, "{what}");
     }
+}
+
+#[test]
+fn the_files_of_one_request_share_an_allowance_of_work() {
+    let pdf = one_page(&packed("", vec![b' '; 400_000]), &[]);
+    let mut meter = PdfMeter::for_bytes(0);
+    assert_eq!([meter.measure(&pdf), meter.measure(&pdf), meter.measure(&pdf)][..], [size(1, 0), size(1, 0), None]);
+}
+
+#[test]
+fn a_small_file_may_not_unpack_into_many_values() {
+    let with_values = |count: usize, padding: usize| {
+        let values = packed("/N 1/First 4", format!("9 0 [{}]", "[]".repeat(count)));
+        measure_pdf(&one_page(&stream("", ""), &[&values, &stream("", " ".repeat(padding))]))
+    };
+    assert_eq!(
+        [with_values(19_000, 0), with_values(40_000, 0), with_values(40_000, 50_000)],
+        [size(1, 0), None, size(1, 0)]
+    );
 }
 
 proptest! {
