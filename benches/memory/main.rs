@@ -27,6 +27,7 @@ type Step = (&'static str, fn(&Request));
 
 const STEPS: &[Step] = &[
     ("hash", |request| drop(request.hash_prompt(DefaultHasher::new(), vec![1]))),
+    ("find ids", |request| drop(request.named_ids())),
     ("instruct", |request| drop(request.with_instructions("Be brief."))),
     ("tokenize", |request| _ = request.count_input(Some(TOKENIZER))),
     ("trim", |request| {

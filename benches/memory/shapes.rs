@@ -56,6 +56,8 @@ pub const SHAPES: &[Shape] = &[
     ("passages in one text", Chat, r#""messages":[{"role":"user","content":"\n«<d></d>»"}]"#, ANY),
     ("passages in a long text", Chat, r#""messages":[{"role":"user","content":"<d></d><d></d>«Line # of a text.\n»"}]"#, ANY),
     ("passages in parts", Responses, r#""input":[{"role":"user","content":[«"<d></d>",»""]}]"#, PARTS),
+    ("stored ids", Responses, r##""file_ids":[«"#",»""]"##, ANY),
+    ("short URLs", Responses, r#""url":[«"ws:a",»""]"#, ANY),
     ("long user", Chat, r#""user":"«a»""#, ANY),
     ("long speed", Messages, r#""speed":"«a»""#, ANY),
     ("texts to embed", Embeddings, r#""input":[«"a",»"a"]"#, ANY),
