@@ -1,31 +1,44 @@
 //! When each subject was first seen, which anchors its interval periods.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::Accounts;
 use super::cache::Cache;
 use crate::db::{Db, DbError};
-use crate::types::{Subject, Time};
+use crate::telemetry::RateLimit;
+use crate::types::{Name, Subject, Time};
 
 const MAX_CACHED: u64 = 100_000;
 /// Past this, while the database is away, a new user is stored when a limit or a write first needs it.
 const MAX_UNSTORED: usize = 100_000;
 const ROWS_PER_INSERT: usize = 100;
 
+/// A refused call can name a new user, org or run each time, so these bound the rows that names alone can add.
+/// Past this one, a new user or org is stored when a limit or a write needs it, or when its account is next read.
+type NewNames = RateLimit<100_000, 100>;
+/// For each user. Past it, a new run's first sighting is kept in memory, and stored by a later call.
+type NewRuns = RateLimit<600, 10>;
+
 #[derive(Debug)]
 pub(super) struct Sightings {
     db: Db,
     stored: Cache<Subject, Time>,
     unstored: Mutex<HashMap<Subject, Time>>,
+    new_names: Mutex<NewNames>,
+    new_runs: moka::sync::Cache<Name, Arc<Mutex<NewRuns>>>,
+    deferred_runs: Cache<Subject, Time>,
     /// Callers that queue here share the next commit.
     storing: tokio::sync::Mutex<()>,
 }
 
 impl Accounts {
     /// `now` for a new subject. It is stored before it is returned, and the same from then on in every process.
+    /// The exception is a run past `NewRuns`.
     pub async fn first_seen(&self, subject: &Subject, now: Time) -> Result<Time, DbError> {
         let user;
         let subject = match subject {
@@ -44,19 +57,31 @@ impl Accounts {
 
 impl Sightings {
     pub fn new(db: Db) -> Self {
-        Self { db, stored: Cache::new(MAX_CACHED), unstored: Mutex::default(), storing: tokio::sync::Mutex::default() }
+        Self {
+            db,
+            stored: Cache::new(MAX_CACHED),
+            unstored: Mutex::default(),
+            new_names: Mutex::default(),
+            new_runs: moka::sync::Cache::builder()
+                .max_capacity(MAX_CACHED)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+            deferred_runs: Cache::new(MAX_CACHED),
+            storing: tokio::sync::Mutex::default(),
+        }
     }
 
     /// Remembers a subject for the next `store`, so that its first call waits for no write.
     pub fn note(&self, subject: &Subject, now: Time) {
         let mut unstored = self.unstored.lock();
-        if unstored.len() < MAX_UNSTORED {
+        if unstored.len() < MAX_UNSTORED && self.new_names.lock().allows(now) {
             unstored.entry(subject.clone()).or_insert(now);
         }
     }
 
     pub fn forget_stored(&self) {
         self.stored.clear();
+        self.deferred_runs.clear();
     }
 
     pub async fn store(&self) -> Result<(), DbError> {
@@ -90,7 +115,15 @@ impl Sightings {
         let time = match self.read(subject).await? {
             Some(time) => time,
             None => {
-                self.unstored.lock().entry(subject.clone()).or_insert(now);
+                let first = self.deferred_runs.get(subject).unwrap_or(now);
+                if let Subject::Run { user, .. } = subject
+                    && !self.unstored.lock().contains_key(subject)
+                    && !self.new_runs.get_with_by_ref(user, Arc::default).lock().allows(now)
+                {
+                    self.deferred_runs.finish_load(self.deferred_runs.start_load(), subject.clone(), first);
+                    return Ok(first);
+                }
+                self.unstored.lock().entry(subject.clone()).or_insert(first);
                 self.store().await?;
                 // Another process may have stored it first.
                 self.read(subject).await?.ok_or(DbError::RowNotFound)?

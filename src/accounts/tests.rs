@@ -335,3 +335,22 @@ async fn a_refusal_names_its_cause_and_changes_nothing() {
     }
     books.assert_untouched().await;
 }
+
+#[tokio::test]
+async fn a_flood_of_new_runs_is_not_stored_but_keeps_its_times() {
+    let books = Books::new().await;
+    let run = |user: &str, number: usize| Subject::Run { user: user.into(), run: number.to_string().into() };
+    let stored = async || -> i64 {
+        let count = sqlx::query_scalar("SELECT COUNT(*) FROM subjects WHERE kind = 'run'");
+        count.fetch_one(books.accounts.db.pool()).await.unwrap()
+    };
+    let see = async |subject: Subject| books.accounts.first_seen(&subject, books.clock.now()).await.unwrap();
+    join_all((0..600).map(|number| see(run("ada", number)))).await;
+    join_all((600..700).map(|number| see(run("ada", number)))).await;
+    see(run("bob", 0)).await;
+    assert_eq!(stored().await, 601);
+
+    books.clock.advance(HOUR);
+    assert_eq!(see(run("ada", 699)).await, START);
+    assert_eq!(stored().await, 602);
+}

@@ -139,8 +139,11 @@ impl Story<'_> {
         };
         match row.outcome {
             Outcome::Refused => {
-                let folded =
-                    phrase(" This row stands for ", Some(row.count).filter(|&count| count > 1), " like refusals.");
+                let folded = phrase(
+                    " This row stands for ",
+                    Some(row.count).filter(|&count| count > 1),
+                    " refusals of this cause.",
+                );
                 format!("It was refused{answer}, because {why}.{folded}")
             }
             _ if code == "shutting_down" && row.outcome != Outcome::Adjustment => {

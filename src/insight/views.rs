@@ -118,9 +118,12 @@ impl History {
             let (Some(plan), figures) = (&line.values[0], line.figures) else { continue };
             let rate =
                 plans.entry(plan.clone()).or_insert_with(|| HitRate { plan: plan.clone(), ..HitRate::default() });
-            rate.users += 1;
-            rate.users_degraded += i64::from(figures.degraded > 0);
-            rate.users_at_ceiling += i64::from(figures.ceiling_hits > 0);
+            // Refusals that were folded across users have none.
+            if line.values[1].is_some() {
+                rate.users += 1;
+                rate.users_degraded += i64::from(figures.degraded > 0);
+                rate.users_at_ceiling += i64::from(figures.ceiling_hits > 0);
+            }
             rate.calls += figures.calls;
             rate.calls_at_ceiling += figures.ceiling_hits;
             rate.capped += figures.capped;
@@ -149,13 +152,14 @@ impl History {
             }
         }
         let mut fired: Vec<LimitFired> = Vec::new();
-        for ((kind, limit, plan, _), (degraded, refused)) in by_user {
+        for ((kind, limit, plan, user), (degraded, refused)) in by_user {
+            let users = i64::from(!user.is_empty());
             match fired.last_mut().filter(|last| (last.kind, &last.limit, &last.plan) == (kind, &limit, &plan)) {
                 Some(last) => {
                     (last.users, last.degraded, last.refused) =
-                        (last.users + 1, last.degraded + degraded, last.refused + refused)
+                        (last.users + users, last.degraded + degraded, last.refused + refused)
                 }
-                None => fired.push(LimitFired { kind, limit, plan, users: 1, degraded, refused }),
+                None => fired.push(LimitFired { kind, limit, plan, users, degraded, refused }),
             }
         }
         fired.sort_by_key(|it| (it.kind, Reverse(it.refused + it.degraded)));
@@ -166,7 +170,7 @@ impl History {
     pub async fn repeat_hitters(&self) -> Result<Vec<RepeatHitter>, DbError> {
         let mut users: BTreeMap<Name, (RepeatHitter, i64)> = BTreeMap::new();
         let lines = self.report(&[Field::Month, Field::USER, Field::PLAN]).await?;
-        for line in lines.iter().filter(|line| line.figures.ceiling_hits > 0) {
+        for line in lines.iter().filter(|line| line.figures.ceiling_hits > 0 && line.values[1].is_some()) {
             let [month, user, plan] = line.names();
             let (hitter, run) = users.entry(user.clone()).or_default();
             if month != hitter.last_month {

@@ -1,23 +1,43 @@
-//! Folds a flood of like refusals into one row a second, so that a runaway client can't fill the disk.
+//! Folds a flood of refusals into a few rows a second, so that no caller can fill the disk.
+//!
+//! Refusals are grouped by key, user and cause. Nothing else that a request says decides its group.
 
-use std::hash::BuildHasher;
+use std::collections::HashMap;
+use std::time::Duration;
 
-use foldhash::HashMap;
+use crate::types::{Name, Outcome, Row, RowId, Scope, Time};
 
-use crate::types::{Row, RowId};
-
-const SINGLE_ROWS_A_SECOND: u32 = 10;
+// Each is for one second.
+const SINGLE_ROWS_A_USER: usize = 10;
+/// An app key speaks for many users, and can make up more.
+const SINGLE_ROWS_A_KEY: usize = 100;
+/// Past this, a key's refusals are grouped by cause alone, and their row names no user unless they share one.
+const GROUPS_A_KEY: usize = 100;
+/// Past this, refusals are grouped by cause alone, whatever their key.
+const MAX_GROUPS: usize = 10_000;
+/// A timer ends each second. A clock that jumps this far ends it too, so that no row has calls of two distant times.
+const CLOCK_JUMP: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Folds {
-    by_likeness: HashMap<u64, Fold>,
-    hasher: std::hash::RandomState,
+    by_key: HashMap<Option<Name>, KeyGroups>,
+    groups: usize,
+    past_max_groups: HashMap<Cause, Folded>,
+    latest: Time,
+    /// The rows of seconds that a jump of the clock ended.
+    ended: Vec<Row>,
 }
 
+/// The gateway or the policy names each part, so a caller can bring about only a few causes.
+type Cause = (Outcome, Option<u16>, Option<Name>, Option<Name>, Option<Scope>);
+type Folded = Option<Box<Row>>;
+
 #[derive(Debug, Default)]
-struct Fold {
-    singles: u32,
-    folded: Option<Box<Row>>,
+struct KeyGroups {
+    singles: usize,
+    singles_by_user: HashMap<Option<Name>, usize>,
+    by_user: HashMap<(Option<Name>, Cause), Folded>,
+    past_groups_a_key: HashMap<Cause, Folded>,
 }
 
 pub(super) enum Offered {
@@ -27,20 +47,167 @@ pub(super) enum Offered {
 
 impl Folds {
     pub fn offer(&mut self, row: Row) -> Offered {
-        let who = (&row.key, &row.user, &row.org, &row.run, &row.plan, &row.task, &row.tags);
-        let what = (&row.route, &row.model_requested, &row.credit, row.outcome, &row.error_code, &row.limit);
-        let fold = self.by_likeness.entry(self.hasher.hash_one((who, what))).or_default();
-        if fold.singles < SINGLE_ROWS_A_SECOND || row.attempts > 0 {
-            fold.singles += 1;
+        if row.time.since(self.latest) >= CLOCK_JUMP {
+            self.ended = self.drain();
+        }
+        self.latest = self.latest.max(row.time);
+        // A call that reached a provider was admitted, so the limits bound how many there are.
+        if row.attempts > 0 {
             return Offered::Single(Box::new(row));
         }
-        let folded = fold.folded.get_or_insert_with(|| Box::new(Row { count: 0, ..row }));
-        folded.count += 1;
-        Offered::Folded(folded.id)
+        match self.group_of(&row) {
+            None => Offered::Single(Box::new(row)),
+            Some(Some(folded)) => {
+                absorb(folded, &row);
+                Offered::Folded(folded.id)
+            }
+            Some(empty) => Offered::Folded(empty.insert(Box::new(row)).id),
+        }
+    }
+
+    /// Counts the row toward each bound. `None` if it may stay a row of its own.
+    fn group_of(&mut self, row: &Row) -> Option<&mut Folded> {
+        let cause = (row.outcome, row.status, row.error_code.clone(), row.limit.clone(), row.scope);
+        let has_room = self.groups < MAX_GROUPS;
+        if !has_room && !self.by_key.contains_key(&row.key) {
+            return Some(self.past_max_groups.entry(cause).or_default());
+        }
+        let (key, group) = (self.by_key.entry(row.key.clone()).or_default(), (row.user.clone(), cause));
+        if !key.by_user.contains_key(&group) {
+            if !has_room {
+                return Some(self.past_max_groups.entry(group.1).or_default());
+            }
+            if key.by_user.len() >= GROUPS_A_KEY {
+                return Some(key.past_groups_a_key.entry(group.1).or_default());
+            }
+            self.groups += 1;
+        }
+        let folded = key.by_user.entry(group).or_default();
+        let singles = key.singles_by_user.entry(row.user.clone()).or_default();
+        if *singles >= SINGLE_ROWS_A_USER || key.singles >= SINGLE_ROWS_A_KEY {
+            return Some(folded);
+        }
+        (*singles, key.singles) = (*singles + 1, key.singles + 1);
+        None
     }
 
     /// Ends the second, and gives its folded rows.
     pub fn drain(&mut self) -> Vec<Row> {
-        std::mem::take(&mut self.by_likeness).into_values().filter_map(|fold| Some(*fold.folded?)).collect()
+        let Self { by_key, past_max_groups, mut ended, .. } =
+            std::mem::replace(self, Self { latest: self.latest, ..Self::default() });
+        let of_keys =
+            by_key.into_values().flat_map(|key| key.by_user.into_values().chain(key.past_groups_a_key.into_values()));
+        ended.extend(of_keys.chain(past_max_groups.into_values()).flatten().map(|row| *row));
+        ended
+    }
+}
+
+/// Adds a call to a folded row, which keeps only the labels that all of its calls have.
+fn absorb(folded: &mut Row, row: &Row) {
+    // The first call's size stands for the others in a replay, which makes sense only if they asked for the same thing.
+    if (&folded.user, &folded.route, &folded.task, &folded.model_requested, &folded.credit)
+        != (&row.user, &row.route, &row.task, &row.model_requested, &row.credit)
+    {
+        (folded.request, folded.amount, folded.unit) = (None, None, None);
+    }
+    if row.scope.is_some_and(|scope| folded.subject(scope) != row.subject(scope)) {
+        (folded.limit_amount, folded.used, folded.held) = (None, None, None);
+    }
+    macro_rules! keep_if_same {
+        ($($label:ident),+) => { $(if folded.$label != row.$label { folded.$label = Default::default(); })+ };
+    }
+    keep_if_same!(key, user, org, run, plan, task, route, stream, provider, model_requested, model, credit);
+    keep_if_same!(degraded, would_have);
+    folded.tags.retain(|name, value| row.tags.get(name) == Some(value));
+    folded.count += row.count;
+}
+
+#[cfg(test)]
+mod tests {
+    use compact_str::ToCompactString;
+
+    use super::*;
+
+    fn refusal(user: &str) -> Row {
+        let (key, user, code) = (Some("web".into()), Some(user.into()), Some("forbidden".into()));
+        Row { count: 1, key, user, outcome: Outcome::Refused, error_code: code, ..Row::default() }
+    }
+
+    /// The rows that one second of refusals leaves, having checked that they count every call.
+    fn rows_of(refusals: impl Iterator<Item = Row>) -> Vec<Row> {
+        let (mut folds, mut rows, mut calls) = (Folds::default(), Vec::new(), 0);
+        for refusal in refusals {
+            calls += 1;
+            if let Offered::Single(row) = folds.offer(refusal) {
+                rows.push(*row);
+            }
+        }
+        rows.extend(folds.drain());
+        assert_eq!(rows.iter().map(|row| row.count).sum::<u64>(), calls);
+        rows
+    }
+
+    fn numbered(count: usize) -> impl Iterator<Item = Name> {
+        (0..count).map(|number| number.to_compact_string())
+    }
+
+    #[test]
+    fn no_label_splits_a_group_and_its_row_has_only_what_all_its_calls_share() {
+        let shared = Row { tags: [("env".into(), "prod".into())].into(), ..refusal("ada") };
+        let changes: [fn(&mut Row, Name); 8] = [
+            |row, name| drop(row.tags.insert("n".into(), name)),
+            |row, name| row.run = Some(name),
+            |row, name| row.org = Some(name),
+            |row, name| row.plan = Some(name),
+            |row, name| row.task = Some(name),
+            |row, name| row.route = name,
+            |row, name| row.credit = Some(name),
+            |row, name| row.model_requested = Some(name),
+        ];
+        for change in changes {
+            let rows = rows_of(numbered(500).map(|name| {
+                let mut row = shared.clone();
+                change(&mut row, name);
+                row
+            }));
+            assert_eq!(rows[SINGLE_ROWS_A_USER..], [Row { count: 490, ..shared.clone() }]);
+        }
+    }
+
+    #[test]
+    fn causes_stay_apart_and_a_flood_leaves_other_users_their_own_rows() {
+        let codes = ["forbidden", "invalid_request"].into_iter().cycle().take(500);
+        let flood = codes.map(|code| Row { error_code: Some(code.into()), ..refusal("ada") });
+        let rows = rows_of(flood.chain([refusal("bob"), refusal("bob")]));
+        let counts = |user: &str| -> Vec<_> {
+            rows.iter().filter(|row| row.user.as_deref() == Some(user)).map(|row| row.count).collect()
+        };
+        assert_eq!(counts("ada"), [vec![1; SINGLE_ROWS_A_USER], vec![245; 2]].concat());
+        assert_eq!(counts("bob"), [1, 1]);
+    }
+
+    #[test]
+    fn an_app_key_names_a_bounded_number_of_users_and_leaves_other_keys_theirs() {
+        let of_other_key = Row { key: Some("other".into()), ..refusal("bob") };
+        let flood = numbered(1000).chain(numbered(1000)).map(|user| refusal(&user));
+        let rows = rows_of(flood.chain([of_other_key.clone()]));
+        let (named, unnamed): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.user.is_some());
+        assert_eq!(named.len(), SINGLE_ROWS_A_KEY + GROUPS_A_KEY + 1);
+        assert!(named.contains(&of_other_key));
+        assert_eq!(unnamed, [Row { count: 1800, user: None, ..refusal("") }]);
+    }
+
+    #[test]
+    fn the_table_is_bounded_whatever_the_number_of_keys() {
+        let rows = rows_of(numbered(MAX_GROUPS + 50).map(|key| Row { key: Some(key), ..refusal("ada") }));
+        assert_eq!(rows[MAX_GROUPS..], [Row { count: 50, key: None, ..refusal("ada") }]);
+    }
+
+    #[test]
+    fn a_jump_of_the_clock_starts_a_new_second() {
+        let days = [0, 1].map(|day| Time::from_unix_ms(day * Time::DAY_MS));
+        let rows = rows_of(days.into_iter().flat_map(|time| vec![Row { time, ..refusal("ada") }; 15]));
+        let folded: Vec<_> = rows.iter().filter(|row| row.count > 1).map(|row| (row.time, row.count)).collect();
+        assert_eq!(folded, days.map(|time| (time, 5)));
     }
 }

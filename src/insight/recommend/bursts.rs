@@ -49,7 +49,9 @@ impl History {
                 done += row.count;
                 let is_exempt =
                     row.task.as_ref().and_then(|task| tasks.get(task)).is_some_and(|it| it.background || it.unlimited);
-                if let Some(plan) = row.plan.clone().filter(|_| !is_exempt && row.credit.is_none()) {
+                if let Some(plan) =
+                    row.plan.clone().filter(|_| !is_exempt && row.credit.is_none() && row.user.is_some())
+                {
                     users.entry((plan, row.user.clone())).or_default().count(row.time.unix_ms() / 1000, row.count);
                 }
             }

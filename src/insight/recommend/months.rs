@@ -62,7 +62,7 @@ impl History {
         let mut sums = HashMap::<_, Figures>::default();
         for line in self.within(window).report(fields).await? {
             let [its_plan, task, user, month] = line.names();
-            if its_plan == plan.name && is_counted(&task) {
+            if its_plan == plan.name && is_counted(&task) && !user.is_empty() {
                 sums.entry((user, month)).or_default().add(&line.figures, 1);
             }
         }
