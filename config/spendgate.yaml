@@ -29,7 +29,8 @@ drain: 25s                        # how long a shutdown waits for calls in fligh
 ## A span for each call, sent to an OpenTelemetry collector.
 # traces: { endpoint: "http://localhost:4318", sample: 10% }
 
-## With no keys and no admin token, the first start makes one of each and prints them once.
+## With no keys and no admin token, the first start makes one of each. It prints them on a terminal,
+## and otherwise writes them to first-secrets.env in data_dir.
 # keys:
 #   - { name: web, secret: "${WEB_KEY}" }                    # an app, trusted to say who is calling
 #   - { name: ada-laptop, secret: "${ADA_KEY}", user: ada }  # one user

@@ -13,27 +13,32 @@ use crate::db::DbError;
 const STORED_TOKEN_NAME: &str = "admin";
 const FIRST_KEY_NAME: &str = "app";
 
-#[derive(Debug)]
-pub struct FirstSecrets {
-    pub app_key: String,
-    pub admin_token: String,
+pub struct FirstSecrets<'a> {
+    pub app_key: &'a str,
+    pub admin_token: &'a str,
 }
 
 impl Accounts {
     /// Makes an app key and an admin token if the config has neither, once in the life of a database.
-    pub async fn first_start(&self, config: &Config) -> Result<Option<FirstSecrets>, AccountError> {
+    ///
+    /// They are stored only after `hand_over` has succeeded. If that fails, or the process dies, the next start makes
+    /// new ones.
+    pub async fn first_start(
+        &self,
+        config: &Config,
+        hand_over: impl FnOnce(&FirstSecrets<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         if !config.keys.is_empty() || !config.admin_tokens.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let mut change = self.begin("serve").await?;
         if sqlx::query("SELECT name FROM admin_tokens").fetch_optional(&mut *change.transaction).await?.is_some() {
-            return Ok(None);
+            return Ok(());
         }
         let key = self.insert_key(&mut change, NewKey { name: FIRST_KEY_NAME.to_owned(), ..NewKey::default() }).await?;
         let token = store_new_token(&mut change).await?;
-        change.commit().await?;
-        let (app_key, admin_token) = (key.secret.expose_secret().to_owned(), token.expose_secret().to_owned());
-        Ok(Some(FirstSecrets { app_key, admin_token }))
+        hand_over(&FirstSecrets { app_key: key.secret.expose_secret(), admin_token: token.expose_secret() })?;
+        Ok(change.commit().await?)
     }
 
     /// The stored token stops working, and the new one is returned this once.

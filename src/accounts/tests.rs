@@ -127,15 +127,28 @@ async fn a_key_works_until_it_expires_or_is_revoked() {
     assert_eq!(books.audit_log().await.len(), 3);
 }
 
+/// The app key and the admin token, if this start made them.
+async fn first_start(accounts: &Accounts, config: &Config) -> Option<[String; 2]> {
+    let mut made = None;
+    let keep = |secrets: &FirstSecrets<'_>| {
+        made = Some([secrets.app_key, secrets.admin_token].map(str::to_owned));
+        Ok(())
+    };
+    accounts.first_start(config, keep).await.unwrap();
+    made
+}
+
 #[tokio::test]
 async fn the_first_start_makes_secrets_once_and_stores_neither() {
     let books = Books::new().await;
     let config = &books.settings.config;
-    let first = books.accounts.first_start(config).await.unwrap().unwrap();
-    assert!(books.other_process().await.first_start(config).await.unwrap().is_none());
-    assert_eq!(books.key(&first.app_key).await.unwrap().user, None);
-    assert!(books.accounts.admin_token(first.admin_token.as_bytes(), config).await.unwrap().is_some());
-    assert!(books.accounts.admin_token(first.app_key.as_bytes(), config).await.unwrap().is_none());
+    // Secrets that nobody was told of don't use up the first start.
+    books.accounts.first_start(config, |_| anyhow::bail!("no room")).await.unwrap_err();
+    let [app_key, admin_token] = first_start(&books.accounts, config).await.unwrap();
+    assert!(first_start(&*books.other_process().await, config).await.is_none());
+    assert_eq!(books.key(&app_key).await.unwrap().user, None);
+    assert!(books.accounts.admin_token(admin_token.as_bytes(), config).await.unwrap().is_some());
+    assert!(books.accounts.admin_token(app_key.as_bytes(), config).await.unwrap().is_none());
 
     // Read through SQL: closing the file here would drop SQLite's locks on it.
     let stored: Vec<String> = sqlx::query_scalar(
@@ -144,14 +157,14 @@ async fn the_first_start_makes_secrets_once_and_stores_neither() {
     .fetch_all(books.accounts.db.pool())
     .await
     .unwrap();
-    assert!(!stored.iter().any(|text| text.contains(&first.app_key) || text.contains(&first.admin_token)));
+    assert!(!stored.iter().any(|text| text.contains(&app_key) || text.contains(&admin_token)));
 }
 
 #[tokio::test]
 async fn a_stored_admin_token_ends_when_replaced_or_when_the_config_has_an_admin() {
     let books = Books::new().await;
     let (accounts, config) = (&books.accounts, &books.settings.config);
-    let lost = accounts.first_start(config).await.unwrap().unwrap().admin_token;
+    let [_, lost] = first_start(accounts, config).await.unwrap();
     let new = accounts.replace_admin_token("test", config).await.unwrap();
     let new = new.expose_secret().as_bytes();
     assert!(accounts.admin_token(lost.as_bytes(), config).await.unwrap().is_none());
@@ -161,7 +174,7 @@ async fn a_stored_admin_token_ends_when_replaced_or_when_the_config_has_an_admin
         Settings::from_text("admin: { token: own-0123456789abcdef }", POLICY, books.folder.path()).unwrap().config;
     assert!(accounts.admin_token(new, &own).await.unwrap().is_none());
     assert_refused(accounts.replace_admin_token("test", &own).await, "NotApplicable");
-    assert!(Books::new().await.accounts.first_start(&own).await.unwrap().is_none());
+    assert!(first_start(&Books::new().await.accounts, &own).await.is_none());
 }
 
 #[tokio::test]

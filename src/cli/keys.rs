@@ -28,7 +28,7 @@ enum Command {
         /// As `keys list` shows it
         id: String,
     },
-    /// Replace the admin token that the first start printed, and print the new one this once
+    /// Replace the admin token that the first start made, and print the new one this once
     ResetAdminToken,
 }
 

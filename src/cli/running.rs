@@ -1,25 +1,28 @@
 //! A gateway with its admin listener and its chores, from start to stop.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::call_threads::CallThreads;
+use super::first_secrets;
+use super::listeners::Listeners;
 use super::migrate::refuse_to_leave_data_behind;
 use super::retention::keep_dropping_old_rows;
+use super::startup::Startup;
 use crate::accounts::Accounts;
 use crate::admin::{self, AdminState};
 use crate::alerts::{Courier, Event};
-use crate::config::{LiveSettings, LoadError, Settings};
+use crate::config::{Config, LiveSettings, LoadError, Settings};
 use crate::db::Db;
-use crate::gateway::{Gateway, Server, Tls};
+use crate::gateway::{Gateway, Tls};
 use crate::ledger::store_policy;
 use crate::meter::Meter;
 use crate::telemetry::{Clock, Trouble};
@@ -46,7 +49,8 @@ pub struct Running {
     stop_accepting: CancellationToken,
     /// Ends once the last call is settled.
     calls: JoinHandle<()>,
-    /// These go on while calls drain.
+    /// It goes on while calls drain, as do the helpers.
+    admin_task: AbortOnDropHandle<()>,
     helpers: JoinSet<()>,
     stop_alerts: CancellationToken,
     /// Ends once the last alert is stored.
@@ -55,33 +59,31 @@ pub struct Running {
 
 impl Running {
     pub async fn start(settings: Settings, clock: Clock) -> anyhow::Result<Self> {
-        let config = settings.config.clone();
+        Self::start_once_there_is_room(settings, clock, std::future::ready(())).await
+    }
+
+    /// On a full disk it answers 503 and keeps trying, until `give_up` makes it fail with `DiskFull`.
+    pub(super) async fn start_once_there_is_room(
+        settings: Settings,
+        clock: Clock,
+        give_up: impl Future<Output = ()> + Send,
+    ) -> anyhow::Result<Self> {
+        let config = &*settings.config.clone();
         let (tls, admin_tls) = (Tls::load(config.tls.as_ref())?, Tls::load(config.admin_tls.as_ref())?);
-        let db = Db::open(&config).await?;
-        refuse_to_leave_data_behind(&db, &config.data_dir).await?;
-        let accounts = Accounts::open(db.clone(), clock.clone()).await?;
         let call_threads = CallThreads::start()?;
-        let meter = Meter::open(db.clone(), accounts.clone(), &config, clock.clone(), &call_threads.handle).await?;
-        let server = {
-            let _on_call_threads = call_threads.handle.enter();
-            Server::bind(config.listen, tls.clone())?
-        };
-        let admin_server = Server::bind(config.admin_listen, admin_tls.clone())?;
-        store_policy(&db, &settings.policy).await?;
-        let (address, admin_address) = (server.address, admin_server.address);
+        let (calls, give_up) = (&call_threads.handle, pin!(give_up));
+        let mut startup = Startup { config, tls: &tls, admin_tls: &admin_tls, calls, listeners: None, give_up };
+        let db = startup.with_room(|| Db::open(config)).await?;
+        startup.with_room(|| refuse_to_leave_data_behind(&db, &config.data_dir)).await?;
+        let accounts = Accounts::open(db.clone(), clock.clone()).await?;
+        let meter =
+            startup.with_room(|| Meter::open(db.clone(), accounts.clone(), config, clock.clone(), calls)).await?;
+        let base_url = base_url(config, startup.listeners()?.address);
+        startup.with_room(|| store_policy(&db, &settings.policy).err_into()).await?;
+        startup.with_room(|| first_secrets::make_if_first_start(&accounts, config, &base_url)).await?;
+
         let settings = Arc::new(LiveSettings::new(settings));
-
         let gateway = Gateway::new(settings.clone(), accounts.clone(), meter.clone(), clock.clone())?;
-        let stop_accepting = CancellationToken::new();
-        let (stop, handler, drained) = (stop_accepting.clone().cancelled_owned(), gateway.clone(), gateway.clone());
-        let calls = call_threads.handle.spawn(async move {
-            let serving = async {
-                server.run(move |request, address| handler.handle(request, address), stop).await;
-                drained.calls_finished().await;
-            };
-            drained.send_traces_during(serving).await;
-        });
-
         let state = AdminState {
             settings: settings.clone(),
             accounts: accounts.clone(),
@@ -89,13 +91,15 @@ impl Running {
             db: db.clone(),
             clock,
         };
-        let router = TowerToHyperService::new(admin::router(state.clone()));
-        let handle = move |request, _: &_| {
-            let answer = router.call(request);
-            async { answer.await.unwrap_or_else(|never| match never {}) }
-        };
+        let listeners = startup.take_listeners()?;
+        listeners.serve(gateway.clone(), admin::router(state.clone()));
+        let Listeners { address, admin_address, stop_accepting, gateway_task, admin_task, .. } = listeners;
+        let drained = gateway.clone();
+        let calls = calls.spawn(async move {
+            drained.send_traces_during(gateway_task.then(|_| drained.calls_finished())).await;
+        });
+
         let mut helpers = JoinSet::new();
-        helpers.spawn(admin_server.run(handle, std::future::pending()));
         helpers.spawn(follow_policy(settings.clone(), meter.clone()));
         helpers.spawn(keep_dropping_old_rows(settings.clone(), meter.clone(), state.clock.clone()));
         helpers.spawn(keep_policies(settings.clone(), db.clone()));
@@ -117,6 +121,7 @@ impl Running {
             _call_threads: call_threads,
             stop_accepting,
             calls,
+            admin_task,
             helpers,
             stop_alerts,
             alerts,
@@ -165,6 +170,8 @@ impl Running {
                 let _ = timeout(TIME_TO_CUT_CALLS, self.calls).await;
             }
         }
+        self.admin_task.abort();
+        let _ = self.admin_task.await;
         self.helpers.shutdown().await;
         self.stop_alerts.cancel();
         let _ = timeout(MAX_WAIT_FOR_ALERTS, self.alerts).await;
@@ -173,6 +180,11 @@ impl Running {
         self.db.close().await;
         closed.and(stored.map_err(Into::into))
     }
+}
+
+/// What apps are given, for a gateway that listens at `address`.
+pub(super) fn base_url(config: &Config, address: SocketAddr) -> String {
+    format!("{}://{address}/v1", if config.tls.is_some() { "https" } else { "http" })
 }
 
 async fn follow_policy(settings: Arc<LiveSettings>, meter: Arc<Meter>) {

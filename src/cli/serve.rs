@@ -5,9 +5,8 @@ use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Context;
-use super::output::print_text;
-use super::running::Running;
-use crate::accounts::FirstSecrets;
+use super::running::{Running, base_url};
+use super::startup::DiskFull;
 use crate::gateway::raise_file_limit;
 use crate::telemetry::{Clock, start_logs};
 
@@ -29,17 +28,23 @@ pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
 
     let settings = context.settings()?;
     let config = settings.config.clone();
-    let running = Running::start(settings, Clock::system()).await?;
-    let base_url = format!("{}://{}/v1", if config.tls.is_some() { "https" } else { "http" }, running.address);
-    if let Some(secrets) = running.accounts.first_start(&config).await? {
-        show_once(&secrets, &base_url)?;
-    }
+    let stopped = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let running = match Running::start_once_there_is_room(settings, Clock::system(), stopped).await {
+        // No call was admitted, so there is nothing to finish.
+        Err(error) if error.is::<DiskFull>() => return Ok(ExitCode::SUCCESS),
+        started => started?,
+    };
     if config.providers.is_empty() {
         tracing::warn!(
             "no provider is configured, so every call is refused; set OPENAI_API_KEY, or run `spendgate init`"
         );
     }
-    tracing::info!(%base_url, admin = %running.admin_address, "serving");
+    tracing::info!(base_url = %base_url(&config, running.address), admin = %running.admin_address, "serving");
 
     loop {
         tokio::select! {
@@ -54,16 +59,4 @@ pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
     );
     running.stop_or_hurry(interrupt.recv()).await?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn show_once(FirstSecrets { app_key, admin_token }: &FirstSecrets, base_url: &str) -> anyhow::Result<()> {
-    print_text(&format!(
-        "This is the first start. Keep these now, as they are stored only as hashes:
-
-    App key:      {app_key}
-    Admin token:  {admin_token}
-
-Give your app the base URL {base_url}, and the app key as its API key.
-"
-    ))
 }

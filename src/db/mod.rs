@@ -20,7 +20,7 @@ use sqlx::{Any, AnyConnection, AnyPool};
 pub use self::columns::{from_json, to_json};
 pub use self::copy::{CopiedTable, copy_into_postgres};
 pub use self::postgres::snapshot;
-pub use self::sqlite::database_file;
+pub use self::sqlite::{FileFault, database_file, file_fault};
 use crate::config::{Config, ServerUrl};
 
 pub type DbError = sqlx::Error;

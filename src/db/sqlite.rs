@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::{AnyPool, ConnectOptions, Executor};
+use sqlx::{AnyPool, ConnectOptions, Connection, Executor};
 use url::Url;
 
 use super::{COMMON_MIGRATIONS, Db, DbError, migrate, upkeep};
@@ -25,6 +25,24 @@ pub fn database_file(data_dir: &Path) -> PathBuf {
     data_dir.join("spendgate.db")
 }
 
+/// The failures of SQLite that a full disk can cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileFault {
+    CantGrow,
+    CantCreate,
+}
+
+/// By SQLite's result code. Postgres's codes have five characters, so none is mistaken for one of these.
+pub fn file_fault(error: &DbError) -> Option<FileFault> {
+    match &*error.as_database_error()?.code()? {
+        // FULL, then IOERR_WRITE, _FSYNC, _TRUNCATE, _SHMOPEN and _SHMSIZE.
+        "13" | "778" | "1034" | "1546" | "4618" | "4874" => Some(FileFault::CantGrow),
+        // CANTOPEN.
+        "14" => Some(FileFault::CantCreate),
+        _ => None,
+    }
+}
+
 pub(super) async fn open(data_dir: &Path) -> anyhow::Result<Db> {
     let folder = data_dir.to_owned();
     let _setup_lock = tokio::task::spawn_blocking(move || lock_and_create(&folder)).await??;
@@ -35,8 +53,12 @@ pub(super) async fn open(data_dir: &Path) -> anyhow::Result<Db> {
     upkeep::adopt_if_backup(&url, &file).await?;
     let options = url.parse::<AnyConnectOptions>()?.disable_statement_logging();
 
+    // A pool would try until its time is up, and then not say why it failed, as on a full disk.
+    let mut connection = options.connect().await?;
+    connection.execute(WRITER_SETTINGS).await?;
+    migrate(&COMMON_MIGRATIONS, &mut connection).await?;
     let writer = connect(options.clone(), 1, WRITER_SETTINGS).await?;
-    migrate(&COMMON_MIGRATIONS, &mut *writer.acquire().await?).await?;
+    connection.close().await?;
     Ok(Db { readers: connect(options, MAX_READERS, READER_SETTINGS).await?, writer, is_postgres: false })
 }
 

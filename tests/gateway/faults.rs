@@ -51,6 +51,40 @@ async fn a_full_disk_refuses_new_calls_and_books_those_in_flight_later() {
 }
 
 #[tokio::test]
+async fn a_start_on_a_full_disk_answers_503_and_then_recovers_what_a_crash_left() {
+    let mut site = Site::new(roomy(), json!({})).await;
+    let mut server = site.serve().await;
+    server.chat().times(3).await;
+    site.provider.script([Reply::default().behind(&Gate::default())]);
+    let _in_flight = server.chat().dial().await;
+    patiently("the call to reach the provider", site.provider.received(4)).await;
+    server.process.stop_with("KILL").await;
+
+    let mut server = site.serve_on_full_disk().await;
+    assert_eq!(server.process.stop_with("TERM").await, Some(0));
+    let mut server = site.serve_on_full_disk().await;
+    server.chat().await.fails_with(503, "store_unavailable");
+    assert_eq!(server.admin("GET /readyz", Value::Null).status().await, 503);
+    server.process.limit(Resource::FSIZE, rlimit::INFINITY);
+    server.answers("/readyz").await;
+    assert_eq!(server.budget("monthly").await["used"], 0.04);
+    assert_eq!(server.chat().status().await, 200);
+    assert_every_call_is_booked(&site, server).await;
+}
+
+#[tokio::test]
+async fn a_first_start_on_a_full_disk_makes_its_secrets_once_there_is_room() {
+    let mut site = Site::new(roomy(), json!({ "keys": null, "admin": { "token": null } })).await;
+    let mut server = site.serve_on_full_disk().await;
+    server.chat().await.fails_with(503, "store_unavailable");
+    server.process.limit(Resource::FSIZE, rlimit::INFINITY);
+    server.answers("/readyz").await;
+    let secrets = fs::read_to_string(site.path("data/first-secrets.env")).unwrap();
+    assert_eq!(server.chat().key(between(&secrets, "APP_KEY=", "\n")).status().await, 200);
+    assert_every_call_is_booked(&site, server).await;
+}
+
+#[tokio::test]
 async fn calls_that_a_full_disk_refused_are_not_charged_by_a_restart() {
     let mut site = Site::new(roomy(), json!({})).await;
     let mut server = site.serve().await;

@@ -26,6 +26,7 @@ mod erasure;
 mod fault_run;
 #[cfg(target_os = "linux")]
 mod faults;
+mod first_start;
 mod floods;
 mod governors;
 mod guarantee;

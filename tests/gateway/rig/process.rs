@@ -54,18 +54,27 @@ impl Site {
 
     /// Starts `serve`, logging all that it can, and waits until it is ready.
     pub async fn serve(&mut self) -> Server {
+        let mut server = self.launch(spendgate(self.folder.path()));
+        server.answers("/readyz").await;
+        server
+    }
+
+    /// Starts `serve` with no room to write a byte, and waits until it is alive. What it prints is lost until
+    /// `Process::limit` gives it room.
+    pub async fn serve_on_full_disk(&mut self) -> Server {
+        let mut shell = Command::new("/bin/sh");
+        shell.env_clear().args(["-c", r#"ulimit -S -f 0; exec "$@""#, "sh", env!("CARGO_BIN_EXE_spendgate")]);
+        let mut server = self.launch(shell);
+        server.answers("/healthz").await;
+        server
+    }
+
+    fn launch(&mut self, mut command: Command) -> Server {
         let (address, admin_address) = (free_address(), free_address());
         self.change_config(json!({ "listen": address, "admin": { "listen": admin_address } }));
-        let mut command = spendgate(self.folder.path());
         command.env("RUST_LOG", "trace").args(["serve", "--config"]).arg(self.config_file());
-        let mut process = Process::start(&mut command, self.path("output.txt"));
-        let client = Client::new(address, admin_address);
-        eventually("serve to be ready", async || {
-            assert!(process.child.try_wait().unwrap().is_none(), "{}", process.output());
-            client.admin("GET /readyz", Value::Null).try_send().await.is_ok_and(|answer| answer.status == 200)
-        })
-        .await;
-        Server { process, client }
+        let process = Process::start(&mut command, self.path("output.txt"));
+        Server { process, client: Client::new(address, admin_address) }
     }
 }
 
@@ -81,6 +90,18 @@ pub(super) fn free_address() -> SocketAddr {
 pub struct Server {
     pub process: Process,
     client: Client,
+}
+
+impl Server {
+    /// Waits until a probe on the admin listener gets 200.
+    pub async fn answers(&mut self, probe: &str) {
+        eventually(probe, async || {
+            assert!(self.process.child.try_wait().unwrap().is_none(), "{}", self.process.output());
+            let answer = self.client.admin(&format!("GET {probe}"), Value::Null).try_send().await;
+            answer.is_ok_and(|answer| answer.status == 200)
+        })
+        .await;
+    }
 }
 
 impl Deref for Server {
