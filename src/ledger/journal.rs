@@ -20,6 +20,8 @@ use crate::types::{Row, RowForm, RowId};
 
 pub(super) const ROW_PREFIX: &[u8] = b"R ";
 pub(super) const DAMAGED_EXTENSION: &str = "damaged";
+/// Writing it shows that there is room for more than a few bytes. Blank lines are skipped on reading.
+const BLANK_PAGE: [u8; 4096] = [b'\n'; _];
 
 #[derive(Debug, thiserror::Error)]
 #[error("another spendgate is already serving from {}; each needs its own data_dir", .0.display())]
@@ -110,8 +112,14 @@ impl Journal {
             Err(TryLockError::WouldBlock) => return Err(DataDirInUse(data_dir.to_owned()).into()),
             other => other?,
         }
-        let segment = list_segments(&folder)?.last().map_or(1, |last| last + 1);
+        // An empty last segment is used again, so that a start that keeps failing doesn't pile them up.
+        let segment = match list_segments(&folder)?.last() {
+            Some(&last) => last + u64::from(segment_path(&folder, last).metadata()?.len() > 0),
+            None => 1,
+        };
         let file = create_segment(&folder, segment)?;
+        // A full disk often has room for an empty file.
+        file.as_ref().write_all(&BLANK_PAGE).and(file.set_len(0))?;
         let active =
             Active { file, end: Position { segment, offset: 0 }, has_rows: false, queued: Vec::new(), writes: 0 };
         let (active, is_healthy) = (Mutex::new(active), AtomicBool::new(true));
@@ -165,9 +173,8 @@ impl Journal {
         let mut active = self.active.lock();
         if !self.is_healthy() {
             active.file.set_len(active.end.offset)?;
-            // Blank lines are skipped on reading. A page of them shows that there is room for more than a few bytes.
             let length = active.queued.len();
-            active.queued.resize(length + 4096, b'\n');
+            active.queued.extend_from_slice(&BLANK_PAGE);
             active.write().inspect_err(|_| active.queued.truncate(length))?;
             self.is_healthy.store(true, Ordering::Relaxed);
             tracing::info!("the journal can be written again");

@@ -125,3 +125,12 @@ async fn a_data_dir_serves_one_process_at_a_time() {
     let second = Ledger::open(books.db.clone(), books.folder.path(), &CostLog::Off).await;
     assert!(second.unwrap_err().is::<DataDirInUse>());
 }
+
+#[tokio::test]
+async fn starts_that_write_nothing_leave_one_segment() {
+    let books = Books::new().await;
+    for _ in 0..3 {
+        drop(books.open().await);
+    }
+    assert_eq!(fs::read_dir(books.folder.path().join("journal")).unwrap().count(), 1);
+}
