@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail, ensure};
 use tokio::time::sleep;
 
+use super::installation::PolicyUse;
 use super::operator::{Operator, refused};
 use super::output::{print_list, print_note, print_one, spinner};
 use super::period::Period;
@@ -68,7 +69,7 @@ impl Calls {
 }
 
 pub async fn run(Args { command }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let operator = Operator::open(context).await?;
+    let operator = Operator::open(context, PolicyUse::Incidental).await?;
     match command {
         Command::List(calls) => list(&operator, calls.query(&operator)?, context.format).await?,
         Command::Release { calls, reason } => {

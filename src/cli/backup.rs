@@ -28,13 +28,13 @@ struct Written {
 }
 
 pub async fn run(Args { file, force }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let config = context.settings()?.config;
+    let config = context.config()?;
     if config.fleet.is_some() {
         let advice = "with `database` set, the ledger and the accounts are in Postgres; back them up with \
                       `pg_dump --format=custom --file=FILE DATABASE_URL`";
         bail!(BadUsage(advice.to_owned()));
     }
-    let source = database_file(&config.data_dir);
+    let source = std::path::absolute(database_file(&config.data_dir))?;
     let source = source.canonicalize().with_context(|| format!("there is no database at {}", source.display()))?;
     check_target(&file, &source, force)?;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 
+use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
 use super::output::{print_list, print_one};
 use super::{BadUsage, Context};
@@ -137,13 +138,18 @@ impl Fields {
 }
 
 pub(super) async fn list(kind: CustomerKind, org: Option<&str>, context: &Context) -> anyhow::Result<ExitCode> {
-    let accounts = Operator::open(context).await?.accounts;
+    let accounts = Operator::open(context, PolicyUse::Incidental).await?.accounts;
     print_list(context.format, &every_page(async |page| accounts.customers(kind, org, page).await).await?)?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context) -> anyhow::Result<ExitCode> {
-    let operator = Operator::open(context).await?;
+    let policy_use = match &command {
+        Command::Show { .. } | Command::History { .. } | Command::RemoveLimit { .. } => PolicyUse::Incidental,
+        Command::Set { fields, .. } if fields.plan.is_none() => PolicyUse::Incidental,
+        _ => PolicyUse::Needed,
+    };
+    let operator = Operator::open(context, policy_use).await?;
     let (actor, accounts, policy) = (&operator.name, &operator.accounts, &operator.settings.policy);
     let customer = |id: String| Customer::new(kind, &id).map_err(refused);
     let format = context.format;

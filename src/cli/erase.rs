@@ -8,6 +8,7 @@ use anyhow::{Context as _, bail};
 use tokio::time::{Instant, sleep};
 
 use super::Context;
+use super::installation::{Access, PolicyUse};
 use super::operator::{Operator, refused};
 use super::output::{print_one, spinner, terminal_safe};
 use crate::accounts::{Customer, CustomerKind};
@@ -21,7 +22,7 @@ const POLL: Duration = Duration::from_millis(200);
 
 pub(super) async fn run(id: &str, context: &Context) -> anyhow::Result<ExitCode> {
     let user = Customer::new(CustomerKind::User, id).map_err(refused)?;
-    let operator = Operator::open(context).await?;
+    let operator = Operator::open(context, PolicyUse::Incidental, Access::Write).await?;
     let config = &operator.settings.config;
 
     let progress = spinner("waiting for the user's calls to reach the database");

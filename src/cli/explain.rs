@@ -1,14 +1,12 @@
 //! `spendgate explain`.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Context as _;
 
+use super::installation::{self, PolicyUse};
 use super::output::{print_one, print_text, terminal_safe};
 use super::{Context, Format};
-use crate::db::Db;
-use crate::insight::History;
 use crate::types::RowId;
 
 #[derive(Debug, clap::Args)]
@@ -18,8 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { id }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let settings = Arc::new(context.settings()?);
-    let history = History::new(Db::open(&settings.config).await?, settings);
+    let history = installation::history(context, PolicyUse::Incidental).await?;
     let found = history.explain(id).await?.with_context(|| {
         format!("the ledger has no row {id}. A row takes up to 2 s to arrive, and a call with no valid key leaves none")
     })?;

@@ -6,6 +6,7 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 
 use super::Context;
+use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
 use super::output::{print_list, print_one};
 use crate::accounts::NewKey;
@@ -66,7 +67,11 @@ struct NewToken<'a> {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let Operator { name: actor, settings, accounts, .. } = Operator::open(context).await?;
+    let policy_use = match &args.command {
+        Command::Create(new) if new.plan.is_some() || new.tasks.is_some() => PolicyUse::Needed,
+        _ => PolicyUse::Incidental,
+    };
+    let Operator { name: actor, settings, accounts, .. } = Operator::open(context, policy_use).await?;
     let format = context.format;
     match args.command {
         Command::Create(Create { name, user, org, plan, tasks, models, tags, expires_at }) => {

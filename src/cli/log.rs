@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::installation::PolicyUse;
 use super::output::print_list;
 use super::period::Period;
 use super::{Context, Format};
@@ -58,7 +59,7 @@ impl From<Row> for Summary {
 }
 
 pub async fn run(Args { period, user, org, id, outcome }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let history = period.history(context).await?;
+    let history = period.history(context, PolicyUse::Incidental).await?;
     let (from, to) = (Some(history.window.start), Some(history.window.end));
     let mut reader = Reader::new(history.db, Query { from, to, user, org, id, outcome, ..Query::default() });
     let (mut found, mut summaries) = (0, Vec::new());

@@ -7,6 +7,7 @@ use anyhow::{Context as _, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
+use super::installation::missing_database;
 use super::output::{print_list, print_one};
 use super::{BadUsage, Context, Format};
 use crate::db::{CopiedTable, Db, DbError, copy_into_postgres, database_file};
@@ -23,12 +24,12 @@ struct Report {
 }
 
 pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let config = context.settings()?.config;
+    let config = context.config()?;
     if config.fleet.is_none() {
         return Err(BadUsage("add `database` to the config first: that is where the data goes".to_owned()).into());
     }
-    if !database_file(&config.data_dir).exists() {
-        return Err(BadUsage(format!("{} has no embedded database to move", config.data_dir.display())).into());
+    if let Some(missing) = missing_database(&config)? {
+        return Err(BadUsage(format!("there is no embedded database to move at {}", missing.display())).into());
     }
     let (embedded, postgres) = (Db::open_folder(&config.data_dir).await?, Db::open(&config).await?);
     // This recovers what a crash left in the journal, and keeps `serve` out until the copy is done.

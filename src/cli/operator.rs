@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
+use super::installation::{Installation, PolicyUse};
 use super::{BadUsage, Context};
 use crate::accounts::{AccountError, Accounts, Page, PageRequest};
 use crate::admin::{AdminState, apply_queued_adjustments, apply_queued_releases};
@@ -19,16 +20,16 @@ pub(super) struct Operator {
     pub settings: Settings,
     pub db: Db,
     pub accounts: Arc<Accounts>,
+    has_bad_policy: bool,
 }
 
 impl Operator {
-    pub async fn open(context: &Context) -> anyhow::Result<Self> {
-        let settings = context.settings()?;
-        let db = Db::open(&settings.config).await?;
+    pub async fn open(context: &Context, policy_use: PolicyUse) -> anyhow::Result<Self> {
+        let Installation { settings, db, has_bad_policy } = Installation::open(context, policy_use).await?;
         let accounts = Accounts::open(db.clone(), Clock::system()).await?;
         let login = ["SUDO_USER", "USER"].into_iter().find_map(|variable| std::env::var(variable).ok());
         let name = login.map_or_else(|| "cli".to_owned(), |login| format!("cli:{login}"));
-        Ok(Self { name, settings, db, accounts })
+        Ok(Self { name, settings, db, accounts, has_bad_policy })
     }
 
     /// Empties the journal and the queues of adjustments and releases. Returns false if `serve` has the meter, and so
@@ -44,7 +45,9 @@ impl Operator {
         };
         let settings = Arc::new(LiveSettings::new(settings.clone()));
         let state = AdminState { settings, accounts: accounts.clone(), meter, db: db.clone(), clock };
-        let applied = apply_queued_adjustments(&state).await.and(apply_queued_releases(&state).await);
+        // A stand-in for the policy may lack an adjustment's budget, which would refuse it for good.
+        let adjusted = if self.has_bad_policy { Ok(()) } else { apply_queued_adjustments(&state).await };
+        let applied = adjusted.and(apply_queued_releases(&state).await);
         state.meter.close().await.and(applied).map(|()| true)
     }
 }

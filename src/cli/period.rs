@@ -1,11 +1,9 @@
 //! The `--from` and `--to` flags, and the stretch of the ledger that they pick.
 
-use std::sync::Arc;
-
 use jiff::tz::TimeZone;
 
+use super::installation::{self, PolicyUse};
 use super::{BadUsage, Context};
-use crate::db::Db;
 use crate::insight::{History, read_window};
 use crate::policy::{Policy, time_zone};
 use crate::types::Window;
@@ -29,10 +27,10 @@ impl Period {
         Ok((read_window(self.from.as_deref(), self.to.as_deref(), &zone).map_err(BadUsage)?, zone))
     }
 
-    pub async fn history(self, context: &Context) -> anyhow::Result<History> {
-        let settings = Arc::new(context.settings()?);
-        let (window, zone) = self.read(&settings.policy)?;
-        Ok(History { window, zone, ..History::new(Db::open(&settings.config).await?, settings) })
+    pub async fn history(self, context: &Context, policy_use: PolicyUse) -> anyhow::Result<History> {
+        let all = installation::history(context, policy_use).await?;
+        let (window, zone) = self.read(&all.settings.policy)?;
+        Ok(History { window, zone, ..all })
     }
 }
 

@@ -56,7 +56,7 @@ struct Line {
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
-    let (config, now) = (context.settings()?.config, Clock::system().now());
+    let (config, now) = (context.config()?, Clock::system().now());
     match command {
         Command::List => list(&config, now, context.format.unwrap_or_default())?,
         Command::Import { file, dry_run } => import(&config, now, context.format.unwrap_or_default(), &file, dry_run)?,

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use super::installation::PolicyUse;
 use super::output::{print_list, print_note, print_one, print_text, terminal_safe};
 use super::period::{Period, no_calls};
 use super::replay::{describe, progress_bar};
@@ -15,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let history = period.history(context).await?;
+    let history = period.history(context, PolicyUse::Needed).await?;
     let recommendation = history.recommend(&progress_bar()?).await?;
     match context.format.unwrap_or_default() {
         Format::Json => print_one(Format::Json, &recommendation)?,

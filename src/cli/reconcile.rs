@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
+use super::installation::{self, PolicyUse};
 use super::output::{print_list, print_note};
 use super::{BadUsage, Context};
-use crate::db::Db;
 use crate::insight::{Charge, DateOrder, Finding, History, MAX_EXPORT_BYTES, ReconcileError, read_export};
 use crate::policy::{Percent, time_zone, unknown_name};
 use crate::types::Money;
@@ -48,13 +47,12 @@ impl Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let settings = Arc::new(context.settings()?);
-    let providers = &settings.config.providers;
+    let charges = args.charges().map_err(|cause| BadUsage(format!("{}: {cause}", args.file.display())))?;
+    let history = History { zone: args.tz, ..installation::history(context, PolicyUse::Incidental).await? };
+    let providers = &history.settings.config.providers;
     if let Some(name) = args.provider.as_deref().filter(|name| !providers.contains_key(*name)) {
         return Err(BadUsage(format!("--provider: {}", unknown_name("provider", name, providers.keys()))).into());
     }
-    let charges = args.charges().map_err(|cause| BadUsage(format!("{}: {cause}", args.file.display())))?;
-    let history = History { zone: args.tz, ..History::new(Db::open(&settings.config).await?, settings) };
     let lines = match history.reconcile(&charges, args.provider.as_deref(), args.tolerance).await {
         Err(unclear @ ReconcileError::WhichProvider(..)) => return Err(BadUsage(unclear.to_string()).into()),
         lines => lines?,

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use super::installation::PolicyUse;
 use super::output::{print_list, print_note, print_one, print_text, render_list};
 use super::period::{Period, no_calls};
 use super::{Context, Format};
@@ -37,7 +38,7 @@ struct UserLine<'a> {
 }
 
 pub async fn run(Args { policy, period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let history = period.history(context).await?;
+    let history = period.history(context, PolicyUse::Incidental).await?;
     let draft = history.settings.with_draft_file(&policy)?;
     let replay = history.replay(&draft, &progress_bar()?).await?;
     match context.format.unwrap_or_default() {

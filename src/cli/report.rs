@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use super::installation::PolicyUse;
 use super::output::{print_list, print_note};
 use super::period::{Period, no_calls};
 use super::{BadUsage, Context};
@@ -25,7 +26,7 @@ pub struct Args {
 
 pub async fn run(Args { by, view, user, period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let by = Field::list(&by.join(",")).map_err(|cause| BadUsage(format!("--by: {cause}")))?;
-    let history = History { user, ..period.history(context).await? };
+    let history = History { user, ..period.history(context, PolicyUse::Incidental).await? };
     let is_empty = match view {
         Some(view) => print_lines(context, &history.view(view).await?)?,
         None => print_lines(context, &history.report(&by).await?)?,

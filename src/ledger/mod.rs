@@ -37,7 +37,7 @@ pub use self::journal::DataDirInUse;
 use self::journal::{Journal, Record, Ticket};
 pub use self::owners::{Origin, Ownership};
 pub use self::packed::PackedRows;
-pub use self::policies::{store_policy, stored_policy};
+pub use self::policies::{last_policy, store_policy, stored_policy};
 pub use self::risks::{CallRows, RiskQuery, RiskReader, call_of};
 pub use self::rollups::{Rollups, Span};
 pub use self::rows::{Query, Reader, find_all};

@@ -65,6 +65,49 @@ async fn log_filters_the_ledger_beside_a_running_gateway() {
 }
 
 #[tokio::test]
+async fn a_mistake_in_the_policy_stops_only_the_commands_that_need_it() {
+    let rig = Rig::start(roomy()).await;
+    rig.chat().await;
+    let id = rig.row().await.id;
+    // No row is made under this one. In its zone the call was on the 16th.
+    rig.change_policy(roomy().and("timezone: Pacific/Auckland"));
+    let rig = rig.restart().await;
+    rig.site.write_policy(&budget("limit: $1, warn_et: 50%"));
+
+    assert_eq!(rig.ask("report --by day").await[0]["day"], "2027-01-16");
+    let (explain, working) = (format!("explain {id}"), ["log", "at-risk list", "keys create --name ci", "keys list"]);
+    for command in working.into_iter().chain([&explain, "users set ada --blocked", "users show ada", "orgs list"]) {
+        let finished = rig.site.run(command);
+        assert!(finished.code == Some(0) && finished.stderr.contains("warn_et"), "{command}: {finished:?}");
+    }
+    assert_eq!(rig.site.run("prices list").code, Some(0));
+    for command in ["recommend", "users set ada --plan free", "users grant ada --budget monthly --amount $1"] {
+        assert_eq!(rig.site.run(command).code, Some(2), "{command}");
+    }
+    fs::remove_file(rig.site.path("policy.yaml")).unwrap();
+    assert_eq!(rig.site.log("").len(), 1);
+}
+
+#[test]
+fn a_missing_database_is_named_and_is_made_only_under_a_config() {
+    let folder = TempDir::new().unwrap();
+    let data = folder.path().canonicalize().unwrap().join("data");
+    let code_of = |words: &str| {
+        let finished = run(spendgate(folder.path()).args(words.split(' ')));
+        assert!(finished.stderr.contains(data.join("spendgate.db").to_str().unwrap()), "{words}: {finished:?}");
+        finished.code.unwrap()
+    };
+    let reads = ["report", "log", "keys list", "users list", "orgs list", "at-risk list"];
+    for words in reads.into_iter().chain(["keys create --name ci", "users set ada", "orgs set acme", "backup copy"]) {
+        assert_eq!(code_of(words), 1, "{words}");
+    }
+    assert!(!data.exists());
+    fs::write(folder.path().join("own.yaml"), "data_dir: data").unwrap();
+    assert_eq!(code_of("keys create --name ci --config own.yaml"), 0);
+    assert!(data.join("spendgate.db").exists());
+}
+
+#[tokio::test]
 async fn a_key_made_and_revoked_from_the_shell_binds_a_running_gateway() {
     let rig = Rig::start(roomy()).await;
     let made: Value = serde_json::from_str(&rig.site.run("keys create --name ci --format json").stdout).unwrap();

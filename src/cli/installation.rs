@@ -1,0 +1,83 @@
+//! Finding the settings and the database, for the commands that work beside a gateway.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::ensure;
+
+use super::Context;
+use super::output::print_note;
+use crate::config::{Config, DEFAULT_CONFIG_FILE, LoadError, Settings};
+use crate::db::{Db, database_file};
+use crate::insight::History;
+use crate::ledger::last_policy;
+use crate::policy::{DEFAULT_POLICY, Policy};
+
+/// What a command does with the policy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum PolicyUse {
+    /// It checks a change against the policy, or edits it, so a mistake in the file stops the command.
+    Needed,
+    /// While the file has a mistake the last good policy stands in, as it does in a running gateway.
+    Incidental,
+}
+
+pub(super) struct Installation {
+    pub settings: Settings,
+    pub db: Db,
+    /// Whether `settings` has a stand-in for a policy file with a mistake.
+    pub has_bad_policy: bool,
+}
+
+impl Installation {
+    pub async fn open(context: &Context, policy_use: PolicyUse) -> anyhow::Result<Self> {
+        let config = context.config()?;
+        let loaded = match Settings::with_policy_file(config.clone()) {
+            Err(mistake) if policy_use == PolicyUse::Needed => return Err(mistake.into()),
+            loaded => loaded,
+        };
+        let (db, has_bad_policy) = (open_database(&config).await?, loaded.is_err());
+        let settings = match loaded {
+            Ok(settings) => settings,
+            Err(mistake) => Settings { config, policy: Arc::new(stand_in(&db, &mistake).await?) },
+        };
+        Ok(Self { settings, db, has_bad_policy })
+    }
+}
+
+/// The whole ledger, for a command that only reads it.
+pub(super) async fn history(context: &Context, policy_use: PolicyUse) -> anyhow::Result<History> {
+    let Installation { settings, db, .. } = Installation::open(context, policy_use).await?;
+    Ok(History::new(db, Arc::new(settings)))
+}
+
+async fn stand_in(db: &Db, mistake: &LoadError) -> anyhow::Result<Policy> {
+    let (policy, which) = match last_policy(db).await? {
+        Some(policy) => (policy, "the last policy that was in force"),
+        None => (Policy::parse(DEFAULT_POLICY)?, "the built-in policy"),
+    };
+    print_note(&format!("warning: {mistake}"));
+    print_note(&format!("warning: going on with {which}"));
+    Ok(policy)
+}
+
+/// A missing database most often means the wrong directory, and a key made there would work nowhere.
+async fn open_database(config: &Config) -> anyhow::Result<Db> {
+    if let Some(missing) = missing_database(config)?.filter(|_| config.fleet.is_none()) {
+        let missing = format!("there is no database at {}", missing.display());
+        ensure!(
+            config.file.is_some(),
+            "{missing}, and no config at {DEFAULT_CONFIG_FILE}. Run this where `serve` runs, or name its config with \
+             --config. For a new installation, run `spendgate init` first"
+        );
+        print_note(&format!("note: {missing}, so an empty one is made"));
+    }
+    Db::open(config).await
+}
+
+/// The absolute path of the embedded database, if there is no file there.
+pub(super) fn missing_database(config: &Config) -> std::io::Result<Option<PathBuf>> {
+    let file = std::path::absolute(database_file(&config.data_dir))?;
+    // A folder that can't be read is left for opening to complain of.
+    Ok(file.try_exists().is_ok_and(|exists| !exists).then_some(file))
+}
