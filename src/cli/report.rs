@@ -7,6 +7,7 @@ use super::output::{print_list, print_note};
 use super::period::{Period, no_calls};
 use super::{BadUsage, Context};
 use crate::insight::{Field, History, View};
+use crate::ledger::OTHER_TAGS;
 use crate::types::Name;
 
 #[derive(Debug, clap::Args)]
@@ -29,7 +30,17 @@ pub async fn run(Args { by, view, user, period }: Args, context: &Context) -> an
     let history = History { user, ..period.history(context, PolicyUse::Incidental).await? };
     let is_empty = match view {
         Some(view) => print_lines(context, &history.view(view).await?)?,
-        None => print_lines(context, &history.report(&by).await?)?,
+        None => {
+            let lines = history.report(&by).await?;
+            let is_empty = print_lines(context, &lines)?;
+            if lines.iter().any(|line| line.has_lumped_tags()) {
+                print_note(&format!(
+                    "{OTHER_TAGS} lumps together the tags of users who sent too many different ones in a day. \
+                     Totals are exact, and `spendgate log` has each call's own tags."
+                ));
+            }
+            is_empty
+        }
     };
     if is_empty {
         print_note(if history.total().await?.calls == 0 {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::ledger::Label;
+use crate::ledger::{Label, OTHER_TAGS};
 use crate::policy::unknown_name;
 use crate::types::Name;
 
@@ -67,7 +67,11 @@ impl Field {
     pub(super) fn value_in(&self, label: Name) -> Option<Name> {
         match self {
             _ if label.is_empty() => None,
-            Self::Tag(name) => serde_json::from_str::<BTreeMap<Name, Name>>(&label).ok()?.remove(name),
+            Self::Tag(name) => {
+                let mut tags: BTreeMap<Name, Name> = serde_json::from_str(&label).ok()?;
+                // Calls whose tags weren't all kept may have had this one.
+                tags.remove(name).or_else(|| tags.contains_key(OTHER_TAGS).then(|| OTHER_TAGS.into()))
+            }
             _ => Some(label),
         }
     }

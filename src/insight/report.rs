@@ -10,7 +10,7 @@ use sqlx::AnyConnection;
 use super::pieces::{Piece, pieces};
 use super::{Field, History};
 use crate::db::DbError;
-use crate::ledger::{Figures, Query, Rollups, Span};
+use crate::ledger::{Figures, KeptTags, Label, OTHER_TAGS, Query, Rollups, Span};
 use crate::policy::Schedule;
 use crate::types::{Name, Time, Window};
 
@@ -24,6 +24,12 @@ pub struct Line {
 }
 
 impl Line {
+    /// Whether it sums tag values that the rollups didn't keep apart.
+    pub fn has_lumped_tags(&self) -> bool {
+        let mut values = self.fields.iter().zip(&self.values);
+        values.any(|(field, value)| matches!(field, Field::Tag(_)) && value.as_deref() == Some(OTHER_TAGS))
+    }
+
     /// Empty for `None`.
     pub fn names<const COUNT: usize>(&self) -> [Name; COUNT] {
         std::array::from_fn(|index| self.values.get(index).cloned().flatten().unwrap_or_default())
@@ -116,7 +122,13 @@ impl History {
             let mut after = None;
             while let Some(page) = query.packed_after(after, connection).await? {
                 after = Some(page.last);
-                for (row, figures) in page.unpack()?.iter().filter_map(|row| Some((row, Figures::of(row)?))) {
+                let mut rows = page.unpack()?;
+                // A row must be taken away from the same group that the rollups have it in.
+                if sign < 0 && labels.contains(&Label::Tags) {
+                    let lumped = KeptTags::default().lump(connection, &Vec::from_iter(&rows), false).await?;
+                    lumped.into_iter().for_each(|(index, row)| rows[index] = row);
+                }
+                for (row, figures) in rows.iter().filter_map(|row| Some((row, Figures::of(row)?))) {
                     groups.add(labels.iter().map(|label| label.of(row).into()), &figures, sign);
                 }
             }

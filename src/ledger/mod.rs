@@ -20,6 +20,7 @@ mod risks;
 mod rollups;
 mod rows;
 mod sums;
+mod tags;
 mod totals;
 mod writer;
 
@@ -42,6 +43,7 @@ pub use self::risks::{CallRows, RiskQuery, RiskReader, call_of};
 pub use self::rollups::{Rollups, Span};
 pub use self::rows::{Query, Reader, find_all};
 pub use self::sums::{Steady, Sums, stored_sums};
+pub use self::tags::{KeptTags, OTHER_TAGS};
 pub use self::totals::{Cuts, draws_before, grant_draws, runs_before};
 use crate::db::Db;
 use crate::types::{Row, RowId};
@@ -55,6 +57,7 @@ pub struct Ledger {
     journal: Journal,
     staged: Mutex<Staging>,
     folds: Mutex<fold::Folds>,
+    kept_tags: KeptTags,
     /// Taken for writing while rows pass from `staged` to SQL, so that a reader sees each in exactly one place.
     passing: tokio::sync::RwLock<()>,
     storing_owners: tokio::sync::Mutex<()>,

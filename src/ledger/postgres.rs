@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use sqlx::Row as _;
 
 use super::arrays::Arrays;
-use super::{Cuts, call_of, rollups, rows, totals};
+use super::{Cuts, KeptTags, call_of, rollups, rows, totals};
 use crate::db::{Db, DbError, Transaction};
 use crate::limits::correction;
 use crate::types::{AtRisk, Outcome, Row, RowForm, RowId};
@@ -27,7 +27,7 @@ type Entry = (Arc<Row>, Cuts);
 /// Adds the rows that aren't there yet, with their totals. The caller commits.
 ///
 /// A call that another replica has booked as interrupted gets a second row, for the difference.
-pub(super) async fn insert(db: &Db, batch: &[Entry]) -> Result<Transaction, DbError> {
+pub(super) async fn insert(db: &Db, batch: &[Entry], kept_tags: &KeptTags) -> Result<Transaction, DbError> {
     let mut transaction = db.write().await?;
     let (releases, others): (Vec<_>, Vec<_>) = batch.iter().partition(|(row, _)| row.releases.is_some());
     let (mut added, known) = insert_rows(&mut transaction, others).await?;
@@ -46,7 +46,7 @@ pub(super) async fn insert(db: &Db, batch: &[Entry]) -> Result<Transaction, DbEr
 
     rows::note_idempotency(&mut transaction, &added).await?;
     add_totals(&mut transaction, &added).await?;
-    rollups::add(&mut transaction, &added).await?;
+    rollups::add(&mut transaction, &added, kept_tags).await?;
     Ok(transaction)
 }
 

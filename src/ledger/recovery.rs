@@ -6,7 +6,7 @@ use anyhow::Context;
 use foldhash::{HashMap, HashSet};
 
 use super::journal::{DAMAGED_EXTENSION, Journal, Position, Record};
-use super::{Cuts, owners, rows};
+use super::{Cuts, KeptTags, owners, rows};
 use crate::db::Db;
 use crate::types::{Row, RowId};
 
@@ -58,7 +58,7 @@ pub(super) async fn recover(journal: &Journal, db: &Db, last_logged: Option<RowI
         }
         owners::insert(db, &owned).await?;
         for batch in found.chunks(rows::max_batch(db)) {
-            rows::insert(db, batch).await?.commit().await?;
+            rows::insert(db, batch, &KeptTags::default()).await?.commit().await?;
         }
     }
 

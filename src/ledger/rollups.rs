@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::arrays::Arrays;
 use super::groups::{SIZES, groups};
 use super::totals::BLANK;
-use super::{Cuts, Figures, Label};
+use super::{Cuts, Figures, KeptTags, Label};
 use crate::db::{DbError, from_json, is_postgres};
 use crate::policy::Schedule;
 use crate::types::{Name, Row, Time, Window};
@@ -86,10 +86,17 @@ fn add_statement(rollups: &str, unique_tags: &str) -> String {
     )
 }
 
-pub(super) async fn add(connection: &mut AnyConnection, rows: &[&(Arc<Row>, Cuts)]) -> Result<(), DbError> {
+pub(super) async fn add(
+    connection: &mut AnyConnection,
+    rows: &[&(Arc<Row>, Cuts)],
+    kept_tags: &KeptTags,
+) -> Result<(), DbError> {
+    let rows: Vec<&Row> = rows.iter().map(|(row, _)| &**row).collect();
+    let lumped = kept_tags.lump(connection, &rows, true).await?;
+    let rows = rows.into_iter().enumerate().map(|(index, row)| lumped.get(&index).unwrap_or(row));
     let mut hourly: HashMap<(i64, [Cow<'_, str>; LABELS.len()]), Figures> = HashMap::default();
     let or_blank = |label| if str::is_empty(Cow::as_ref(&label)) { Cow::Borrowed(BLANK) } else { label };
-    for (row, figures) in rows.iter().filter_map(|(row, _)| Some((row, Figures::of(row)?))) {
+    for (row, figures) in rows.filter_map(|row| Some((row, Figures::of(row)?))) {
         let key = (row.time.unix_ms() / HOUR_MS, LABELS.map(|(label, ..)| or_blank(label.of(row))));
         hourly.entry(key).or_default().add(&figures, 1);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sqlx::AnyConnection;
 
 use super::groups::{SIZES, groups};
-use super::{CallRows, Cuts, PackedRows, postgres, rollups, totals};
+use super::{CallRows, Cuts, KeptTags, PackedRows, postgres, rollups, totals};
 use crate::db::{Db, DbError, Transaction, is_postgres};
 use crate::types::{Name, Outcome, Row, RowForm, RowId, Time};
 
@@ -28,9 +28,9 @@ pub(super) fn max_batch(db: &Db) -> usize {
 }
 
 /// Adds the rows that aren't there yet, with their totals. The caller commits.
-pub(super) async fn insert(db: &Db, batch: &[(Arc<Row>, Cuts)]) -> Result<Transaction, DbError> {
+pub(super) async fn insert(db: &Db, batch: &[(Arc<Row>, Cuts)], kept_tags: &KeptTags) -> Result<Transaction, DbError> {
     if db.is_postgres() {
-        return postgres::insert(db, batch).await;
+        return postgres::insert(db, batch, kept_tags).await;
     }
     let mut fresh: Vec<_> = batch.iter().collect();
     fresh.sort_unstable_by_key(|(row, _)| row.id);
@@ -51,7 +51,7 @@ pub(super) async fn insert(db: &Db, batch: &[(Arc<Row>, Cuts)]) -> Result<Transa
         }
     }
     totals::add(&mut transaction, &fresh).await?;
-    rollups::add(&mut transaction, &fresh).await?;
+    rollups::add(&mut transaction, &fresh, kept_tags).await?;
     note_idempotency(&mut transaction, &fresh).await?;
     Ok(transaction)
 }

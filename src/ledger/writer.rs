@@ -78,6 +78,7 @@ impl Ledger {
             journal,
             staged: <_>::default(),
             folds: <_>::default(),
+            kept_tags: <_>::default(),
             passing: <_>::default(),
             storing_owners: <_>::default(),
             writer,
@@ -185,7 +186,7 @@ impl Ledger {
     pub async fn book(&self, rows: Vec<Arc<Row>>) -> Result<(), DbError> {
         let rows: Vec<_> = rows.into_iter().map(|row| (row, Cuts::default())).collect();
         for batch in rows.chunks(rows::max_batch(&self.db)) {
-            rows::insert(&self.db, batch).await?.commit().await?;
+            rows::insert(&self.db, batch, &self.kept_tags).await?.commit().await?;
         }
         Ok(())
     }
@@ -198,7 +199,7 @@ impl Ledger {
         let mut left = self.staged.lock().unwritten.len();
         while left > 0 {
             let batch = self.staged.lock().unwritten[..left.min(rows::max_batch(&self.db))].to_vec();
-            let transaction = rows::insert(&self.db, &batch).await?;
+            let transaction = rows::insert(&self.db, &batch, &self.kept_tags).await?;
             let _passing = self.passing.write().await;
             transaction.commit().await?;
             self.staged.lock().unwritten.drain(..batch.len());

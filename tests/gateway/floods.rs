@@ -1,7 +1,13 @@
 //! What a caller can make the gateway write, by varying what its calls say.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use futures_util::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
+use spendgate::cli::Running;
+use spendgate::telemetry::Clock;
+use spendgate::types::Row;
 
 use crate::rig::*;
 
@@ -31,4 +37,77 @@ async fn refusals_of_many_users_behind_one_key_stay_each_users_own() {
     let lines = rig.ask("report --by user").await;
     let refused: Vec<_> = lines.as_array().unwrap().iter().map(|line| line["refused"].as_u64().unwrap()).collect();
     assert_eq!(refused, [4; 60]);
+}
+
+/// Records a served call of one cent for each set of tags.
+async fn record_tagged(running: &Running, clock: &Clock, user: &str, sets: impl Iterator<Item = Value>) {
+    for tags in sets {
+        let (id, tags, user) = (clock.new_id(), serde_json::from_value(tags).unwrap(), Some(user.into()));
+        let row = Row { id, time: id.time(), count: 1, attempts: 1, user, tags, ..Row::default() };
+        running.meter.record_unheld(Row { cost_usd: usd("0.01"), ..row });
+    }
+    running.meter.flush().await.unwrap();
+}
+
+/// The calls under each value of a tag.
+async fn calls_by(rig: &Rig, tag: &str, flags: &str) -> BTreeMap<String, i64> {
+    let lines = rig.ask(&format!("report --by tag:{tag} {flags}")).await;
+    let entry = |line: &Value| {
+        (line[format!("tag:{tag}")].as_str().unwrap_or_default().to_owned(), line["calls"].as_i64().unwrap())
+    };
+    lines.as_array().unwrap().iter().map(entry).collect()
+}
+
+async fn bound_tag_values(rig: Rig) {
+    let junk = |numbers: Range<u32>| numbers.map(|number| json!({ "env": "prod", "n": number.to_string() }));
+    record_tagged(&rig.running, &rig.clock, "ada", junk(0..150)).await;
+    let rig = rig.restart().await;
+    let peer = rig.peer().await;
+    tokio::join!(
+        record_tagged(&rig.running, &rig.clock, "ada", junk(150..300)),
+        record_tagged(peer.running.as_ref().unwrap_or(&rig.running), &rig.clock, "ada", junk(300..450)),
+    );
+    record_tagged(&rig.running, &rig.clock, "ada", junk(0..1)).await;
+    record_tagged(&rig.running, &rig.clock, "bob", [json!({ "n": "his" })].into_iter()).await;
+
+    let by_value = calls_by(&rig, "n", "").await;
+    assert_eq!((by_value.len(), by_value["(other)"], by_value["0"], by_value["his"]), (202, 250, 2, 1));
+    assert_eq!(calls_by(&rig, "env", "--user ada").await, [("prod".to_owned(), 451)].into());
+    assert!(rig.site.run("report --by tag:n").stderr.contains("lumps together"));
+    assert_eq!(rig.site.run("report --by tag:env").stderr, "");
+
+    // This period is a day's sums less the rows of its last hours.
+    rig.set_time("2027-01-15T22:00:00Z");
+    record_tagged(&rig.running, &rig.clock, "ada", junk(500..510)).await;
+    assert_eq!(calls_by(&rig, "n", "--from 2027-01-15 --to 2027-01-15T21:00").await, by_value);
+    rig.set_time("2027-01-16T12:00:00Z");
+    record_tagged(&rig.running, &rig.clock, "ada", junk(600..601)).await;
+    assert_eq!(calls_by(&rig, "n", "").await["600"], 1);
+}
+
+#[tokio::test]
+async fn rollups_keep_a_bounded_number_of_each_users_tag_values() {
+    bound_tag_values(Rig::start(roomy()).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn rollups_keep_a_bounded_number_of_each_users_tag_values_across_replicas() {
+    bound_tag_values(Rig::on_postgres(roomy()).await).await;
+}
+
+#[tokio::test]
+async fn rollups_keep_a_bounded_number_of_tag_names_and_combinations() {
+    let rig = Rig::start(roomy()).await;
+    record_tagged(&rig.running, &rig.clock, "ada", (0..500).map(|number| json!({ format!("n{number}"): "x" }))).await;
+    let pairs = (0..2500).map(|number| json!({ "a": (number / 50).to_string(), "b": (number % 50).to_string() }));
+    record_tagged(&rig.running, &rig.clock, "bob", pairs).await;
+
+    let sets = sqlx::query_scalar(
+        r#"SELECT COUNT(*) FROM rollups WHERE by_user = 1 AND span = 'day' GROUP BY "user" ORDER BY "user""#,
+    );
+    let sets: Vec<i64> = sets.fetch_all(rig.running.db.pool()).await.unwrap();
+    assert_eq!(sets, [64 + 1, 1000 + 1]);
+    assert_eq!(calls_by(&rig, "a", "--user bob").await["(other)"], 1500);
+    assert_eq!(rig.ask("report --by month").await[0]["cost_usd"], 30);
 }
