@@ -15,10 +15,11 @@ admin:
 data_dir: ../data                 # the ledger and the accounts
 policy: ../policies/default.yaml  # reloaded when it changes
 cost_log: ../data/cost.jsonl      # a line per call; or stdout, or off
+# cost_log_max_size: 100MB        # at this size it is rotated
 max_body: 32MB
 drain: 25s                        # how long a shutdown waits for calls in flight
 # provider_risk_limit: $25        # a user whose calls time out for this much in an hour is paused
-# retention: 400days              # of the ledger's rows; totals stay
+# retention: 400days              # of the ledger's rows and rotated cost logs; totals stay
 # tls: { cert: cert.pem, key: key.pem }   # `admin` takes one too
 
 ## Webhooks for alerts. A Slack incoming webhook works as it is.

@@ -1,9 +1,12 @@
-//! The chore that applies `retention` while `serve` runs.
+//! The chores that bound the disk while `serve` runs: applying `retention`, and rotating the cost log.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::LiveSettings;
+use tokio::task::spawn_blocking;
+
+use crate::config::{Config, LiveSettings};
+use crate::ledger::CostLogFiles;
 use crate::meter::Meter;
 use crate::telemetry::{Clock, Trouble};
 use crate::types::Time;
@@ -25,4 +28,21 @@ pub(super) async fn keep_dropping_old_rows(settings: Arc<LiveSettings>, meter: A
         }
         trouble.note(meter.drop_old_rows(&settings.policy, cutoff).await.map(|reached| last_cutoff = reached));
     }
+}
+
+pub(super) async fn keep_rotating_cost_log(settings: Arc<LiveSettings>, clock: Clock) {
+    let mut trouble = Trouble::new("can't rotate the cost log");
+    loop {
+        tokio::time::sleep(POLL).await;
+        let (config, now) = (settings.current().config.clone(), clock.now());
+        let Some(files) = CostLogFiles::of(&config) else { return };
+        let tend = move || drop_old_cost_logs(&config, now).and(files.rotate_if_full(config.cost_log_max_size, now));
+        trouble.note(spawn_blocking(tend).await.unwrap_or_else(|panicked| Err(panicked.into())));
+    }
+}
+
+/// Blocks.
+pub(super) fn drop_old_cost_logs(config: &Config, now: Time) -> std::io::Result<()> {
+    let old = CostLogFiles::of(config).zip(config.retention);
+    old.map_or(Ok(()), |(files, retention)| files.drop_rotated_before(now - retention))
 }

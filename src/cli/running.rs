@@ -15,7 +15,7 @@ use super::call_threads::CallThreads;
 use super::first_secrets;
 use super::listeners::Listeners;
 use super::migrate::refuse_to_leave_data_behind;
-use super::retention::keep_dropping_old_rows;
+use super::retention::{drop_old_cost_logs, keep_dropping_old_rows, keep_rotating_cost_log};
 use super::startup::Startup;
 use crate::accounts::Accounts;
 use crate::admin::{self, AdminState};
@@ -73,6 +73,8 @@ impl Running {
         let call_threads = CallThreads::start()?;
         let (calls, give_up) = (&call_threads.handle, pin!(give_up));
         let mut startup = Startup { config, tls: &tls, admin_tls: &admin_tls, calls, listeners: None, give_up };
+        // This may be what makes room. If it fails, its chore says so later.
+        let _ = drop_old_cost_logs(config, clock.now());
         let db = startup.with_room(|| Db::open(config)).await?;
         startup.with_room(|| refuse_to_leave_data_behind(&db, &config.data_dir)).await?;
         let accounts = Accounts::open(db.clone(), clock.clone()).await?;
@@ -102,6 +104,7 @@ impl Running {
         let mut helpers = JoinSet::new();
         helpers.spawn(follow_policy(settings.clone(), meter.clone()));
         helpers.spawn(keep_dropping_old_rows(settings.clone(), meter.clone(), state.clock.clone()));
+        helpers.spawn(keep_rotating_cost_log(settings.clone(), state.clock.clone()));
         helpers.spawn(keep_policies(settings.clone(), db.clone()));
         helpers.spawn(follow_releases(state.clone()));
         helpers.spawn(follow_accounts(state));

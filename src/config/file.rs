@@ -43,6 +43,8 @@ pub(super) struct ConfigFile {
     pub imported_prices: Option<Value<PathBuf>>,
     /// A file, `stdout` or `off`. Default: `cost.jsonl` in `data_dir`.
     pub cost_log: Option<Value<PathBuf>>,
+    /// The size at which the cost log's file is rotated. Default: 100MB for a file in `data_dir`, and never for any other.
+    pub cost_log_max_size: Option<Value<Size>>,
     /// A `postgres://` URL, for a ledger and accounts that replicas share. With no `redis`, it has the counters too.
     pub database: Option<Value<SecretUrl>>,
     /// A `redis://` or `rediss://` URL, for the shared counters. Needs `database`.
@@ -53,7 +55,7 @@ pub(super) struct ConfigFile {
     pub outage_allowance: Option<Value<Money>>,
     /// A user whose calls put this much at the provider's risk within an hour gets 503s for the rest of it. Default: $25.
     pub provider_risk_limit: Option<Value<Money>>,
-    /// How long the ledger keeps a row, such as 400days. Totals stay. Default: for ever.
+    /// How long the ledger keeps a row, and the cost log a rotated file, such as 400days. Totals stay. Default: for ever.
     pub retention: Option<Value<Duration>>,
     /// The largest request body. Default: 32MB.
     pub max_body: Option<Value<Size>>,

@@ -69,6 +69,8 @@ pub struct Config {
     pub fleet: Option<Fleet>,
     pub imported_prices: PathBuf,
     pub cost_log: CostLog,
+    /// `None` leaves it to where the file is.
+    pub cost_log_max_size: Option<u64>,
     /// `None` keeps every row.
     pub retention: Option<Duration>,
     /// For each user, in an hour.

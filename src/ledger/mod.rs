@@ -32,6 +32,7 @@ use std::task::Poll;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+pub use self::cost_log::CostLogFiles;
 pub use self::figures::{Figures, Label};
 pub use self::files::{copy_ledger, damaged_segments, each_in_journal};
 pub use self::journal::DataDirInUse;

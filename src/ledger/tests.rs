@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::config::CostLog;
 use crate::telemetry::Clock;
-use crate::types::{Money, Outcome};
+use crate::types::{Money, Outcome, Time};
 
 struct Books {
     folder: TempDir,
@@ -23,6 +23,10 @@ impl Books {
         self.folder.path().join("logs/cost.jsonl")
     }
 
+    fn cost_log_files(&self) -> CostLogFiles {
+        CostLogFiles::new(&CostLog::File(self.cost_log()), self.folder.path()).unwrap()
+    }
+
     async fn open(&self) -> Arc<Ledger> {
         Ledger::open(self.db.clone(), self.folder.path(), &CostLog::File(self.cost_log())).await.unwrap()
     }
@@ -31,7 +35,8 @@ impl Books {
     async fn recovered(&self) -> Vec<(i64, Outcome)> {
         self.open().await.close().await.unwrap();
         let rows = Reader::new(self.db.clone(), Query::default()).next_page().await.unwrap();
-        let text = fs::read_to_string(self.cost_log()).unwrap();
+        let files = fs::read_dir(self.folder.path().join("logs")).unwrap();
+        let text: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
         let mut logged: Vec<Row> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         logged.sort_by_key(|row| row.id);
         assert_eq!(logged, rows);
@@ -133,4 +138,49 @@ async fn starts_that_write_nothing_leave_one_segment() {
         drop(books.open().await);
     }
     assert_eq!(fs::read_dir(books.folder.path().join("journal")).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn a_crash_at_any_step_of_a_rotation_repeats_no_row() {
+    for has_new_file in [false, true] {
+        let books = Books::new().await;
+        let ledger = books.open().await;
+        serve(&ledger, 1);
+        drop(ledger);
+        // The row reached the log, but the journal's note of that never came.
+        let journal = fs::read_to_string(books.last_segment()).unwrap();
+        fs::write(books.cost_log(), journal.split_once("\nR ").unwrap().1).unwrap();
+        books.cost_log_files().rotate_if_full(Some(1), Time::EPOCH).unwrap();
+        if !has_new_file {
+            fs::remove_file(books.cost_log()).unwrap();
+        }
+        assert_eq!(books.recovered().await, [(1, Outcome::Served)]);
+    }
+}
+
+#[tokio::test]
+async fn rotations_within_one_instant_overwrite_nothing() {
+    let books = Books::new().await;
+    let ledger = books.open().await;
+    for nanodollars in 1..=3 {
+        serve(&ledger, nanodollars);
+        ledger.flush().await.unwrap();
+        books.cost_log_files().rotate_if_full(Some(1), Time::EPOCH).unwrap();
+    }
+    ledger.close().await.unwrap();
+    assert_eq!(books.recovered().await.len(), 3);
+    assert_eq!(fs::read_dir(books.folder.path().join("logs")).unwrap().count(), 4);
+}
+
+#[test]
+fn only_a_cost_log_in_the_data_dir_is_rotated_unasked() {
+    let folder = TempDir::new().unwrap();
+    let data_dir = folder.path().join("data");
+    fs::create_dir(&data_dir).unwrap();
+    for (name, bytes_left) in [("data/cost.jsonl", 0), ("data/../cost.jsonl", 100_000_000)] {
+        let path = folder.path().join(name);
+        fs::File::create(&path).unwrap().set_len(100_000_000).unwrap();
+        CostLogFiles::new(&CostLog::File(path.clone()), &data_dir).unwrap().rotate_if_full(None, Time::EPOCH).unwrap();
+        assert_eq!(path.metadata().unwrap().len(), bytes_left, "{name}");
+    }
 }

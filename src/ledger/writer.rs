@@ -57,7 +57,7 @@ impl Ledger {
             true => error,
             false => error.context(format!("can't open the journal in {}", data_dir.display())),
         })?;
-        let (mut cost_log, last_logged) = CostLogWriter::open(cost_log).with_context(|| match cost_log {
+        let (mut cost_log, last_logged) = CostLogWriter::open(cost_log, data_dir).with_context(|| match cost_log {
             CostLog::File(path) => format!("can't open the cost log {}", path.display()),
             CostLog::Stdout | CostLog::Off => String::new(),
         })?;

@@ -71,3 +71,24 @@ async fn rows_that_a_period_is_summed_from_stay_until_it_ends() {
     rig.set_time("2027-02-16T00:00:00Z");
     ledger_shrinks_to(&rig, 0).await;
 }
+
+#[tokio::test]
+async fn the_cost_log_rotates_by_size_and_its_old_files_follow_retention() {
+    let config = json!({ "cost_log": "data/cost.jsonl", "cost_log_max_size": "2KB", "retention": "30days" });
+    let rig = Rig::configured(roomy(), config).await;
+    let [first, second, by_logrotate] = ["20270115T120000.000Z", "20270204T120000.000Z", "1"]
+        .map(|ending| rig.site.path(&format!("data/cost.jsonl.{ending}")));
+    std::fs::write(&by_logrotate, "").unwrap();
+    let lines = |file: &std::path::Path| std::fs::read_to_string(file).map_or(0, |text| text.lines().count());
+    for (calls, time, file) in [(4, "2027-01-15T12:00:00Z", &first), (8, "2027-02-04T12:00:00Z", &second)] {
+        rig.set_time(time);
+        rig.chat().times(4).await;
+        rig.rows(calls).await;
+        eventually("a rotation", async || file.exists()).await;
+    }
+    assert_eq!(lines(&first) + lines(&second) + lines(&rig.site.path("data/cost.jsonl")), 8);
+
+    rig.set_time("2027-02-20T12:00:00Z");
+    eventually("the old file to go", async || !first.exists()).await;
+    assert!(second.exists() && by_logrotate.exists());
+}

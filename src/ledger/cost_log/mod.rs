@@ -1,0 +1,164 @@
+//! Copies the journal's rows into the cost log, each once.
+//!
+//! It reads the journal's files and not memory, so a log that fails for a while costs only disk, and catches up.
+
+mod files;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+pub use self::files::CostLogFiles;
+use self::files::folder_of;
+use super::journal::{Journal, Position, ROW_PREFIX, Record};
+use crate::config::CostLog;
+use crate::types::{Row, RowId};
+
+const WRITE_BYTES: usize = 1 << 18;
+/// Longer than any row.
+const MAX_ROW_BYTES: u64 = 1 << 16;
+
+#[derive(Debug)]
+pub(super) struct CostLogWriter {
+    is_off: bool,
+    /// `None` for stdout.
+    files: Option<CostLogFiles>,
+    file: Option<File>,
+    /// Every row before this is in the log.
+    pub copied: Position,
+}
+
+impl CostLogWriter {
+    /// Also gives the id on the log's last line, since the journal's own note of progress may lag behind it.
+    pub fn open(target: &CostLog, data_dir: &Path) -> io::Result<(Self, Option<RowId>)> {
+        let (is_off, files) = (*target == CostLog::Off, CostLogFiles::new(target, data_dir));
+        let mut writer = Self { is_off, files, file: None, copied: Position::default() };
+        let Some(files) = &writer.files else { return Ok((writer, None)) };
+        // Opening a pipe can block, so the lock comes after it. A write notices if the file was replaced in between.
+        let file = writer.file.insert(open_to_append(&files.current)?);
+        if !file.metadata()?.is_file() {
+            return Ok((writer, None));
+        }
+        let _lock = files.lock()?;
+        let mut last_id = mend_tail(&files.current)?;
+        // The operator may let the gateway write the file and not list its folder, where it then rotates nothing.
+        if last_id.is_none()
+            && let Some((_, newest)) = files.rotated().unwrap_or_default().pop()
+        {
+            last_id = Tail::of(&newest).ok().and_then(|tail| tail.last_id());
+        }
+        Ok((writer, last_id))
+    }
+
+    /// The next write opens the file again by name, as log rotation needs.
+    pub fn reopen(&mut self) {
+        // A failure here is the old file's, which nothing more can be done about.
+        let _ = self.sync();
+        self.file = None;
+        let _ = self.write(b"");
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        let regular_file = self.file.as_ref().filter(|file| file.metadata().is_ok_and(|found| found.is_file()));
+        regular_file.map_or(Ok(()), File::sync_data)
+    }
+
+    /// Returns whether any row was copied.
+    pub fn catch_up(&mut self, journal: &Journal) -> io::Result<bool> {
+        if self.is_off {
+            self.copied = journal.end().0;
+            return Ok(false);
+        }
+        let (mut lines, mut copied_any) = (Vec::new(), false);
+        let first = self.copied.segment;
+        for segment in journal.segments()?.into_iter().filter(|&segment| segment >= first) {
+            let mut reached = self.copied.max(Position { segment, offset: 0 });
+            let is_sound = |line: &[u8]| segment >= journal.first_own_segment || Record::decode(line).is_some();
+            journal.read_lines(reached, |line, after| {
+                if let Some(row) = line.strip_prefix(ROW_PREFIX).filter(|_| is_sound(line)) {
+                    lines.extend_from_slice(row);
+                    copied_any = true;
+                }
+                reached = after;
+                if lines.len() >= WRITE_BYTES { self.write_up_to(&mut lines, after) } else { Ok(()) }
+            })?;
+            self.write_up_to(&mut lines, reached)?;
+        }
+        Ok(copied_any)
+    }
+
+    fn write_up_to(&mut self, lines: &mut Vec<u8>, reached: Position) -> io::Result<()> {
+        if !lines.is_empty() {
+            self.write(lines)?;
+            lines.clear();
+        }
+        self.copied = reached;
+        Ok(())
+    }
+
+    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        let Some(files) = &self.files else { return io::stdout().write_all(lines) };
+        // A pipe can block for ever, and is never rotated or rewritten.
+        let _lock = files.current.metadata().map_or(true, |found| found.is_file()).then(|| files.lock()).transpose()?;
+        if self.file.as_ref().is_some_and(|file| !is_named(file, &files.current)) {
+            // The journal drops its rows once the open file is synced, and that is about to be another.
+            self.sync()?;
+            self.file = None;
+        }
+        let mut file = self.file.take().map_or_else(|| open_to_append(&files.current), Ok)?;
+        let length = file.metadata()?.len();
+        // Cutting off a partial write lets the same lines be written again whole.
+        file.write_all(lines).inspect_err(|_| drop(file.set_len(length)))?;
+        self.file = Some(file);
+        Ok(())
+    }
+}
+
+fn open_to_append(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder_of(path))?;
+    File::options().create(true).append(true).open(path)
+}
+
+/// False once the file has been rotated out, replaced or deleted.
+fn is_named(file: &File, path: &Path) -> bool {
+    let identity = |found: io::Result<fs::Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
+    identity(file.metadata()) == identity(path.metadata())
+}
+
+/// Drops a last line that a crash left unfinished, and reads the id on the one before.
+fn mend_tail(path: &Path) -> io::Result<Option<RowId>> {
+    let (mut file, tail) = (open_to_append(path)?, Tail::of(path)?);
+    match tail.unfinished.first() {
+        Some(b'{') => file.set_len(file.metadata()?.len() - tail.unfinished.len() as u64)?,
+        Some(_) => file.write_all(b"\n")?,
+        None => {}
+    }
+    Ok(tail.last_id())
+}
+
+/// The last bytes of a file, split after the last line end.
+#[derive(Default)]
+struct Tail {
+    whole: Vec<u8>,
+    unfinished: Vec<u8>,
+}
+
+impl Tail {
+    fn of(path: &Path) -> io::Result<Self> {
+        let length = path.metadata()?.len();
+        if length == 0 {
+            return Ok(Self::default());
+        }
+        let (mut file, mut whole) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(length.saturating_sub(MAX_ROW_BYTES)))?;
+        file.read_to_end(&mut whole)?;
+        let unfinished = whole.split_off(memchr::memrchr(b'\n', &whole).map_or(0, |newline| newline + 1));
+        Ok(Self { whole, unfinished })
+    }
+
+    fn last_id(&self) -> Option<RowId> {
+        let last_line = self.whole.trim_ascii_end().rsplit(|&byte| byte == b'\n').next()?;
+        serde_json::from_slice::<Row>(last_line).ok().map(|row| row.id)
+    }
+}
