@@ -1,68 +1,131 @@
-//! `spendgate users erase`.
+//! `spendgate users erase`, and the chore by which each replica follows it in its own cost log.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, ensure};
+use futures_util::future::OptionFuture;
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
-use super::installation::{Access, PolicyUse};
+use super::installation::PolicyUse;
 use super::operator::{Operator, refused};
-use super::output::{print_one, spinner, terminal_safe};
-use crate::accounts::{Customer, CustomerKind};
-use crate::config::CostLog;
-use crate::ledger::each_in_journal;
+use super::output::{print_note, print_one, spinner};
+use crate::accounts::{Customer, CustomerKind, ErasedUser, Erasure, erase_from_cost_log};
+use crate::admin::AdminState;
+use crate::config::{Config, CostLog};
+use crate::counters::CounterEraser;
+use crate::ledger::{CostLogFiles, each_in_journal};
+use crate::meter::prompts_fingerprint;
+use crate::telemetry::Trouble;
+use crate::types::Time;
 
 /// How long a running gateway may keep a user's id in memory before it writes it.
 const WRITE_DELAY: Duration = Duration::from_secs(2);
 const MAX_WAIT_FOR_CALLS: Duration = Duration::from_secs(45);
 const POLL: Duration = Duration::from_millis(200);
+/// Each try may read the whole cost log.
+const RETRY_PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Serialize)]
+struct Erased {
+    pseudonym: String,
+    records: u64,
+    cost_log_lines: u64,
+}
 
 pub(super) async fn run(id: &str, context: &Context) -> anyhow::Result<ExitCode> {
     let user = Customer::new(CustomerKind::User, id).map_err(refused)?;
-    let operator = Operator::open(context, PolicyUse::Incidental, Access::Write).await?;
-    let config = &operator.settings.config;
+    let operator = Operator::open(context, PolicyUse::Incidental).await?;
+    let Operator { name: actor, settings, db, accounts, .. } = &operator;
+    let config = &settings.config;
+    let counters = OptionFuture::from(config.fleet.as_ref().map(|fleet| CounterEraser::open(db, fleet)));
+    let counters = counters.await.transpose()?;
 
     let progress = spinner("waiting for the user's calls to reach the database");
-    let has_left_journal = wait_to_leave_journal(&operator, id).await?;
+    let have_calls_ended = wait_for_calls(&operator, counters.as_ref(), id).await?;
     progress.set_message("replacing the id");
-    let erasure = operator.accounts.erase(&operator.name, config, &user).await?;
-    // Even if nothing was found, so that a second run finishes what a first one left.
+    let Erasure { pseudonym, records } = accounts.erase(actor, config, &user).await?;
+    // The rest is done even if the database had nothing, so that a second run finishes what a first one left.
+    let erased = accounts.erased_user(config, id, &pseudonym, Time::FAR_FUTURE).await?;
+    progress.set_message("rewriting the cost log");
+    let lines =
+        OptionFuture::from(CostLogFiles::of(config).map(|files| erase_from_cost_log(files, vec![erased.clone()])));
+    let lines = lines.await.unwrap_or(Ok(0));
+    let sheets = OptionFuture::from(counters.as_ref().map(|counters| erase_counters(counters, id, &erased)));
+    let sheets = sheets.await.unwrap_or(Ok(0));
     progress.set_message("rewriting the database");
-    let purged = operator.db.purge_old_values().await;
-    operator.db.close().await;
+    let purged = db.purge_old_values().await;
+    db.close().await;
     drop(progress);
 
-    purged.context("the id is replaced, but its bytes may remain in the database's files; run this again")?;
-    let erasure = erasure.with_context(|| format!("the database has no record of {user}"))?;
-    print_one(context.format, &erasure)?;
-    if !has_left_journal {
-        bail!("the journal still has rows of {user}, who may be making calls; stop those, and run this again");
-    }
-    if let CostLog::File(path) = &config.cost_log {
-        writeln!(io::stderr(), "note: the cost log, {}, is not rewritten", terminal_safe(&path.to_string_lossy()))?;
-    }
-    if config.keys.iter().any(|configured| configured.key.user.as_deref() == Some(id)) {
-        writeln!(io::stderr(), "note: a key in the config names this user, so its next call brings the id back")?;
-    }
+    let unfinished =
+        |place: &str| format!("the id is replaced in the database, but may remain in {place}; run this again");
+    purged.with_context(|| unfinished("its files"))?;
+    let cost_log_lines = lines.with_context(|| unfinished("the cost log"))?;
+    let sheets = sheets.with_context(|| unfinished("the counter store"))?;
+    ensure!(records + cost_log_lines + sheets > 0, "there is no record of {user}");
+    print_one(context.format, &Erased { pseudonym, records, cost_log_lines })?;
+    ensure!(
+        have_calls_ended,
+        "some calls of {user} have yet to reach the database. Stop their traffic, start any gateway that has died, \
+         and run this again"
+    );
+    say_what_is_out_of_reach(config, id);
     Ok(ExitCode::SUCCESS)
 }
 
-/// The journal is never rewritten. It drops a row within seconds, once the database and the cost log have it.
-async fn wait_to_leave_journal(operator: &Operator, id: &str) -> anyhow::Result<bool> {
-    let config = &operator.settings.config;
-    if !operator.catch_up_unless_serving().await? || config.fleet.is_some() {
+/// Neither the journal nor a call in the counter store is ever rewritten. Both go within seconds of the call's end.
+async fn wait_for_calls(operator: &Operator, counters: Option<&CounterEraser>, id: &str) -> anyhow::Result<bool> {
+    if !operator.catch_up_unless_serving().await? || counters.is_some() {
         sleep(WRITE_DELAY).await;
     }
     let deadline = Instant::now() + MAX_WAIT_FOR_CALLS;
     loop {
-        let mut has_left = true;
-        each_in_journal(&config.data_dir, |row| has_left &= row.user.as_deref() != Some(id))?;
-        if has_left || Instant::now() > deadline {
-            return Ok(has_left);
+        let mut has_calls = OptionFuture::from(counters.map(|it| it.has_calls_of(id))).await.unwrap_or(Ok(false))?;
+        each_in_journal(&operator.settings.config.data_dir, |row| has_calls |= row.user.as_deref() == Some(id))?;
+        if !has_calls || Instant::now() > deadline {
+            return Ok(!has_calls);
         }
         sleep(POLL).await;
+    }
+}
+
+async fn erase_counters(counters: &CounterEraser, id: &str, erased: &ErasedUser) -> anyhow::Result<u64> {
+    counters.erase(id, prompts_fingerprint(&counters.secret, id), |name| erased.is_in_key_name(name)).await
+}
+
+fn say_what_is_out_of_reach(config: &Config, id: &str) {
+    print_note("note: backups, diagnostics, and cost logs that another tool has rotated or copied are not rewritten");
+    let is_no_file = |files: CostLogFiles| files.current.metadata().is_ok_and(|found| !found.is_file());
+    if config.cost_log == CostLog::Stdout || CostLogFiles::of(config).is_some_and(is_no_file) {
+        print_note("note: the cost log goes to stdout or a pipe, so whatever collected it still has the id");
+    }
+    if config.fleet.is_some() {
+        print_note(
+            "note: each other replica rewrites its own cost log now, or at its next start, and logs when it has",
+        );
+    }
+    if config.keys.iter().any(|configured| configured.key.user.as_deref() == Some(id)) {
+        print_note("note: a key in the config names this user, so its next call brings the id back");
+    }
+}
+
+/// The command can reach only the disk of the machine that it runs on.
+pub(super) async fn follow_erasures(AdminState { settings, accounts, meter, .. }: AdminState) {
+    let mut trouble = Trouble::new("can't remove erased users from the cost log");
+    loop {
+        let config = settings.current().config.clone();
+        let caught_up = accounts.catch_up_cost_log(&config, meter.flush()).await;
+        if let Ok(lines @ 1..) = caught_up {
+            tracing::info!(lines, "removed erased users from the cost log");
+        }
+        let has_failed = caught_up.is_err();
+        trouble.note(caught_up.map(drop));
+        tokio::select! {
+            () = accounts.next_erasure() => {}
+            () = sleep(RETRY_PERIOD), if has_failed => {}
+        }
     }
 }

@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::call_threads::CallThreads;
-use super::first_secrets;
 use super::listeners::Listeners;
 use super::migrate::refuse_to_leave_data_behind;
 use super::retention::{drop_old_cost_logs, keep_dropping_old_rows, keep_rotating_cost_log};
 use super::startup::Startup;
+use super::{erase, first_secrets};
 use crate::accounts::Accounts;
 use crate::admin::{self, AdminState};
 use crate::alerts::{Courier, Event};
@@ -106,6 +106,9 @@ impl Running {
         helpers.spawn(keep_dropping_old_rows(settings.clone(), meter.clone(), state.clock.clone()));
         helpers.spawn(keep_rotating_cost_log(settings.clone(), state.clock.clone()));
         helpers.spawn(keep_policies(settings.clone(), db.clone()));
+        if config.fleet.is_some() {
+            helpers.spawn(erase::follow_erasures(state.clone()));
+        }
         helpers.spawn(follow_releases(state.clone()));
         helpers.spawn(follow_accounts(state));
         let stop_alerts = CancellationToken::new();

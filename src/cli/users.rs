@@ -19,9 +19,9 @@ enum Command {
         #[arg(long)]
         org: Option<String>,
     },
-    /// Replace a user's id with a pseudonym everywhere in the database
+    /// Replace a user's id with a pseudonym in the database and the cost log, and remove their counters
     ///
-    /// Totals stay, and it can't be undone. The cost log and earlier backups are not rewritten.
+    /// Totals stay, and it can't be undone. Earlier backups are not rewritten.
     Erase { id: String },
     #[command(flatten)]
     One(Box<customers::Command>),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub use self::memory::MemoryCounters;
-pub use self::shared::SharedCounters;
+pub use self::shared::{CounterEraser, SharedCounters};
 use crate::db::DbError;
 use crate::limits::{Applied, Repetition, SeenPrompt, Standings, Taken};
 use crate::policy::LoopRule;

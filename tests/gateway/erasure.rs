@@ -1,9 +1,15 @@
 //! `users erase`.
 
+use std::cell::Cell;
 use std::fs;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use spendgate::cli::Running;
+use spendgate::config::{CostLog, Settings};
 use spendgate::db::Db;
+use spendgate::ledger::CostLogFiles;
+use spendgate::types::Row;
 use sqlx::AssertSqlSafe;
 
 use crate::rig::*;
@@ -29,7 +35,8 @@ async fn columns_with(db: &Db, text: &str) -> Vec<String> {
 }
 
 fn assert_no_file_has(site: &Site, text: &str) {
-    for file in site.files_in("data") {
+    // A test's `serve` writes its diagnostics there, and those aren't rewritten.
+    for file in site.files_in("").into_iter().filter(|file| !file.ends_with("output.txt")) {
         let bytes = fs::read(&file).unwrap_or_default();
         assert!(memchr::memmem::find(&bytes, text.as_bytes()).is_none(), "{} has {text}", file.display());
     }
@@ -94,6 +101,10 @@ async fn erase_beside_serve(mut config: Value) {
         [0.06, 0.02, 0.01]
     );
     assert_eq!(rig.allowance().naming("org", "acme").await.json()["budgets"]["pool"]["used"], 0.01);
+    let mut logged = rig.site.cost_log();
+    logged.sort_by_key(|row| row.id);
+    logged.retain(|row| row.user.as_deref() == Some(&pseudonym));
+    assert_eq!(logged, rig.site.log(&format!("--user {pseudonym}")));
     // Last, since closing a file drops this process's locks on it.
     assert_no_file_has(&rig.site, GRACE);
 }
@@ -150,4 +161,109 @@ async fn namesakes_are_untouched_and_a_user_who_returns_starts_afresh() {
     assert_eq!(names, [[&*pseudonym, ID, ID], ["web-2", ID, ID]]);
     let budgets = &rig.allowance().user("web-2").naming("org", ID).await.json()["budgets"];
     assert_eq!(["own", "key", "pool"].map(|name| &budgets[name]["used"]), [0.01, 0.02, 0.02]);
+}
+
+#[tokio::test]
+async fn rotated_files_are_rewritten_too_and_calls_meanwhile_are_each_logged_once() {
+    const ID: &str = "zoe \"z\" o'neil";
+    let config = json!({ "cost_log": "data/cost.jsonl", "cost_log_max_size": "3KB" });
+    let rig = Rig::configured(roomy(), config).await;
+    let logs = || {
+        let mut files = rig.site.files_in("data");
+        files.retain(|file| file.to_string_lossy().contains("cost.jsonl"));
+        files
+    };
+    rig.chat().user(ID).times(6).await;
+    eventually("a rotation", async || logs().len() > 1).await;
+    rig.chat().user(ID).await;
+    let (calls, is_erased) = (Cell::new(7), Cell::new(false));
+    let others = async {
+        while !is_erased.get() {
+            assert_eq!(rig.chat().model("free").status().await, 200);
+            calls.set(calls.get() + 1);
+            rig.running.meter.flush().await.unwrap();
+        }
+    };
+    let erasing = async { (erase(&rig.site, ID).await, is_erased.set(true)).0 };
+    let (pseudonym, ()) = tokio::join!(erasing, others);
+
+    let (rows, mut logged) = (rig.rows(calls.get()).await, Vec::new());
+    let files = CostLogFiles::of(&rig.running.settings.current().config).unwrap();
+    rig.running.stop().await.unwrap();
+    files.each_line(|line| logged.push(serde_json::from_slice::<Row>(line).unwrap())).unwrap();
+    logged.sort_by_key(|row| row.id);
+    assert_eq!(logged, rows);
+    assert_eq!(logged.iter().filter(|row| row.user.as_deref() == Some(&pseudonym)).count(), 7);
+    assert_no_file_has(&rig.site, "neil");
+}
+
+#[tokio::test]
+async fn a_cost_log_that_an_earlier_erasure_left_is_rewritten_through_its_link() {
+    let site = Site::new(roomy(), json!({})).await;
+    let torn = format!("{{\"v\":1,\"user\":\"{GRACE}\",\"co\n");
+    fs::write(site.path("elsewhere.jsonl"), format!("not a row\n{torn}")).unwrap();
+    std::os::unix::fs::symlink("elsewhere.jsonl", site.path("cost.jsonl")).unwrap();
+    let pseudonym = erase(&site, GRACE).await;
+    let expected = format!("not a row\n{}", torn.replace(GRACE, &pseudonym));
+    assert_eq!(fs::read_to_string(site.path("elsewhere.jsonl")).unwrap(), expected);
+    assert!(site.path("cost.jsonl").is_symlink());
+}
+
+/// A second replica on the rig's database, with its own cost log in the folder `peer`.
+async fn replica_beside(rig: &Rig) -> Running {
+    let mut settings = Settings::load(Some(&rig.site.config_file())).unwrap();
+    let config = Arc::make_mut(&mut settings.config);
+    (config.data_dir, config.cost_log) = (rig.site.path("peer"), CostLog::File(rig.site.path("peer/cost.jsonl")));
+    Running::start(settings, rig.clock.clone()).await.unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn each_replica_rewrites_its_own_cost_log_now_or_at_its_next_start() {
+    let rig = Rig::on_postgres(roomy()).await;
+    let peer = replica_beside(&rig).await;
+    let client = Client::new(peer.address, peer.admin_address);
+    for user in [GRACE, "bob", "cy"] {
+        assert_eq!(client.chat().user(user).status().await, 200);
+    }
+    let users = || -> Vec<String> {
+        let text = fs::read_to_string(rig.site.path("peer/cost.jsonl")).unwrap();
+        text.lines().map(|line| between(line, r#""user":""#, "\"").to_owned()).collect()
+    };
+    let grace = erase(&rig.site, GRACE).await;
+    eventually("the running replica to follow", async || users() == [&grace, "bob", "cy"]).await;
+
+    peer.stop().await.unwrap();
+    let bob = erase(&rig.site, "bob").await;
+    let _peer = replica_beside(&rig).await;
+    eventually("the restarted replica to follow", async || users() == [&grace, &bob, "cy"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres and Redis"]
+async fn redis_keeps_no_key_or_value_with_the_id_and_namesakes_keep_theirs() {
+    let redis = Redis::start().await;
+    let mut config = fresh_postgres().await;
+    config["redis"] = json!(redis.url());
+    let limits = "budgets: { monthly: { limit: $1 }, pool: { limit: $9, per: org }, run: { limit: $9, per: run },
+        key: { limit: $9, per: key } }, governors: { slow: { rate: 20 requests/day } },
+        loops: { same_request: 50, within: 1min }";
+    let rig = Rig::configured(plan(limits).and("credits: { report: {} }"), config).await;
+    let namesake = format!("{GRACE}.au");
+    leave_traces(&rig).await;
+    rig.chat().user(GRACE).model("free").prompt(&"word ".repeat(1000)).await;
+    assert_eq!(rig.chat().user(&namesake).status().await, 200);
+
+    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    redis::cmd("CONFIG").arg(&["SET", "rdbcompression", "no"]).exec(&mut connection).unwrap();
+    let mut contents = || {
+        let keys: Vec<String> = redis::cmd("KEYS").arg("*").query(&mut connection).unwrap();
+        let mut dump = |key: &String| redis::cmd("DUMP").arg(key).query::<Vec<u8>>(&mut connection).unwrap();
+        keys.iter().map(|key| format!("{key} {}\n", String::from_utf8_lossy(&dump(key)))).collect::<String>()
+    };
+    assert!(["_prompts:", "sheet:run:", "sheet:key:for-"].iter().all(|part| contents().contains(part)));
+    erase(&rig.site, GRACE).await;
+    let left = contents();
+    assert!(left.contains(&format!("sheet:user:{namesake}")), "{left}");
+    assert!(!left.replace(&namesake, "").contains(GRACE) && !left.contains("_prompts:"), "{left}");
 }

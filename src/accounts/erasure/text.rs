@@ -34,6 +34,11 @@ impl Renaming<'_> {
         Ok(quoted[1..quoted.len() - 1].to_owned())
     }
 
+    /// For text that can't be parsed, where every whole mention is replaced.
+    pub fn in_damaged_json(&self, text: &[u8]) -> Result<String, DbError> {
+        Ok(Renaming { id: &self.escaped_id()?, ..*self }.in_words(&String::from_utf8_lossy(text)))
+    }
+
     /// The pairs stay sorted, since the text is compared whole.
     pub fn in_tags(&self, json: &str) -> Result<String, DbError> {
         let tags: BTreeMap<String, String> = from_json(json)?;

@@ -35,9 +35,12 @@ impl SharedCounters {
     }
 }
 
+pub(super) fn sheet_name(user: Fingerprint) -> Name {
+    format_compact!("{UNREMEMBERED}prompts:{:x}", u128::from_le_bytes(user))
+}
+
 fn step(user: Fingerprint, changes: Vec<Change>) -> Step {
-    let sheet = format_compact!("{UNREMEMBERED}prompts:{:x}", u128::from_le_bytes(user));
-    Step { edits: vec![Edit { sheet, checks: Vec::new(), changes }], ..Step::default() }
+    Step { edits: vec![Edit { sheet: sheet_name(user), checks: Vec::new(), changes }], ..Step::default() }
 }
 
 fn name(prompt: &SeenPrompt) -> Name {

@@ -48,14 +48,15 @@ const SWEEP: &str = "DELETE FROM counter_sheets WHERE expires_at < now() AND nam
 
 #[derive(Debug)]
 pub struct PostgresStore {
+    db: Db,
     queue: Queue,
 }
 
 impl PostgresStore {
     pub fn new(db: Db) -> Self {
         let (queue, batches) = Queue::new();
-        tokio::spawn(work(db, batches));
-        Self { queue }
+        tokio::spawn(work(db.clone(), batches));
+        Self { db, queue }
     }
 }
 
@@ -66,6 +67,18 @@ impl Store for PostgresStore {
 
     fn run(&self, step: Arc<Step>) -> BoxFuture<'_, anyhow::Result<Reply>> {
         Box::pin(self.queue.run(step))
+    }
+
+    fn find_sheets<'a>(&'a self, part: &'a str) -> BoxFuture<'a, anyhow::Result<Vec<String>>> {
+        let query = sqlx::query_scalar("SELECT name FROM counter_sheets WHERE strpos(name, $1) > 0").bind(part);
+        Box::pin(async { Ok(query.fetch_all(self.db.pool()).await?) })
+    }
+
+    fn remove_sheets<'a>(&'a self, names: &'a [String]) -> BoxFuture<'a, anyhow::Result<u64>> {
+        let statement = "DELETE FROM counter_sheets WHERE name IN (SELECT json_array_elements_text($1::json))";
+        Box::pin(async move {
+            Ok(sqlx::query(statement).bind(to_json(&names)?).execute(self.db.pool()).await?.rows_affected())
+        })
     }
 }
 

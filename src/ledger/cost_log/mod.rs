@@ -3,6 +3,7 @@
 //! It reads the journal's files and not memory, so a log that fails for a while costs only disk, and catches up.
 
 mod files;
+mod rewrite;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};

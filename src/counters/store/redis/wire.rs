@@ -25,13 +25,15 @@ pub(super) struct Keys {
     head: String,
     /// One sorted set of all the lists. A member is a list's name, a zero byte and an entry's id.
     lists: String,
+    /// What comes before a sheet's name in its key.
+    pub sheets: String,
 }
 
 impl Keys {
     /// `fleet` keeps installations that share a Redis apart.
     pub fn of(fleet: &str) -> Self {
         let head = format!("{{spendgate:{FORMAT}:{fleet}}}");
-        Self { lists: format!("{head}:lists"), head }
+        Self { lists: format!("{head}:lists"), sheets: format!("{head}:sheet:"), head }
     }
 }
 
@@ -104,7 +106,7 @@ impl Writer<'_> {
     }
 
     fn edit(&mut self, edit: &Edit) {
-        self.joined(&[&self.keys.head, ":sheet:", &edit.sheet]);
+        self.joined(&[&self.keys.sheets, &edit.sheet]);
         self.count(edit.checks.len() + edit.changes.len()).byte(!edit.changes.is_empty());
         for check in &edit.checks {
             match check {

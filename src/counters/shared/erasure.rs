@@ -1,0 +1,58 @@
+//! Removing a user from the shared store, by a command that is no replica.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::entry::subject_list;
+use super::view::sheet_name;
+use super::{connect, prompts};
+use crate::config::Fleet;
+use crate::counters::Fingerprint;
+use crate::counters::store::{Step, Store};
+use crate::db::Db;
+use crate::types::{Name, Subject};
+
+#[derive(Debug)]
+pub struct CounterEraser {
+    store: Box<dyn Store>,
+    /// The one that the whole fleet keys its hashes with.
+    pub secret: String,
+}
+
+impl CounterEraser {
+    pub async fn open(db: &Db, fleet: &Fleet) -> anyhow::Result<Self> {
+        let (store, secret) = connect(db, fleet, &Handle::current()).await?;
+        Ok(Self { store, secret })
+    }
+
+    /// Whether any replica has a call of theirs in flight, or one that SQL may not have yet.
+    pub async fn has_calls_of(&self, user: &str) -> anyhow::Result<bool> {
+        let step = Step { list: Some(subject_list(&Subject::User(user.into()))), ..Step::default() };
+        Ok(!self.store.run(Arc::new(step)).await?.listed.is_empty())
+    }
+
+    /// Removes the sheets of the user, of their runs, of their known prompts and of the keys that `is_their_key` picks.
+    /// Returns how many there were. Counters are a cache, so any that is needed again is filled from the ledger.
+    pub async fn erase(
+        &self,
+        user: &str,
+        of_prompts: Fingerprint,
+        is_their_key: impl Fn(&str) -> bool + Sync,
+    ) -> anyhow::Result<u64> {
+        let own = [Subject::User, Subject::OrgOfOne].map(|subject| sheet_name(&subject(user.into())));
+        // The names of these sheets, less the run's name and the key's.
+        let without_last = |subject| Name::from(sheet_name(&subject).strip_suffix('-').unwrap_or_default());
+        let [of_runs, of_keys] =
+            [Subject::Run { user: user.into(), run: "-".into() }, Subject::Key("-".into())].map(without_last);
+        let is_theirs = |sheet: &str| {
+            own.iter().any(|own| own == sheet)
+                || sheet.starts_with(&*of_runs)
+                || sheet.strip_prefix(&*of_keys).is_some_and(&is_their_key)
+        };
+        let mut sheets = self.store.find_sheets(user).await?;
+        sheets.retain(|sheet| is_theirs(sheet));
+        sheets.push(prompts::sheet_name(of_prompts).into());
+        self.store.remove_sheets(&sheets).await
+    }
+}
