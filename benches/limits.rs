@@ -1,7 +1,6 @@
 //! What deciding, holding and settling one call costs under one limit and under six: `cargo bench --bench limits`.
 #![allow(clippy::unwrap_used)]
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
@@ -9,13 +8,17 @@ use spendgate::accounts::Accounts;
 use spendgate::config::{LiveSettings, Settings};
 use spendgate::db::Db;
 use spendgate::dialect::Request;
-use spendgate::meter::{Ask, Gauge, Meter, Named};
+use spendgate::meter::{Ask, Gauge, Identity, Meter, Named};
 use spendgate::telemetry::Clock;
-use spendgate::types::{Key, Money, Route, Row};
+use spendgate::types::{Money, Route, Row};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-const CONFIG: &str = "{ data_dir: data, cost_log: off, providers: { openai: { api_key: unused } } }";
+const CONFIG: &str = "
+data_dir: data
+cost_log: off
+providers: { openai: { api_key: unused } }
+keys: [{ name: web, secret: sg-0123456789abcdef }]";
 const ONE: &str = "
 default_plan: pro
 plans: { pro: { budgets: { monthly: { limit: $1000000, resets: 'monthly:1' } } } }";
@@ -42,18 +45,20 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
     let accounts = Accounts::open(db.clone(), clock.clone()).await.unwrap();
     let meter = Meter::open(db, accounts, &settings.config, clock, &Handle::current()).await.unwrap();
     let named = Named { user: Some("ada".into()), org: Some("acme".into()), ..Named::default() };
-    let caller = meter.identify(&settings.policy, Arc::<Key>::default(), named, &"".into()).await.unwrap();
+    let live = LiveSettings::new(settings);
+    let settings = live.current();
+    let (key, credential) = meter.authenticate(b"sg-0123456789abcdef", &settings).await.unwrap().unwrap();
+    let caller = meter.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
+    let task = settings.policy.tasks["default"].clone();
     let request = Request::read(Route::Chat, BODY.into()).unwrap();
     let ask = Ask {
-        settings: &settings,
-        live: &LiveSettings::new(settings.clone()),
-        caller: &caller,
-        task: &settings.policy.tasks["default"],
+        identity: &Identity { caller: caller.clone(), task, credential, named, settings: settings.clone() },
+        live: &live,
         request: &request,
         facts: request.facts(),
         model: settings.config.catalogue.get("gpt-6-luna").unwrap(),
         fallback: None,
-        may_use: &|_| true,
+        may_move_to: &|_| true,
         counter: None,
         degrade_off: false,
         hangup: &CancellationToken::new(),

@@ -32,11 +32,12 @@ mod poster;
 
 pub mod alerts;
 
+pub mod shares;
+
 pub mod meter;
 
 pub mod gateway;
 
-pub mod shares;
 pub mod simulator;
 
 pub mod insight;

@@ -1,8 +1,9 @@
 //! The real binary beside nginx, with budgets, a governor, the journal, the ledger and the cost log on.
 //!
-//! Run `cargo bench --bench proxy`, or name cases: `cargo bench --bench proxy -- cpu latency streams users`.
+//! Run `cargo bench --bench proxy`, or name cases: `cargo bench --bench proxy -- cpu latency streams users neighbours`.
 //! It needs Linux and `nginx` on the PATH. All traffic stays on loopback.
 
+mod neighbours;
 mod proxies;
 mod traffic;
 
@@ -41,6 +42,9 @@ async fn main() -> Result<()> {
     }
     if is_wanted("users") {
         many_users().await?;
+    }
+    if is_wanted("neighbours") {
+        neighbours::measure().await?;
     }
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::traffic::{Answer, KEY, MODEL};
@@ -26,7 +26,7 @@ pub struct Proxy {
     pub name: &'static str,
     pub address: SocketAddr,
     process: Child,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Proxy {
@@ -55,15 +55,25 @@ impl Proxy {
     }
 
     pub async fn spendgate(provider: SocketAddr) -> Result<Self> {
+        Self::spendgate_with(provider, "", |_| {}).await
+    }
+
+    /// `more_policy` goes on from the list of plans.
+    pub async fn spendgate_with(
+        provider: SocketAddr,
+        more_policy: &str,
+        change_config: impl FnOnce(&mut Value),
+    ) -> Result<Self> {
         let (folder, address) = (TempDir::new()?, free_address()?);
-        let config = json!({
+        let mut config = json!({
             "listen": address, "admin": { "listen": "127.0.0.1:0" },
             "data_dir": "data", "policy": "policy.yaml", "cost_log": "cost.jsonl",
             "keys": [{ "name": "bench", "secret": KEY }],
             "providers": { "local": { "kind": "openai", "base_url": format!("http://{provider}/v1"), "api_key": "none" } },
             "models": { MODEL: { "provider": "local", "input": "$1", "output": "$3", "max_output_tokens": 16_384 } },
         });
-        fs::write(folder.path().join("policy.yaml"), POLICY)?;
+        change_config(&mut config);
+        fs::write(folder.path().join("policy.yaml"), [POLICY, more_policy].concat())?;
         fs::write(folder.path().join("spendgate.yaml"), config.to_string())?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_spendgate"));
         command.env("RUST_LOG", "warn").args(["serve", "--config"]).arg(folder.path().join("spendgate.yaml"));
@@ -72,7 +82,7 @@ impl Proxy {
 
     async fn start(name: &'static str, command: &mut Command, address: SocketAddr, folder: TempDir) -> Result<Self> {
         let process = command.stdout(Stdio::null()).spawn().with_context(|| format!("can't run {name}"))?;
-        let proxy = Self { name, address, process, _folder: folder };
+        let proxy = Self { name, address, process, folder };
         for _ in 0..200 {
             if tokio::net::TcpStream::connect(address).await.is_ok() {
                 return Ok(proxy);
@@ -80,6 +90,14 @@ impl Proxy {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         bail!("{name} didn't start listening")
+    }
+
+    /// Runs a command of spendgate's on this gateway's data.
+    pub fn run(&self, words: &[&str]) -> Result<()> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_spendgate"));
+        let output = command.args(words).arg("--config").arg(self.folder.path().join("spendgate.yaml")).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
     }
 
     /// User and system time, over all threads.

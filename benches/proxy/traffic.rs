@@ -17,10 +17,10 @@ use tokio::net::TcpStream;
 
 pub const KEY: &str = "sg-bench-key-0123456789";
 pub const MODEL: &str = "bench";
-const SENTENCE: &str = "Each \"region\" sent its figures, and a note on what changed since May.\n";
+pub const SENTENCE: &str = "Each \"region\" sent its figures, and a note on what changed since May.\n";
 const EVENTS: usize = 100;
 
-pub struct Question(Bytes);
+pub struct Question(pub Bytes);
 
 impl Question {
     /// About this many bytes, in turns of 1 KB.
@@ -106,16 +106,26 @@ impl Connection {
         Ok(Self(sender))
     }
 
-    /// Gives the reply's body, unread.
-    pub async fn begin(&mut self, question: &Question, user: usize) -> Result<Incoming> {
-        let request = http::Request::post("/v1/chat/completions")
+    /// Gives the reply, with its body unread.
+    pub async fn post(
+        &mut self,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: Bytes,
+    ) -> Result<http::Response<Incoming>> {
+        let request = http::Request::post(path)
             .header("host", "localhost")
             .header("content-type", "application/json")
-            .header("x-api-key", KEY)
-            .header("x-spendgate-user", format!("user{user}"))
-            .body(Full::new(question.0.clone()))?;
+            .header("x-api-key", KEY);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         self.0.ready().await?;
-        let response = self.0.send_request(request).await?;
+        Ok(self.0.send_request(request.body(Full::new(body))?).await?)
+    }
+
+    /// Gives the reply's body, unread.
+    pub async fn begin(&mut self, question: &Question, user: usize) -> Result<Incoming> {
+        let user = format!("user{user}");
+        let response = self.post("/v1/chat/completions", &[("x-spendgate-user", &user)], question.0.clone()).await?;
         ensure!(response.status() == 200, "a call got {}", response.status());
         Ok(response.into_body())
     }

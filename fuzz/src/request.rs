@@ -162,10 +162,9 @@ fn check_ids(request: &Request) {
     match request.named_ids() {
         Ok(ids) => {
             assert!(ids.is_sorted_by(|(id, _), (next, _)| id < next), "{ids:?}");
-            let previous = request
-                .previous_response()
-                .filter(|id| id.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric()));
-            assert!(previous.is_none_or(|previous| ids.iter().any(|(id, _)| *id == previous)), "{ids:?}");
+            let is_plain = |id: &str| id.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric());
+            let mut sized = request.stored_ids().into_iter().flatten().filter(|id| is_plain(id));
+            assert!(sized.all(|sized| ids.iter().any(|(id, _)| id == sized)), "{ids:?}");
         }
         Err(refusal) => assert!(refusal.message.contains("stored id"), "{refusal}"),
     }

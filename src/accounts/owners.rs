@@ -38,10 +38,10 @@ impl Owner {
         entry.org_digest.as_ref().is_none_or(|org| self.org_digest == *org)
     }
 
-    pub fn entry(&self, id: Name, origin: Origin, provider: &str, expires_at: Option<Time>) -> Arc<Ownership> {
+    pub fn entry(&self, id: Name, origin: Origin, provider: &str, month_starts: Option<Time>) -> Arc<Ownership> {
         let (user_digest, org_digest) = (self.user_digest.clone(), Some(self.org_digest.clone()));
         let provider = provider.into();
-        Arc::new(Ownership { id, origin, provider, user_digest, org_digest, is_repeated: false, expires_at })
+        Arc::new(Ownership { id, origin, provider, user_digest, org_digest, is_repeated: false, month_starts })
     }
 
     /// The id under which the user belongs to an org. No id that a call may name has a tab in it.
@@ -149,8 +149,8 @@ impl Owners {
 /// Hands what an erased user owned to their pseudonym, so that it stays closed to everyone.
 pub(super) async fn erase(sql: &mut AnyConnection, user: &str, pseudonym: &str) -> Result<(), DbError> {
     let membership = Owner::new(user, None).membership_id();
-    sqlx::query("DELETE FROM owners WHERE id = $1").bind(membership.as_str()).execute(&mut *sql).await?;
-    let query = sqlx::query("UPDATE owners SET user_digest = $2 WHERE user_digest = $1");
+    sqlx::query("DELETE FROM stored_responses WHERE id = $1").bind(membership.as_str()).execute(&mut *sql).await?;
+    let query = sqlx::query("UPDATE stored_responses SET maker = $2 WHERE maker = $1");
     query.bind(digest(user).as_str()).bind(digest(pseudonym).as_str()).execute(sql).await.map(drop)
 }
 

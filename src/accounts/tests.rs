@@ -67,7 +67,7 @@ impl Books {
     }
 
     async fn key(&self, secret: &str) -> Option<Arc<Key>> {
-        self.accounts.key(secret.as_bytes(), &self.settings.config).await.unwrap()
+        self.accounts.key(SecretHash::of(secret.as_bytes()), &self.settings.config).await.unwrap()
     }
 
     async fn account(&self, customer: &Customer) -> Arc<Account> {

@@ -85,7 +85,7 @@ impl Running {
         startup.with_room(|| first_secrets::make_if_first_start(&accounts, config, &base_url)).await?;
 
         let settings = Arc::new(LiveSettings::new(settings));
-        let gateway = Gateway::new(settings.clone(), accounts.clone(), meter.clone(), clock.clone())?;
+        let gateway = Gateway::new(settings.clone(), meter.clone(), clock.clone())?;
         let state = AdminState {
             settings: settings.clone(),
             accounts: accounts.clone(),

@@ -27,6 +27,10 @@ impl LiveSettings {
         self.current.load_full()
     }
 
+    pub fn is_current(&self, settings: &Arc<Settings>) -> bool {
+        Arc::ptr_eq(&self.current.load(), settings)
+    }
+
     pub fn replace(&self, settings: Settings) {
         let mut refused_policy = self.refused_policy.lock();
         *refused_policy = None;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::json::{Cursor, Kind, Text};
 use super::{BadRequest, Request};
-use crate::types::{Feature, Name};
+use crate::types::{Feature, Name, Route};
 
 /// Distinct ones, in one request or reply. A history of a million tokens has a few thousand items.
 pub const MAX_IDS: usize = 10_000;
@@ -107,8 +107,39 @@ impl Request {
     /// Every stored id in the request, each once.
     pub fn named_ids(&self) -> Result<Vec<(Name, IdUse)>, BadRequest> {
         let mut finder = Finder::default();
-        finder.take(&mut Cursor::new(self.body()), Slot::Fields)?;
+        if self.needs_search() {
+            finder.take(&mut Cursor::new(self.body()), Slot::Fields)?;
+        }
+        // A form spells what is nested as `mask[file_id]`, and a list as `file_ids[]`.
+        for (name, content) in self.form.iter().flat_map(|form| form.fields()) {
+            let mut keys = name.split(['[', ']']).filter(|key| !key.bytes().all(|byte| byte.is_ascii_digit()));
+            if let Some(Slot::Id(usage)) = keys.next_back().map(|key| Slot::of_member(key.as_bytes())) {
+                finder.add(&String::from_utf8_lossy(content), usage)?;
+            }
+        }
         Ok(finder.0.into_iter().collect())
+    }
+
+    /// A conversation of text and the caller's own tools, which is the usual call, needs no second pass.
+    fn needs_search(&self) -> bool {
+        use Feature::{Audio, AudioOutput, Files, ServerTools, StoredInput, Vision};
+        let uses = |feature| self.facts.features.has(feature);
+        self.may_name_ids
+            || !matches!(self.facts.route, Route::Chat | Route::Messages)
+            || [StoredInput, Files, Vision, Audio, AudioOutput, ServerTools].into_iter().any(uses)
+    }
+}
+
+/// For a member that the route doesn't know, with the cursor at its value.
+pub(super) fn may_hold_id(value: &Cursor) -> bool {
+    let slot = || match value.key() {
+        (key, true) => Slot::of_field(&key.bytes()),
+        (key, false) => Slot::of_member(&key.bytes()),
+    };
+    match value.kind() {
+        Kind::Null | Kind::Other => false,
+        Kind::String => !matches!(slot(), Slot::Data | Slot::Other),
+        Kind::Object | Kind::Array => slot() != Slot::Data,
     }
 }
 

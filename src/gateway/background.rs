@@ -10,7 +10,7 @@ use super::forward::Flight;
 use crate::dialect::Seen;
 use crate::limits::{Ending, Partial};
 use crate::provider::{Errand, Report, ReportBody};
-use crate::types::{Edits, Feature, Name, Outcome};
+use crate::types::{Feature, Name, Outcome};
 
 /// The pause between polls is a tenth of the response's age, within these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -65,8 +65,7 @@ impl Flight {
     /// `None` if the response was deleted or never ends.
     async fn ending(&self, id: &str) -> Option<Seen> {
         let (exchange, provider, path) = (&self.exchange, self.provider()?, format!("responses/{id}"));
-        let model = &self.admitted.admission.model;
-        let reader = self.request().outgoing(model, &provider.habits, &Edits::default()).ok()?.reader;
+        let reader = self.background_reader.as_ref()?;
         while exchange.started.elapsed() < MAX_AGE {
             tokio::time::sleep((exchange.started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             let (method, body, headers) = (Method::GET, Bytes::new(), &exchange.headers);

@@ -1,7 +1,5 @@
 //! Reading a request's body, within bounds.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,54 +9,49 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::failure::Failure;
+use crate::shares::{Pool, Principal, Share};
 
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 const MAX_TIME: Duration = Duration::from_secs(300);
 /// Of the bodies of all calls under way, unless four of `max_body` are more.
 const MAX_BYTES_IN_FLIGHT: usize = 512 << 20;
+/// A body this small takes no share of any pool. Its connection has a buffer as large, and those are bounded.
+const MAX_UNPOOLED_BYTES: usize = 8 << 10;
 const MAX_TIME_DISCARDING: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Default)]
-pub(super) struct InFlight(AtomicUsize);
-
-/// One body's share of the bytes in flight, until it is dropped.
-pub(super) struct Share {
-    in_flight: Arc<InFlight>,
-    bytes: usize,
-}
 
 /// A body that is discarded if it isn't read. Many clients send all of theirs before they look for a reply, and would
 /// see a broken connection in place of our error.
 pub(super) struct Unread(Option<Incoming>);
+
+/// A body that is being read.
+pub(super) struct Upload<'a> {
+    unread: Unread,
+    max_bytes: usize,
+    pool: &'a Pool,
+    principal: Principal,
+    /// Covers `reserved` bytes, unless those are too few to need it.
+    share: Option<Share>,
+    reserved: usize,
+    bytes: Vec<u8>,
+    deadline: Instant,
+}
 
 impl Unread {
     pub fn new(body: Incoming) -> Self {
         Self(Some(body))
     }
 
-    pub async fn read(mut self, max_bytes: usize, in_flight: &Arc<InFlight>) -> Result<(Bytes, Share), Failure> {
-        let mut share = Share { in_flight: in_flight.clone(), bytes: 0 };
-        let Some(body) = &mut self.0 else { return Ok((Bytes::new(), share)) };
-        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        if announced > max_bytes {
-            return Err(Failure::body_too_large(max_bytes));
-        }
-        let (mut whole, deadline) = (Vec::new(), Instant::now() + MAX_TIME);
-        while !body.is_end_stream() {
-            let frame = timeout_at(deadline.min(Instant::now() + MAX_SILENCE), body.frame()).await;
-            let Some(frame) = frame.map_err(|_| Failure::body_stalled())? else { break };
-            let frame = frame.map_err(|_| Failure::invalid("The request body was cut off or badly framed."))?;
-            let Ok(chunk) = frame.into_data() else { continue };
-            share.grow(chunk.len(), max_bytes)?;
-            // Most bodies arrive in one piece, which then needs no copy.
-            if whole.is_empty() && body.is_end_stream() {
-                return Ok((chunk, share));
-            }
-            whole.reserve(announced.saturating_sub(whole.len()));
-            whole.extend_from_slice(&chunk);
-        }
-        self.0 = None;
-        Ok((whole.into(), share))
+    /// Zero for a body that is sent in chunks.
+    pub fn declared_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |body| usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX))
+    }
+
+    /// Takes the principal's share of `pool` for all of a declared length, before any of it is read.
+    pub fn begin(self, max_bytes: usize, pool: &Pool, principal: Principal) -> Result<Upload<'_>, Failure> {
+        let (declared, deadline) = (self.declared_bytes(), Instant::now() + MAX_TIME);
+        let mut upload =
+            Upload { unread: self, max_bytes, pool, principal, share: None, reserved: 0, bytes: Vec::new(), deadline };
+        upload.reserve(declared).map(|()| upload)
     }
 }
 
@@ -72,40 +65,59 @@ impl Drop for Unread {
     }
 }
 
-impl Share {
-    fn grow(&mut self, bytes: usize, max_body: usize) -> Result<(), Failure> {
-        self.bytes += bytes;
-        let in_flight = self.in_flight.0.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        if self.bytes > max_body {
-            Err(Failure::body_too_large(max_body))
-        } else if in_flight > MAX_BYTES_IN_FLIGHT.max(max_body.saturating_mul(4)) {
-            Err(Failure::overloaded("The gateway is handling too much data at once."))
-        } else {
-            Ok(())
+impl Upload<'_> {
+    /// The whole body, or `None` if it hasn't arrived by then. Reading can go on after that.
+    pub async fn read_within(&mut self, time: Duration) -> Result<Option<Bytes>, Failure> {
+        let deadline = self.deadline.min(Instant::now() + time);
+        while let Some(body) = self.unread.0.as_mut().filter(|body| !body.is_end_stream()) {
+            let Ok(frame) = timeout_at(deadline.min(Instant::now() + MAX_SILENCE), body.frame()).await else {
+                return Ok(None);
+            };
+            let Some(frame) = frame else { break };
+            let frame = frame.map_err(|_| Failure::invalid("The request body was cut off or badly framed."))?;
+            let (Ok(chunk), is_last) = (frame.into_data(), body.is_end_stream()) else { continue };
+            self.reserve(self.bytes.len() + chunk.len())?;
+            // Most bodies arrive in one piece, which then needs no copy.
+            if self.bytes.is_empty() && is_last {
+                return Ok(Some(chunk));
+            }
+            self.bytes.reserve(self.reserved - self.bytes.len());
+            self.bytes.extend_from_slice(&chunk);
         }
+        self.unread.0 = None;
+        Ok(Some(std::mem::take(&mut self.bytes).into()))
+    }
+
+    pub async fn read(&mut self) -> Result<Bytes, Failure> {
+        self.read_within(MAX_TIME).await?.ok_or_else(Failure::body_stalled)
+    }
+
+    /// The share that keeps the body counted from here on, as that of the user whom it has turned out to be for.
+    pub fn into_share(mut self, principal: Principal) -> Result<Option<Share>, Failure> {
+        let pool_size = self.pool_size();
+        let fits = self.share.as_mut().is_none_or(|share| share.hand_to(principal, pool_size));
+        if fits { Ok(self.share) } else { Err(too_much_data()) }
+    }
+
+    fn reserve(&mut self, bytes: usize) -> Result<(), Failure> {
+        if bytes > self.max_bytes {
+            return Err(Failure::body_too_large(self.max_bytes));
+        }
+        if bytes > self.reserved.max(MAX_UNPOOLED_BYTES) {
+            let (more, pool_size) = (bytes - self.share.as_ref().map_or(0, |_| self.reserved), self.pool_size());
+            if !self.share.get_or_insert_with(|| self.pool.share(self.principal.clone())).grow(more, pool_size) {
+                return Err(too_much_data());
+            }
+        }
+        self.reserved = self.reserved.max(bytes);
+        Ok(())
+    }
+
+    fn pool_size(&self) -> usize {
+        MAX_BYTES_IN_FLIGHT.max(self.max_bytes.saturating_mul(4))
     }
 }
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.in_flight.0.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn bytes_in_flight_are_bounded_and_given_back() {
-        let (in_flight, max_body) = (Arc::<InFlight>::default(), 32 << 20);
-        let full_body = || {
-            let mut share = Share { in_flight: in_flight.clone(), bytes: 0 };
-            share.grow(max_body, max_body).map(|()| share).ok()
-        };
-        let shares: Vec<_> = std::iter::from_fn(full_body).collect();
-        assert_eq!(shares.len(), 16);
-        drop(shares);
-        assert_eq!(in_flight.0.load(Ordering::Relaxed), 0);
-    }
+fn too_much_data() -> Failure {
+    Failure::overloaded("The gateway is handling too much of your data at once.")
 }

@@ -3,9 +3,9 @@
 use tokio::time::Instant;
 
 use super::forward::Flight;
+use super::sent_prompt::{SentPrompt, tokenizer_of};
 use crate::dialect::{FailureKind, Seen};
 use crate::limits::{Charge, Ending, Partial, SeenPrompt, charge};
-use crate::pricing::Tokenizer;
 use crate::types::{Feature, Name, Usage};
 
 /// How far a reply got, beside what it said.
@@ -41,6 +41,9 @@ impl Flight {
         let ending = match self.reported(&seen) {
             Some(usage) => {
                 self.exchange.gateway.stored_sizes.remember(&stored_ids, &usage);
+                if let SentPrompt::Counting(_) = self.sent_prompt {
+                    self.exchange.gateway.sent_prompts.note_reply(&self.admitted.admission.model, true);
+                }
                 Ending::Reported(usage)
             }
             None => Box::pin(self.unreported_ending(seen, reach)).await,
@@ -72,11 +75,15 @@ impl Flight {
                 _ => Ending::Failed,
             };
         }
-        let tokenizer = self.admitted.admission.model.tokenizer.or(Some(Tokenizer::O200kBase));
-        let (request, output) = (is_whole.then(|| self.request().clone()), seen.output);
-        let bytes = request.as_ref().map_or(0, |request| request.body().len());
-        let count = move || (request.map(|request| request.count_input(tokenizer)), output.count(tokenizer));
-        let (text_tokens, output_tokens) = self.exchange.gateway.meter.text_work().run(bytes, count).await;
+        let (gateway, model, principal) =
+            (&self.exchange.gateway, &self.admitted.admission.model, self.exchange.principal());
+        let (text_work, tokenizer, output) = (gateway.meter.text_work(), tokenizer_of(model), seen.output);
+        let output_tokens = text_work.run(&principal, 0, move || output.count(tokenizer)).await;
+        let mut text_tokens = None;
+        if is_whole {
+            gateway.sent_prompts.note_reply(model, false);
+            text_tokens = self.sent_prompt.count(model, text_work, &principal).await;
+        }
         let reported_output = seen.usage.filter(|usage| usage.is_contradictory).map_or(0, |usage| usage.output_tokens);
         let output_tokens = output_tokens.max(reported_output);
         let opening = seen.opening_usage.map(|usage| *usage);
@@ -90,7 +97,8 @@ impl Flight {
         let has_stopped = self.stops_on_close() && (reach.is_abandoned || kind.is_some());
         let stopped_after = reach.sent_at.filter(|_| has_stopped).map(|sent_at| sent_at.elapsed());
         let partial = Partial { opening, output_tokens, stopped_after };
-        if reach.is_abandoned { Ending::Abandoned(partial) } else { Ending::Broken(partial) }
+        // A whole reply gets here if its prompt was freed. Its input is then estimated, with the rest at risk.
+        if reach.is_abandoned || is_whole { Ending::Abandoned(partial) } else { Ending::Broken(partial) }
     }
 
     /// For a call that the provider turned away with this code.
@@ -119,7 +127,7 @@ impl Flight {
         };
         let has_run_tools = usage.has_uncounted_tool || usage.units.web_searches + usage.units.file_searches > 0;
         let is_in_doubt = usage.input_tokens == 0 || usage.is_contradictory || usage.is_waived;
-        let is_edited = self.admitted.shortened.is_some() || self.has_dropped_thinking;
+        let is_edited = self.admitted.admission.shortened.is_some() || self.has_dropped_thinking;
         if is_edited || is_in_doubt || has_run_tools {
             return None;
         }

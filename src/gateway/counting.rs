@@ -1,6 +1,7 @@
 //! The providers' count routes: for callers, who pay nothing for them, and for sizing a call that bytes don't size well.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,12 +14,14 @@ use super::Gateway;
 use super::body::Unread;
 use super::exchange::Exchange;
 use super::failure::Failure;
+use super::intake::Intent;
 use super::reply::{self, Response};
-use crate::config::{Provider, Settings};
+use crate::config::Provider;
 use crate::dialect::{Request, read_count};
-use crate::meter::{InputCounter, in_place_or_aside};
+use crate::meter::{Identity, InputCounter};
 use crate::pricing::Model;
 use crate::provider::{Errand, Report, ReportBody, Unavailable};
+use crate::shares::Principal;
 use crate::types::{KnownPrefix, ProviderKind, Route};
 
 /// After this, the call is decided without a count.
@@ -26,14 +29,10 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unread) -> Response {
     let answer = async {
-        let (body, _share) = body.read(exchange.settings.config.max_body, &exchange.gateway.bodies).await?;
-        let request = Request::read(route, body)?;
-        let identity = exchange.identify(request.user()).await?;
-        let Exchange { gateway, settings, .. } = &*exchange;
-        let rate = gateway.rates.counts.take(exchange.user(), 1, settings.config.count_rate, gateway.clock.now());
-        rate.map_err(|wait| Failure::too_fast("Requests to count tokens", wait))?;
+        let (identity, received) = exchange.receive(route, Intent::Count, body).await?;
+        let request = &received.request;
         let model = exchange.permitted_model(&identity, &request.facts().model)?;
-        exchange.check_ids(&identity.caller, &request).await?;
+        exchange.check_ids(&identity.caller, request).await?;
         let provider = exchange.settings.config.providers.get(&model.provider);
         let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
         let path = match route {
@@ -41,13 +40,15 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
             _ if provider.habits.kind == ProviderKind::Anthropic => "messages/count_tokens",
             // The call would be translated to chat, for which no provider counts.
             _ => {
-                let (bytes, tokenizer) = (request.body().len(), model.tokenizer);
-                let tokens =
-                    exchange.gateway.meter.text_work().run(bytes, move || request.count_input(tokenizer)).await;
+                let (text, tokenizer, principal) = (request.clone(), model.tokenizer, exchange.principal());
+                let count = move || text.count_input(tokenizer);
+                let count = exchange.gateway.meter.text_work().run(&principal, request.body().len(), count);
+                let tokens = exchange.hangup.run_until_cancelled(count).await.ok_or_else(Failure::caller_left)?;
                 return Ok(reply::ok(&json!({ "input_tokens": tokens }), exchange.gateway.clock.new_id()));
             }
         };
-        let body = request.renamed(model.upstream_name_for(&request.facts().model));
+        let renamed = move |request: &Request| request.renamed(model.upstream_name_for(&request.facts().model));
+        let body = exchange.pass_over(request, renamed).await;
         let errand = Errand { provider, method: Method::POST, path, query: "", body, headers: &exchange.headers };
         exchange.pass_on(errand).await
     };
@@ -58,32 +59,48 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
 /// Asks providers to count one request.
 pub(super) struct Counter<'a> {
     pub gateway: &'a Gateway,
-    pub settings: &'a Settings,
+    pub identity: &'a Identity,
     pub headers: &'a HeaderMap,
     pub hangup: &'a CancellationToken,
     pub request: &'a Request,
     pub known: &'a [KnownPrefix],
+    pub asked: &'a AtomicUsize,
 }
 
 impl Exchange {
-    pub fn counter<'a>(&'a self, request: &'a Request, known: &'a [KnownPrefix]) -> Counter<'a> {
-        let Self { gateway, settings, headers, hangup, .. } = self;
-        Counter { gateway, settings, headers, hangup, request, known }
+    /// For the whole of a request.
+    pub fn counter<'a>(&'a self, identity: &'a Identity, request: &'a Request) -> Counter<'a> {
+        let Self { gateway, headers, hangup, counts_asked, .. } = self;
+        Counter { gateway, identity, headers, hangup, request, known: &[], asked: counts_asked }
+    }
+
+    /// For a call that is refused. It paid for none of its counts, so each user has a rate for those.
+    pub fn note_wasted_counts(&self) {
+        let (gateway, asked) = (&self.gateway, self.counts_asked.load(Ordering::Relaxed));
+        if asked > 0 {
+            let rate = self.settings.config.count_rate;
+            let _ = gateway.rates.wasted_counts.take(self.user(), asked, rate, gateway.clock.now());
+        }
     }
 }
 
 impl Counter<'_> {
     fn provider(&self, model: &Model) -> Option<&Arc<Provider>> {
-        let provider = self.settings.config.providers.get(&model.provider);
+        let provider = self.identity.settings.config.providers.get(&model.provider);
         provider.filter(|provider| self.request.can_be_counted_by(&provider.habits))
     }
 
     /// Where only text follows a known prefix, only that text is sent.
     async fn ask(&self, model: &Arc<Model>) -> Option<u64> {
-        let provider = self.provider(model)?;
+        let (provider, gateway, principal) =
+            (self.provider(model)?, self.gateway, Principal::of(&self.identity.caller));
+        let rate = self.identity.settings.config.count_rate;
+        if !gateway.rates.wasted_counts.has_room(principal.user.as_deref()?, rate, gateway.clock.now()) {
+            return None;
+        }
         let known = self.known.iter().find(|known| known.model == model.name && known.rest.is_only_text()).cloned();
         let (request, model, habits) = (self.request.clone(), model.clone(), provider.habits);
-        let question = in_place_or_aside(request.body().len(), move || match known {
+        let question = gateway.meter.text_work().pass(&principal, request.body().len(), move || match known {
             Some(known) => {
                 let rest = request.after_turns(known.turns);
                 Some((rest.as_one_turn().for_counting(&model, &habits)?, known.tokens + rest.unseen_tokens()))
@@ -92,6 +109,7 @@ impl Counter<'_> {
         });
         let ((path, body), uncounted) = question.await?;
         let errand = Errand { provider, method: Method::POST, path, query: "", body, headers: self.headers };
+        self.asked.fetch_add(1, Ordering::Relaxed);
         let report = self.hangup.run_until_cancelled(timeout(MAX_WAIT, self.gateway.providers.run(errand))).await?;
         match report.ok()?.ok()? {
             Report { status, body: ReportBody::Whole(reply), .. } if status.is_success() => {

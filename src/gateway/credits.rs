@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::body::Unread;
-use super::exchange::{Exchange, Identity};
+use super::exchange::Exchange;
 use super::failure::Failure;
 use super::reply::{self, Response};
 use super::routes::CreditAction;
@@ -35,7 +35,8 @@ async fn act(
     action: CreditAction,
     body: Unread,
 ) -> Result<CreditReceipt, Failure> {
-    let Identity { caller, task, .. } = exchange.identify(None).await?;
+    let identity = exchange.identify(None).await?;
+    let (caller, principal) = (&identity.caller, exchange.principal());
     if exchange.key.user.is_some() {
         return Err(Failure::forbidden("Only an app key may spend or check credits."));
     }
@@ -48,7 +49,7 @@ async fn act(
         )));
     }
     row.credit = Some(credit.clone());
-    let (body, _share) = body.read(MAX_BODY_BYTES, &gateway.bodies).await?;
+    let body = body.begin(MAX_BODY_BYTES, &gateway.bodies, principal)?.read().await?;
     let Spend { amount } = serde_json::from_slice(&body)
         .map_err(|error| Failure::invalid(format!("The body must be like {{\"amount\": 1}}: {error}.")))?;
     let amount = (policy.parse_amount(amount.as_str(), &Measure::Credit(credit.clone())))
@@ -59,7 +60,7 @@ async fn act(
         return Err(Failure::blocked());
     }
 
-    let ask = CreditAsk { policy, caller: &caller, task: &task, credit: &credit, amount, hangup };
+    let ask = CreditAsk { identity: &identity, live: &gateway.settings, credit: &credit, amount, hangup };
     let receipt = match action {
         CreditAction::Check => gateway.meter.check_credit(&ask).await,
         CreditAction::Spend => {
@@ -68,5 +69,5 @@ async fn act(
             gateway.meter.spend_credit(&ask, key.as_deref(), row).await?
         }
     };
-    receipt.map_err(|denial| Failure::denied(denial, &caller))
+    receipt.map_err(|denial| Failure::denied(denial, caller))
 }

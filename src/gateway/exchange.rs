@@ -1,6 +1,7 @@
 //! One request from a known key, and the row that is being drawn up for it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use http::HeaderMap;
 use tokio::time::Instant;
@@ -13,10 +14,9 @@ use super::traces::Sampled;
 use super::{Gateway, headers};
 use crate::config::Settings;
 use crate::dialect::Request;
-use crate::limits::Caller;
-use crate::meter::{Gauge, MAX_BYTES_IN_PLACE};
-use crate::policy::{DEFAULT_TASK, Task, unknown_name};
-use crate::shares::Principal;
+use crate::meter::{Credential, Gauge, Identity};
+use crate::policy::{DEFAULT_TASK, unknown_name};
+use crate::shares::{MAX_BYTES_IN_PLACE, Principal};
 use crate::types::{Key, Name, Outcome, Route, Row, Time, UsageSource};
 
 pub(super) struct Exchange {
@@ -31,13 +31,11 @@ pub(super) struct Exchange {
     pub gauge: Gauge,
     pub error_shape: Route,
     pub sampled: Option<Sampled>,
-    address: Name,
-}
-
-pub(super) struct Identity {
-    pub caller: Caller,
-    pub task: Arc<Task>,
     pub degrade_off: bool,
+    /// How often a provider was asked to count the call's input.
+    pub counts_asked: AtomicUsize,
+    credential: Credential,
+    address: Name,
 }
 
 impl Exchange {
@@ -50,7 +48,7 @@ impl Exchange {
         error_shape: Route,
     ) -> Result<Box<Self>, Failure> {
         let (started, settings) = (Instant::now(), gateway.settings.current());
-        let key = gateway.key_in(&headers, &settings).await?;
+        let (key, credential) = gateway.key_in(&headers, &settings).await?;
         let row = Row {
             count: 1,
             key: Some(key.name.clone()),
@@ -71,6 +69,9 @@ impl Exchange {
             gauge,
             error_shape,
             sampled,
+            degrade_off: false,
+            counts_asked: 0.into(),
+            credential,
             address,
         }))
     }
@@ -82,7 +83,7 @@ impl Exchange {
             named.user = labels::label("user", user)?;
         }
         let policy = &self.settings.policy;
-        let caller = self.gateway.meter.identify(policy, self.key.clone(), named, &self.address).await?;
+        let caller = self.gateway.meter.identify(policy, self.key.clone(), &named, &self.address).await?;
         tags.extend(self.key.tags.clone());
         let row = &mut self.row;
         (row.user, row.org, row.run) = (caller.user.clone(), caller.org.clone(), caller.run.clone());
@@ -94,10 +95,10 @@ impl Exchange {
             Failure::invalid(format!("The call names an {}", unknown_name("task", name, policy.tasks.keys())))
         })?;
         row.task = Some(task.name.clone());
-        if allowed.is_some_and(|allowed| !allowed.contains(&task.name)) {
-            return Err(Failure::forbidden(format!("This key may not be used for the task `{name}`.")));
-        }
-        Ok(Identity { caller, task, degrade_off })
+        self.degrade_off = degrade_off;
+        let identity = Identity { caller, task, credential: self.credential, named, settings: self.settings.clone() };
+        identity.check_task().map_err(|denial| Failure::denied(denial, &identity.caller))?;
+        Ok(identity)
     }
 
     /// Empty until the caller has been identified.
@@ -120,11 +121,13 @@ impl Exchange {
             return pass(request);
         }
         let request = request.clone();
-        Box::pin(crate::meter::in_place_or_aside(bytes, move || pass(&request))).await
+        Box::pin(async { self.gateway.meter.text_work().pass(&self.principal(), bytes, move || pass(&request)).await })
+            .await
     }
 
     /// Ends a call that holds nothing, with a row.
     pub fn refuse(mut self: Box<Self>, failure: &Failure) -> Response {
+        self.note_wasted_counts();
         let row = &mut self.row;
         // A limit's refusal keeps the instant that it was decided at, so that a replay decides the same.
         if row.time == Time::EPOCH || !failure.is_by_limit() {
@@ -150,14 +153,14 @@ impl Exchange {
 }
 
 impl Gateway {
-    async fn key_in(&self, headers: &HeaderMap, settings: &Settings) -> Result<Arc<Key>, Failure> {
+    async fn key_in(&self, headers: &HeaderMap, settings: &Settings) -> Result<(Arc<Key>, Credential), Failure> {
         let mut problem = "No API key was given. Send a spendgate key as the API key.";
         for secret in labels::secrets(headers) {
-            if let Some(key) = self.accounts.key(secret, &settings.config).await.map_err(Failure::store)? {
+            if let Some(key) = self.meter.authenticate(secret, settings).await.map_err(Failure::store)? {
                 return Ok(key);
             }
             problem = "The API key is not a spendgate key, or has been revoked or has expired.";
         }
-        Err(Failure::new(401, "invalid_api_key", problem))
+        Err(Failure::bad_key(problem))
     }
 }

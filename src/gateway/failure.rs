@@ -50,13 +50,17 @@ impl Failure {
         Self::new(status, code, message).ending_as(Outcome::ProviderError)
     }
 
-    fn ending_as(mut self, outcome: Outcome) -> Self {
+    pub fn ending_as(mut self, outcome: Outcome) -> Self {
         self.0.outcome = Some(outcome);
         self
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(400, "invalid_request", message)
+    }
+
+    pub fn bad_key(message: &str) -> Self {
+        Self::new(401, "invalid_api_key", message)
     }
 
     pub fn forbidden(message: impl Into<String>) -> Self {
@@ -181,6 +185,8 @@ impl Failure {
                 Self::new(503, "paused_after_failures", message).after(wait)
             }
             Denial::Blocked => Self::blocked(),
+            Denial::Revoked => Self::bad_key("The API key was revoked, or expired, before this call could be sent."),
+            Denial::Forbidden(message) => Self::forbidden(message),
             Denial::QueueFull => Self::overloaded("Too many calls are waiting already."),
             Denial::CallerLeft => Self::caller_left(),
             Denial::Unavailable(error) => Self::store(error),

@@ -10,10 +10,12 @@ use super::call::Call;
 use super::charge::Reach;
 use super::exchange::Exchange;
 use super::failure::{Failure, SHOULD_RETRY};
+use super::intake::Received;
 use super::reply::{self, Response};
+use super::sent_prompt::SentPrompt;
 use super::{headers, relay};
 use crate::config::Provider;
-use crate::dialect::{FailureKind, ProviderFailure, Request, Seen};
+use crate::dialect::{FailureKind, ProviderFailure, ReplyReader, Request, Seen};
 use crate::limits::Ending;
 use crate::meter::{Admitted, Closing, Reservation};
 use crate::pricing::Model;
@@ -32,6 +34,9 @@ pub(super) struct Flight {
     pub closing: Option<Closing>,
     /// Our edits turned thinking off, and the provider may then leave earlier thinking out of its count.
     pub has_dropped_thinking: bool,
+    pub sent_prompt: SentPrompt,
+    /// For a background response, which is read again at each poll.
+    pub background_reader: Option<Box<ReplyReader>>,
 }
 
 /// A call that ended with no reply to pass on.
@@ -42,12 +47,16 @@ pub(super) struct Ended {
 
 impl Flight {
     pub fn new(exchange: Box<Exchange>, call: Call, admitted: Admitted) -> Self {
-        Self { exchange, call, admitted, lost_attempt: None, closing: None, has_dropped_thinking: false }
-    }
-
-    /// As it goes upstream, before the edits.
-    pub fn request(&self) -> &Request {
-        self.admitted.shortened.as_ref().unwrap_or(&self.call.request)
+        Self {
+            exchange,
+            call,
+            admitted,
+            lost_attempt: None,
+            closing: None,
+            has_dropped_thinking: false,
+            sent_prompt: SentPrompt::Freed,
+            background_reader: None,
+        }
     }
 
     pub fn provider(&self) -> Option<&Arc<Provider>> {
@@ -55,12 +64,12 @@ impl Flight {
     }
 
     /// Tries the fallbacks of the model that failed, each decided and held afresh. They don't chain.
-    pub async fn fall_back(mut self: Box<Self>, failure: Failure) -> Response {
+    pub async fn fall_back(mut self: Box<Self>, prompt: Box<Received>, failure: Failure) -> Response {
         let (first, settings) = (self.admitted.admission.model.clone(), self.exchange.settings.clone());
         let mut failed = vec![first.name.clone()];
         let mut usable = Vec::new();
         for model in first.fallbacks.iter().filter_map(|name| settings.config.catalogue.get(name)) {
-            usable.extend(self.edits_for(model).await.map(|edits| (model, edits)));
+            usable.extend(self.edits_for(&prompt.request, model).await.map(|edits| (model, edits)));
         }
         let mut usable = usable.into_iter();
         while usable.len() > 0 {
@@ -69,7 +78,7 @@ impl Flight {
             admitted.reservation.release().await;
             let admitted = loop {
                 let Some((model, edits)) = usable.next() else { return exchange.refuse(&failure) };
-                match call.admit(&mut exchange, model, Some(edits), &failed).await {
+                match call.admit(&mut exchange, &prompt.request, model, Some(edits), &failed).await {
                     Ok(admitted) => break admitted,
                     Err(left) if left.is_caller_left() => return exchange.refuse(&left),
                     Err(_) => {}
@@ -77,9 +86,9 @@ impl Flight {
             };
             failed.push(admitted.admission.model.name.clone());
             *self = Self::new(exchange, call, admitted);
-            match self.send().await {
+            match self.send(&prompt.request).await {
                 Ok(Reply::Unavailable { .. }) => {}
-                reply => return self.land(reply).await,
+                reply => return self.land(prompt, reply).await,
             }
         }
         self.charge(Ending::Unbilled);
@@ -100,9 +109,11 @@ impl Flight {
     }
 
     /// `None` if the call may not or can't be sent to this model.
-    async fn edits_for(&self, model: &Model) -> Option<Edits> {
-        let Call { request, facts, model: asked, .. } = &self.call;
-        let edits = model.adapt(asked, facts).filter(|_| self.call.may_move_to(model, &self.exchange.settings))?;
+    async fn edits_for(&self, request: &Request, model: &Model) -> Option<Edits> {
+        let call @ Call { identity, facts, model: asked, .. } = &self.call;
+        let may_move =
+            || identity.may_use(&model.name) && call.check_format(request, model, &self.exchange.settings).is_ok();
+        let edits = model.adapt(asked, facts).filter(|_| may_move())?;
         let smaller_context =
             model.max_input_tokens.filter(|&most| asked.max_input_tokens.is_none_or(|other| most < other));
         match smaller_context.filter(|_| facts.route.takes_cap()) {
@@ -112,12 +123,18 @@ impl Flight {
     }
 
     /// Settles the call, or hands it to its stream, and answers the caller.
-    pub async fn land(mut self: Box<Self>, reply: Result<Reply, Box<Ended>>) -> Response {
+    pub async fn land(mut self: Box<Self>, mut prompt: Box<Received>, reply: Result<Reply, Box<Ended>>) -> Response {
+        if let Some(shortened) = self.admitted.shortened.take() {
+            prompt.request = shortened;
+        }
         let (ending, failure) = match reply {
-            Ok(Reply::Plain { status, headers, body, seen }) => return self.answer(status, headers, body, *seen).await,
+            Ok(Reply::Plain { status, headers, body, seen }) => {
+                return self.answer(prompt, status, headers, body, *seen).await;
+            }
             Ok(Reply::Stream { mut headers, stream }) => {
                 self.note_reply(StatusCode::OK, &headers);
                 self.add_headers(&mut headers);
+                self.set_aside(prompt);
                 self.record_opening(stream.stored_id()).await;
                 return relay::respond(self, headers, stream);
             }
@@ -132,7 +149,7 @@ impl Flight {
             Ok(Reply::Lost(Loss::Cut)) => (Ending::Abandoned(<_>::default()), Failure::lost(Loss::Cut)),
             Ok(Reply::Lost(loss)) => (Ending::Failed, Failure::lost(loss)),
             Ok(Reply::Stale) => (Ending::Failed, Failure::lost(Loss::Disconnected)),
-            Ok(Reply::CallerLeft) => (Ending::Unbilled, Failure::caller_left()),
+            Ok(Reply::Withdrawn) => (Ending::Unbilled, Failure::caller_left()),
             Err(ended) => (ended.ending, ended.failure),
         };
         self.charge(ending);
@@ -141,6 +158,7 @@ impl Flight {
 
     async fn answer(
         mut self: Box<Self>,
+        prompt: Box<Received>,
         status: StatusCode,
         mut headers: HeaderMap,
         mut body: Bytes,
@@ -150,19 +168,26 @@ impl Flight {
         if let Some(id) = self.unfinished(&seen) {
             self.add_headers(&mut headers);
             let response = reply::whole(status, headers, body, self.exchange.row.id);
+            self.set_aside(prompt);
             Box::pin(self.follow(id)).await;
             return response;
         }
         let (fault, reach) = (self.fault_in(&seen), Reach::of_plain(&seen));
+        let transcript = prompt.request.transcript_as_asked(&body);
+        self.sent_prompt = SentPrompt::Kept(prompt);
         self.charge_for(seen, reach).await;
         if let Some(failure) = fault {
             return self.fail(&failure).await;
         }
-        if let Some(transcript) = self.call.request.transcript_as_asked(&body) {
+        if let Some(transcript) = transcript {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
             body = transcript;
         }
         self.pass_on(status, headers, body).await
+    }
+
+    fn set_aside(&mut self, prompt: Box<Received>) {
+        self.sent_prompt = SentPrompt::set_aside(prompt, &self.admitted.admission.model, &self.exchange);
     }
 
     /// The error that the caller gets in place of a reply that arrived whole.

@@ -1,12 +1,9 @@
-//! Finding what a call's bytes don't say of its size: its stored input, its known prefix and its files.
-
-use std::sync::Arc;
+//! Finding what a call's bytes don't say of its size: its stored input and its known prefix.
 
 use super::exchange::Exchange;
 use crate::dialect::Request;
 use crate::limits::SeenPrompt;
-use crate::meter::{InputCounter, Recalled};
-use crate::pricing::Model;
+use crate::meter::Recalled;
 use crate::provider::options_in;
 use crate::types::{CallFacts, Feature, KnownPrefix};
 
@@ -18,20 +15,18 @@ impl Exchange {
     }
 
     /// All that can be known before the call is decided, with what the prompt memory said.
-    pub async fn size_input(&self, request: &Request, model: &Arc<Model>) -> (CallFacts, Option<Box<Recalled>>) {
+    pub async fn size_input(&self, request: &Request) -> (CallFacts, Option<Box<Recalled>>) {
         let mut facts = self.facts_of(request);
-        let mut recalled = None;
-        if request.is_knowable() {
-            let options = options_in(&self.headers);
-            recalled = Box::pin(self.gateway.meter.recall(self.user(), request, &options)).await.map(Box::new);
-            let prefixes = recalled.iter().flat_map(|recalled| &recalled.prefixes);
-            facts.known = prefixes.filter_map(|(seen, rest)| self.known_prefix(seen, rest)).collect();
+        if !request.is_knowable() {
+            return (facts, None);
         }
-        if facts.input_for(&model.name).is_unsized {
-            let count = self.counter(request, &facts.known).count(model).await;
-            Box::pin(self.gateway.meter.note_count(&mut facts, request, model, count)).await;
-        }
-        (facts, recalled)
+        let (principal, options) = (self.principal(), options_in(&self.headers));
+        let Some((recalled, rests)) = Box::pin(self.gateway.meter.recall(&principal, request, &options)).await else {
+            return (facts, None);
+        };
+        let prefixes = recalled.prefixes.iter().zip(&rests);
+        facts.known = prefixes.filter_map(|(seen, rest)| self.known_prefix(seen, rest)).collect();
+        (facts, Some(Box::new(recalled)))
     }
 
     /// `None` if the model has moved to another provider since.

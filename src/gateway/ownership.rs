@@ -1,7 +1,6 @@
 //! Keeping what a provider stores to the user who owns it. Every route that takes a stored id asks here.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::exchange::Exchange;
 use super::failure::Failure;
@@ -10,9 +9,6 @@ use crate::dialect::{IdUse, Request};
 use crate::ledger::{Origin, Ownership};
 use crate::limits::Caller;
 use crate::types::Name;
-
-/// OpenAI keeps a response and its items for 30 days. Anything else may be kept until it is deleted.
-const RESPONSES_KEPT_FOR: Duration = Duration::from_hours(31 * 24);
 
 /// What a call will need in order to record the ids that its reply gives.
 #[derive(Default)]
@@ -70,13 +66,11 @@ impl Exchange {
             return false;
         }
         let (owner, now) = (Owner::new(self.user(), row.org.as_deref()), self.gateway.clock.now());
-        let entry = |id: &Name, origin, expires_at| {
-            owner.entry(id.clone(), origin, row.provider.as_deref().unwrap_or_default(), expires_at)
+        let entry = |id: &Name, origin, month_starts| {
+            owner.entry(id.clone(), origin, row.provider.as_deref().unwrap_or_default(), month_starts)
         };
-        let expiry = Some(now + RESPONSES_KEPT_FOR);
-        let response = kept.iter().take(1).map(|id| entry(id, Origin::Response, expiry));
-        let items =
-            kept.iter().skip(1).map(|id| entry(id, Origin::Reply, expiry.filter(|_| !checked.has_conversation)));
+        let response = kept.iter().take(1).map(|id| entry(id, Origin::Response, Some(now)));
+        let items = kept.iter().skip(1).map(|id| entry(id, Origin::Reply, (!checked.has_conversation).then_some(now)));
         let is_new = |id: &&Name| checked.named.binary_search_by(|(named, _)| named.cmp(id)).is_err();
         let others = made.iter().filter(is_new).map(|id| entry(id, Origin::Reply, None));
         owners.record(response.chain(items).chain(others).collect(), now);

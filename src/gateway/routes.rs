@@ -22,6 +22,29 @@ pub const METERED_ROUTES: [(&str, Route); 11] = [
     ("moderations", Route::Moderations),
 ];
 
+/// Makes an endpoint from the part of a path that its pattern has in braces.
+type Handler = fn(&str) -> Option<Endpoint>;
+
+/// Every other route, with its method. Only a `{model}` may have a slash in it.
+const FREE_ROUTES: [(&str, &str, Handler); 11] = [
+    ("POST", "responses/input_tokens", |_| Some(Endpoint::Count(Route::Responses))),
+    ("POST", "messages/count_tokens", |_| Some(Endpoint::Count(Route::Messages))),
+    ("GET", "responses/{id}", |id| Endpoint::stored(id, "")),
+    ("DELETE", "responses/{id}", |id| Endpoint::stored(id, "")),
+    ("GET", "responses/{id}/input_items", |id| Endpoint::stored(id, "/input_items")),
+    ("POST", "responses/{id}/cancel", |id| Endpoint::stored(id, "/cancel")),
+    ("GET", "models", |_| Some(Endpoint::Models(None))),
+    ("GET", "models/{model}", |name| Some(Endpoint::Models(Some(decoded(name)?)))),
+    ("GET", "spendgate/allowance", |_| Some(Endpoint::Allowance)),
+    ("POST", "spendgate/credits/{credit}/spend", |name| Endpoint::credit(name, CreditAction::Spend)),
+    ("POST", "spendgate/credits/{credit}/check", |name| Endpoint::credit(name, CreditAction::Check)),
+];
+
+/// The method and the path of each route under `/v1/`.
+pub fn every_route() -> impl Iterator<Item = (&'static str, &'static str)> {
+    METERED_ROUTES.iter().map(|&(path, _)| ("POST", path)).chain(FREE_ROUTES.map(|(method, path, _)| (method, path)))
+}
+
 pub(super) enum Endpoint {
     Call(Route),
     /// Counting the input of a call on this route.
@@ -50,50 +73,47 @@ impl Endpoint {
         };
         // Anthropic's SDKs add a `/v1` of their own.
         let path = path.strip_prefix("v1/").unwrap_or(path);
-        match Self::at(method, path.strip_suffix('/').unwrap_or(path)) {
-            Some((allowed, endpoint)) if allowed == method => endpoint,
-            Some((allowed, _)) => Self::Unknown(Failure::not_found(format!(
-                "Only {allowed} is served on this route. Anything else is not metered, so it is never forwarded."
-            ))),
-            None => Self::Unknown(Failure::not_found("This route is not metered, so it is never forwarded.")),
-        }
+        let path = path.strip_suffix('/').unwrap_or(path);
+        Self::at(method.as_str(), path).unwrap_or_else(|| {
+            let allowed = every_route().find(|(_, pattern)| parameter(pattern, path).is_some());
+            Self::Unknown(Failure::not_found(match allowed.filter(|(allowed, _)| method != allowed) {
+                Some((allowed, _)) => {
+                    format!("Only {allowed} is served on this route. Anything else is not metered, so it is never forwarded.")
+                }
+                None => "This route is not metered, so it is never forwarded.".to_owned(),
+            }))
+        })
     }
 
-    fn at(method: &Method, path: &str) -> Option<(Method, Self)> {
-        let decoded = |segment| percent_decode_str(segment).decode_utf8().ok().map(Name::from);
-        Some(match path {
-            _ if let Some(&(_, route)) = METERED_ROUTES.iter().find(|(its, _)| *its == path) => {
-                (Method::POST, Self::Call(route))
-            }
-            "responses/input_tokens" => (Method::POST, Self::Count(Route::Responses)),
-            "messages/count_tokens" => (Method::POST, Self::Count(Route::Messages)),
-            _ if let Some(rest) = path.strip_prefix("responses/") => {
-                let (id, action) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-                let (allowed, action) = match action {
-                    "" if method == Method::DELETE => (Method::DELETE, ""),
-                    "" => (Method::GET, ""),
-                    "/input_items" => (Method::GET, "/input_items"),
-                    "/cancel" => (Method::POST, "/cancel"),
-                    _ => return None,
-                };
-                (allowed, Self::Stored(Inquiry { id: id.into(), action }))
-            }
-            "models" => (Method::GET, Self::Models(None)),
-            "spendgate/allowance" => (Method::GET, Self::Allowance),
-            _ if let Some(name) = path.strip_prefix("models/") => (Method::GET, Self::Models(Some(decoded(name)?))),
-            _ => {
-                let (name, action) = match path.strip_prefix("spendgate/credits/")?.split_once('/')? {
-                    (name, "spend") => (name, CreditAction::Spend),
-                    (name, "check") => (name, CreditAction::Check),
-                    _ => return None,
-                };
-                (Method::POST, Self::Credit { name: decoded(name)?, action })
-            }
-        })
+    fn at(method: &str, path: &str) -> Option<Self> {
+        if let Some(&(_, route)) = METERED_ROUTES.iter().find(|(its, _)| *its == path) {
+            return (method == "POST").then_some(Self::Call(route));
+        }
+        let mut routes = FREE_ROUTES.into_iter().filter(|(allowed, ..)| *allowed == method);
+        routes.find_map(|(_, pattern, handler)| handler(parameter(pattern, path)?))
+    }
+
+    fn stored(id: &str, action: &'static str) -> Option<Self> {
+        Some(Self::Stored(Inquiry { id: id.into(), action }))
+    }
+
+    fn credit(name: &str, action: CreditAction) -> Option<Self> {
+        Some(Self::Credit { name: decoded(name)?, action })
     }
 
     /// The route whose errors this one's look like.
     pub fn error_shape(&self) -> Route {
         if let Self::Call(route) | Self::Count(route) = self { *route } else { Route::Chat }
     }
+}
+
+/// What the path has in place of the pattern's braces, if it matches.
+fn parameter<'a>(pattern: &str, path: &'a str) -> Option<&'a str> {
+    let Some((before, rest)) = pattern.split_once('{') else { return (pattern == path).then_some("") };
+    let (name, after) = rest.split_once('}')?;
+    path.strip_prefix(before)?.strip_suffix(after).filter(|value| name == "model" || !value.contains('/'))
+}
+
+fn decoded(segment: &str) -> Option<Name> {
+    percent_decode_str(segment).decode_utf8().ok().map(Name::from)
 }

@@ -2,67 +2,63 @@
 
 use std::sync::Arc;
 
-use super::exchange::{Exchange, Identity};
+use super::exchange::Exchange;
 use super::failure::Failure;
 use crate::dialect::Request;
-use crate::meter::InputCounter;
+use crate::meter::{Identity, InputCounter};
 use crate::pricing::Model;
-
-impl Identity {
-    /// Whether the key's, the plan's and the task's lists all allow a model.
-    pub fn may_use(&self, model: &str) -> bool {
-        let by_task = self.task.models.as_ref().is_none_or(|list| list.iter().any(|allowed| allowed == model));
-        by_task && self.caller.may_use(model)
-    }
-}
 
 impl Exchange {
     pub fn permitted_model(&self, identity: &Identity, name: &str) -> Result<Arc<Model>, Failure> {
-        if identity.caller.is_blocked() {
-            return Err(Failure::blocked());
-        }
         let catalogue = &self.settings.config.catalogue;
         let model = catalogue.get(name).ok_or_else(|| Failure::not_priced(catalogue.explain_missing(name)))?;
-        if identity.may_use(&model.name) {
-            return Ok(model.clone());
-        }
-        let within = if identity.caller.may_use(&model.name) { "for this task" } else { "with this key and plan" };
-        Err(Failure::forbidden(format!("The model `{}` is not available {within}.", model.name)))
+        identity.check_model(&model.name).map_err(|denial| Failure::denied(denial, &identity.caller))?;
+        Ok(model.clone())
     }
 
     /// Whether the input is known to be at most this many tokens. It is counted only if its bytes leave a doubt.
     pub async fn is_within(&self, request: &Request, model: &Model, most: u64) -> bool {
         let input = self.facts_of(request).whole_input(&model.name);
         let Some(room) = most.checked_sub(input.stored_tokens).filter(|_| !input.is_unsized) else { return false };
-        let (text, tokenizer) = (request.clone(), model.tokenizer);
-        let count = self.gateway.meter.text_work().run(request.body().len(), move || text.count_input(tokenizer));
-        input.text_bound <= room || count.await <= room
-    }
-
-    /// The provider is asked only where our own count is a guess.
-    async fn is_counted_within(&self, request: &Request, model: &Arc<Model>, most: u64) -> bool {
-        (model.tokenizer.is_none() || self.facts_of(request).whole_input(&model.name).is_unsized)
-            && self.counter(request, &[]).count(model).await.is_some_and(|tokens| tokens <= most)
+        let (text, tokenizer, principal) = (request.clone(), model.tokenizer, self.principal());
+        let count = move || text.count_input(tokenizer);
+        input.text_bound <= room
+            || self.gateway.meter.text_work().run(&principal, request.body().len(), count).await <= room
     }
 
     /// Refuses an input that is over the task's largest, and puts the task's instructions first.
-    pub async fn within_task(
-        &self,
+    pub async fn fit_to_task(
+        &mut self,
         identity: &Identity,
         model: &Arc<Model>,
-        request: Request,
-    ) -> Result<Request, Failure> {
+        request: &mut Request,
+    ) -> Result<(), Failure> {
         let task = &identity.task;
         if let Some(most) = task.max_input_tokens
-            && !self.is_within(&request, model, most).await
-            && !Box::pin(self.is_counted_within(&request, model, most)).await
+            && !self.is_within(request, model, most).await
+            && !self.is_counted_within(identity, request, model, most).await?
         {
             let message = format!("This task takes at most {most} tokens of input, and none whose size is unknown.");
             return Err(Failure::too_large(message));
         }
-        match task.instructions.as_ref().filter(|_| request.facts().route.takes_cap()) {
-            Some(instructions) => Ok(request.with_instructions(instructions)?),
-            None => Ok(request),
+        if let Some(instructions) = task.instructions.clone().filter(|_| request.facts().route.takes_cap()) {
+            *request = self.pass_over(request, move |request| request.with_instructions(&instructions)).await?;
         }
+        Ok(())
+    }
+
+    /// The provider is asked only where our own count is a guess, and not for a call that a throttle refuses.
+    async fn is_counted_within(
+        &mut self,
+        identity: &Identity,
+        request: &Request,
+        model: &Arc<Model>,
+        most: u64,
+    ) -> Result<bool, Failure> {
+        if model.tokenizer.is_some() && !self.facts_of(request).whole_input(&model.name).is_unsized {
+            return Ok(false);
+        }
+        self.check_throttles(identity, Some(&model.name)).await?;
+        Ok(self.counter(identity, request).count(model).await.is_some_and(|tokens| tokens <= most))
     }
 }

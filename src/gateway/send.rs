@@ -1,20 +1,25 @@
 //! Sending an admitted call, until a reply begins or it is clear that none will.
 
 use std::pin::pin;
+use std::sync::OnceLock;
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::charge::Reach;
 use super::failure::Failure;
 use super::forward::{Ended, Flight};
-use crate::dialect::{Outgoing, Seen};
+use crate::dialect::{Outgoing, Request, Seen};
 use crate::limits::Ending;
-use crate::meter::{Closing, MAX_BYTES_IN_PLACE, in_place_or_aside};
+use crate::meter::{Admitted, Closing, Permit};
 use crate::provider::{Delivery, Reply, Tries, Unavailable, Upstream};
+use crate::types::{Feature, Outcome};
 
 impl Flight {
-    pub async fn send(&mut self) -> Result<Reply, Box<Ended>> {
-        let outgoing = self.outgoing().await.map_err(unsent)?;
+    pub async fn send(&mut self, request: &Request) -> Result<Reply, Box<Ended>> {
+        let outgoing = self.outgoing(request).await.map_err(unsent)?;
+        self.background_reader =
+            self.call.facts.features.has(Feature::Background).then(|| outgoing.reader.clone().into());
         self.has_dropped_thinking = outgoing.drops_thinking;
         let reply = self.attempt(&outgoing, true).await;
         if !matches!(reply, Ok(Reply::Stale)) {
@@ -25,23 +30,25 @@ impl Flight {
         if self.lost_attempt.is_some() { Box::pin(self.attempt(&outgoing, false)).await } else { reply }
     }
 
-    async fn outgoing(&self) -> Result<Outgoing, Failure> {
-        let habits = self.provider().ok_or_else(unreachable)?.habits;
-        let (request, model, edits) = (self.request(), &self.admitted.admission.model, self.admitted.admission.edits);
-        if request.body().len() <= MAX_BYTES_IN_PLACE {
-            return Ok(request.outgoing(model, &habits, &edits)?);
-        }
-        let (request, model) = (request.clone(), model.clone());
-        Ok(Box::pin(in_place_or_aside(request.body().len(), move || request.outgoing(&model, &habits, &edits))).await?)
+    async fn outgoing(&self, request: &Request) -> Result<Outgoing, Failure> {
+        let (habits, Admitted { admission, shortened, .. }) =
+            (self.provider().ok_or_else(unreachable)?.habits, &self.admitted);
+        let (request, model, edits) = (shortened.as_ref().unwrap_or(request), admission.model.clone(), admission.edits);
+        Ok(self.exchange.pass_over(request, move |request| request.outgoing(&model, &habits, &edits)).await?)
     }
 
     /// With the provider's own retries. A plain call runs on if its caller leaves, since every provider bills it whole.
     async fn attempt(&mut self, outgoing: &Outgoing, may_reuse: bool) -> Result<Reply, Box<Ended>> {
         let (exchange, task) = (&self.exchange, &self.call.identity.task);
         let (mut tries, delivery, mut closing) = (Tries::default(), Delivery::default(), None);
+        let (gateway, identity, model) = (&exchange.gateway, &self.call.identity, &self.admitted.admission.model.name);
+        let permit = Permit { meter: &gateway.meter, live: &gateway.settings, identity, model: Some(model) };
+        let withdrawal = OnceLock::new();
+        let renew = async || permit.renew().await.map_err(|denial| withdrawal.set(Box::new(denial))).is_ok();
         let upstream = Upstream {
+            may_send: &|| (!permit.is_current()).then(|| renew().boxed()),
             provider: self.provider().ok_or_else(|| unsent(unreachable()))?,
-            model: &self.admitted.admission.model.name,
+            model,
             outgoing,
             is_stream: self.call.facts.stream,
             headers: &exchange.headers,
@@ -57,7 +64,7 @@ impl Flight {
                 biased;
                 reply = &mut call => Ok(reply),
                 () = exchange.hangup.cancelled(), if upstream.is_stream => match delivery.stop() {
-                    None => Ok(Reply::CallerLeft),
+                    None => Ok(Reply::Withdrawn),
                     Some(_) if outgoing.reader.opens_with_usage() => Ok(call.await),
                     Some(sent_at) => match Box::pin(self.try_closing(Seen::default(), false, sent_at)).await {
                         Some((ending, leave)) => {
@@ -69,10 +76,11 @@ impl Flight {
                 },
             }
         };
+        let withdrawal = withdrawal.into_inner().map(|denial| Failure::denied(*denial, &identity.caller));
         self.closing = closing;
         self.exchange.row.attempts += tries.attempts;
         self.exchange.row.provider_rate_limits += tries.rate_limits;
-        reply
+        withdrawal.map_or(reply, |failure| Err(unsent(failure.ending_as(Outcome::Refused))))
     }
 
     /// For a stream whose caller has left: how the call ends if it is closed now. `None` if it must be read to its

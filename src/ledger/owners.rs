@@ -19,7 +19,9 @@ use crate::types::{Name, Time};
 
 const IDS_A_STATEMENT: usize = 256;
 /// After `id`, and before `is_repeated`.
-const OWNER_COLUMNS: [&str; 5] = ["origin", "provider", "user_digest", "org_digest", "expires_at"];
+const OWNER_COLUMNS: [&str; 5] = ["origin", "provider", "maker", "maker_org", "time"];
+/// OpenAI keeps a response and its items for 30 days.
+const KEPT_FOR: Duration = Duration::from_hours(31 * 24);
 /// How long a reply waits for the other replicas to be able to see its ids.
 const MAX_WAIT_TO_SHARE: Duration = Duration::from_millis(1500);
 /// With rows waiting for longer than this, the database is away, and no reply waits for it.
@@ -48,7 +50,8 @@ pub struct Ownership {
     pub org_digest: Option<Name>,
     /// The provider has given the same id to another user too, as some local servers do.
     pub is_repeated: bool,
-    pub expires_at: Option<Time>,
+    /// Set for what the provider keeps for a month, and not until it is deleted.
+    pub month_starts: Option<Time>,
 }
 
 /// Entries that SQL doesn't have yet. They are sorted, so that replicas lock the same rows in the same order.
@@ -85,10 +88,10 @@ impl FromRow<'_, AnyRow> for Ownership {
             id: text("id")?.into(),
             origin: origin.ok_or_else(|| DbError::Decode("an id has an unknown origin".into()))?,
             provider: text("provider")?.into(),
-            user_digest: text("user_digest")?.into(),
-            org_digest: row.try_get::<Option<String>, _>("org_digest")?.map(Name::from),
+            user_digest: text("maker")?.into(),
+            org_digest: row.try_get::<Option<String>, _>("maker_org")?.map(Name::from),
             is_repeated: row.try_get::<i64, _>("is_repeated")? != 0,
-            expires_at: row.try_get("expires_at")?,
+            month_starts: Some(row.try_get("time")?).filter(|&ms| ms < i64::MAX).map(Time::from_unix_ms),
         })
     }
 }
@@ -123,7 +126,7 @@ impl Ledger {
         };
         let mut found = UnwrittenOwners::new();
         for ids in ids.chunks(IDS_A_STATEMENT) {
-            let sql = format!("SELECT * FROM owners WHERE id IN {}", placeholders(1, ids.len()));
+            let sql = format!("SELECT * FROM stored_responses WHERE id IN {}", placeholders(1, ids.len()));
             let query = sqlx::query_as::<_, Ownership>(AssertSqlSafe(sql)).persistent(ids.len() == 1);
             let stored = ids.iter().fold(query, |query, id| query.bind(id.as_str())).fetch_all(self.db.pool()).await?;
             found.extend(stored.into_iter().map(|entry| (entry.id.clone(), Arc::new(entry))));
@@ -145,7 +148,10 @@ impl Ledger {
 
     pub async fn drop_expired_owners(&self, now: Time) -> Result<(), DbError> {
         let mut transaction = self.db.write().await?;
-        sqlx::query("DELETE FROM owners WHERE expires_at < $1").bind(now).execute(&mut *transaction).await?;
+        sqlx::query("DELETE FROM stored_responses WHERE time < $1")
+            .bind(now - KEPT_FOR)
+            .execute(&mut *transaction)
+            .await?;
         transaction.commit().await
     }
 }
@@ -167,19 +173,20 @@ pub(super) async fn insert(db: &Db, owners: &UnwrittenOwners) -> Result<(), DbEr
     let kept = OWNER_COLUMNS.map(|column| unless_claimed(column, &format!("owners.{column}"))).join(", ");
     let conflict = format!(
         "ON CONFLICT (id) DO UPDATE SET {kept}, {} WHERE excluded.origin <> 'claim' AND owners.is_repeated = 0
-        AND (owners.origin = 'claim' OR owners.user_digest <> excluded.user_digest OR excluded.is_repeated = 1)",
+        AND (owners.origin = 'claim' OR owners.maker <> excluded.maker OR excluded.is_repeated = 1)",
         unless_claimed("is_repeated", "1")
     );
     let mut transaction = db.write().await?;
     for entries in Vec::from_iter(owners.values()).chunks(IDS_A_STATEMENT) {
         let (columns, values) = (OWNER_COLUMNS.join(", "), placeholders(entries.len(), OWNER_COLUMNS.len() + 2));
-        let sql = format!("INSERT INTO owners (id, {columns}, is_repeated) VALUES {values} {conflict}");
+        let sql =
+            format!("INSERT INTO stored_responses AS owners (id, {columns}, is_repeated) VALUES {values} {conflict}");
         // Odd sizes would crowd the connection's cache of prepared statements.
         let mut query = sqlx::query(AssertSqlSafe(sql)).persistent(matches!(entries.len(), 1..=3 | IDS_A_STATEMENT));
         for entry in entries {
             query = query.bind(entry.id.as_str()).bind(entry.origin.as_str()).bind(entry.provider.as_str());
             query = query.bind(entry.user_digest.as_str()).bind(entry.org_digest.as_deref());
-            query = query.bind(entry.expires_at).bind(i64::from(entry.is_repeated));
+            query = query.bind(entry.month_starts.map_or(i64::MAX, Time::unix_ms)).bind(i64::from(entry.is_repeated));
         }
         query.execute(&mut *transaction).await?;
     }

@@ -107,8 +107,8 @@ pub(super) struct Situation<'a> {
 
 /// `docs/policy.md` gives the rules.
 pub fn decide(call: &Call<'_>, applied: &Applied, standings: &Standings) -> Verdict {
-    if applied.now < standings.user.paused_until {
-        return Verdict::Paused { until: standings.user.paused_until };
+    if let Some(paused) = paused(applied, standings) {
+        return paused;
     }
     let situation = |rehearsal| Situation { call, applied, standings, rehearsal };
     match situation(false).admit() {
@@ -121,13 +121,40 @@ pub fn decide(call: &Call<'_>, applied: &Applied, standings: &Standings) -> Verd
             }
             Verdict::Admit(admission)
         }
-        Err(Stop::Ask(question)) => Verdict::Ask(question),
-        Err(Stop::Refuse(refusal)) => Verdict::Refuse(refusal),
-        Err(Stop::Unpriced(unpriced)) => Verdict::Unpriced(unpriced),
+        Err(stop) => stop.into(),
+    }
+}
+
+/// For a call whose files or stored input have to be counted before anything else can be said of it.
+pub fn decide_before_count(call: &Call<'_>, applied: &Applied, standings: &Standings) -> Verdict {
+    let situation = Situation { call, applied, standings, rehearsal: false };
+    paused(applied, standings).unwrap_or_else(|| situation.unless_throttled(Question::Count(call.model.clone())).into())
+}
+
+fn paused(applied: &Applied, standings: &Standings) -> Option<Verdict> {
+    (applied.now < standings.user.paused_until).then_some(Verdict::Paused { until: standings.user.paused_until })
+}
+
+impl From<Stop> for Verdict {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Ask(question) => Self::Ask(question),
+            Stop::Refuse(refusal) => Self::Refuse(refusal),
+            Stop::Unpriced(unpriced) => Self::Unpriced(unpriced),
+        }
     }
 }
 
 impl Situation<'_> {
+    /// A count is a request to the provider, so before one the call is weighed by its estimate. It is not while a
+    /// ladder may yet make it smaller.
+    fn unless_throttled(&self, question: Question) -> Stop {
+        let is_weighed =
+            matches!(question, Question::Count(_)) && self.levels_reached().iter().all(|&level| level == 0);
+        let cap = self.call.facts.cap.filter(|&cap| cap < USEFUL_CAP);
+        self.throttle(self.call.model, cap, is_weighed).err().unwrap_or(Stop::Ask(question))
+    }
+
     fn admit(&self) -> Result<Admission, Stop> {
         let Fitted { variant, cap } = match self.fit() {
             Ok(fitted) => fitted,
@@ -136,7 +163,7 @@ impl Situation<'_> {
             Err(stop @ Stop::Refuse(_)) => {
                 return self.throttle(self.call.model, self.call.facts.cap, true).and(Err(stop));
             }
-            Err(stop @ Stop::Ask(_)) => return self.throttle(self.call.model, None, false).and(Err(stop)),
+            Err(Stop::Ask(question)) => return Err(self.unless_throttled(question)),
         };
         let taken = self.throttle(variant.model, cap.tokens, true)?;
         let output_bound = self.output_bound(&variant, cap.tokens);
@@ -182,7 +209,7 @@ impl Situation<'_> {
         for pace in self.paces(&model.name).filter(|pace| !has_paid(&self.applied.budgets[pace.budget].rule.filter)) {
             throttle.pace(pace.budget, pace.value);
         }
-        throttle.concurrency(&model.name);
+        throttle.concurrency(|filter| filter.has_model(&model.name));
         throttle.finish().map_err(Stop::Refuse)
     }
 

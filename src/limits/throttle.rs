@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::{Amounts, Applied, Bucket, Cause, Refusal, Standings};
-use crate::policy::{Flow, Governor, Measure, Mode};
+use crate::policy::{Filter, Flow, Governor, Measure, Mode};
 use crate::types::{Name, Outcome, Row, Subject};
 
 /// An amount taken from one bucket.
@@ -42,6 +42,27 @@ impl Take {
             Measure::Requests | Measure::Credit(_) => 0,
         }
     }
+}
+
+/// How many more calls the governors of requests and the concurrency caps would let through now, whatever their size.
+/// With no `model`, only the limits that count every model are asked. If that is none, it gives the refusal.
+pub fn room_for_calls(applied: &Applied, standings: &Standings, model: Option<&str>) -> Result<i64, Box<Refusal>> {
+    let counts_call = |filter: &Filter| model.map_or(filter.models.is_none(), |model| filter.has_model(model));
+    let mut throttle = Throttle::new(applied, standings, false);
+    // Every call has a token, so a governor of those that is in debt refuses it.
+    let takes_one = |rule: &Governor| matches!(rule.measure, Measure::Requests | Measure::Tokens);
+    throttle.governors(None, |rule, _| (takes_one(rule) && counts_call(&rule.filter)).into());
+    throttle.concurrency(counts_call);
+    throttle.finish()?;
+
+    let binds = |mode, filter| mode == Mode::Hard && counts_call(filter);
+    let requests = (applied.governors.iter().zip(&standings.buckets))
+        .filter(|(it, _)| it.rule.measure == Measure::Requests && binds(it.rule.mode, &it.rule.filter))
+        .map(|(_, bucket)| bucket.left());
+    let slots = (applied.concurrency.iter().zip(&standings.running))
+        .filter(|(it, _)| binds(it.rule.mode, &it.rule.filter))
+        .map(|(cap, running)| cap.limit - running);
+    Ok(requests.chain(slots).min().unwrap_or(i64::MAX))
 }
 
 /// Collects what a call would take from each throttle, and the refusal with the longest wait.
@@ -86,9 +107,9 @@ impl<'a> Throttle<'a> {
         self.take(take, bucket, budget.rule.mode != Mode::Observe || self.rehearsal);
     }
 
-    pub fn concurrency(&mut self, model: &str) {
+    pub fn concurrency(&mut self, counts_call: impl Fn(&Filter) -> bool) {
         for (index, (cap, &running)) in self.applied.concurrency.iter().zip(&self.standings.running).enumerate() {
-            if !cap.rule.filter.has_model(model) {
+            if !counts_call(&cap.rule.filter) {
                 continue;
             }
             self.taken.slots.push(index);

@@ -8,16 +8,16 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio_util::sync::CancellationToken;
 
 use super::waiter::Waiter;
-use super::{Gauge, Meter, Reservation};
-use crate::config::{LiveSettings, Settings};
+use super::{Gauge, Identity, Meter, Permit, Reservation};
+use crate::config::LiveSettings;
 use crate::counters::{Claim, StoreError};
 use crate::dialect::Request;
 use crate::limits::{
-    Admission, Applied, Call, Caller, Ending, Measured, Measurement, Purpose, Question, Refusal, Standings, Verdict,
-    charge, decide, earmark,
+    Admission, Applied, Call, Ending, Measured, Measurement, Purpose, Question, Refusal, Standings, Verdict, charge,
+    decide, decide_before_count, earmark,
 };
-use crate::policy::Task;
 use crate::pricing::{Model, Unpriced};
+use crate::shares::Principal;
 use crate::types::{CallFacts, Edits, Feature, Outcome, Row, Time};
 
 /// Has providers count one call's input.
@@ -29,19 +29,17 @@ pub trait InputCounter: Sync {
 }
 
 pub struct Ask<'a> {
-    pub settings: &'a Settings,
-    /// A call that has waited is decided under the policy that is in force by then.
+    pub identity: &'a Identity,
+    /// A call is decided under the policy that is in force by then.
     pub live: &'a LiveSettings,
-    pub caller: &'a Caller,
-    pub task: &'a Task,
     pub request: &'a Request,
     /// The request's, with all that is known of the size of its input filled in.
     pub facts: &'a CallFacts,
     pub model: &'a Arc<Model>,
     /// For a fallback, the edits that suit the call to its model.
     pub fallback: Option<Edits>,
-    /// Whether a swap may land on a model.
-    pub may_use: &'a (dyn Fn(&Model) -> bool + Sync),
+    /// Whether a swap may land on a model, if the caller may use it.
+    pub may_move_to: &'a (dyn Fn(&Model) -> bool + Sync),
     pub counter: Option<&'a dyn InputCounter>,
     pub degrade_off: bool,
     pub hangup: &'a CancellationToken,
@@ -52,6 +50,8 @@ pub struct Admitted {
     pub admission: Admission,
     /// The request to send, if a step shortened it.
     pub shortened: Option<Request>,
+    /// The facts, if a count or a look at the files has added to them.
+    pub facts: Option<Box<CallFacts>>,
 }
 
 /// Why nothing was held.
@@ -64,8 +64,10 @@ pub enum Denial {
     },
     /// The user has too much at the provider's risk, for so much longer.
     Paused(Duration),
-    /// The account was blocked while the call waited.
     Blocked,
+    /// The key was revoked, or expired, while the call waited.
+    Revoked,
+    Forbidden(String),
     QueueFull,
     CallerLeft,
     Unavailable(StoreError),
@@ -80,24 +82,28 @@ impl From<StoreError> for Denial {
 impl Meter {
     /// `row` gets its id, its time and what was decided. `gauge` gets where the caller stood.
     pub async fn admit(self: &Arc<Self>, ask: &Ask<'_>, row: &mut Row, gauge: &mut Gauge) -> Result<Admitted, Denial> {
-        let mut waiter = Waiter::new(&self.lines, ask.task, ask.hangup, &ask.model.name, ask.request.body().len());
+        let permit = Permit { meter: self, live: ask.live, identity: ask.identity, model: Some(&ask.model.name) };
+        let mut waiter = Waiter::new(permit, ask.hangup, &ask.model.name, ask.request.body().len());
         let waited_before = row.wait_ms;
         let (mut measured, mut texts) = (Vec::new(), Vec::new());
-        let mut facts = Cow::Borrowed(ask.facts);
+        let (mut facts, mut count_turn) = (Cow::Borrowed(ask.facts), None);
         let has_files = ask.facts.features.has(Feature::Files);
         let can_count = |model: &Model| has_files || ask.counter.is_some_and(|counter| counter.can_count(model));
         loop {
             self.date(row);
             row.wait_ms = waited_before + waiter.waited().as_millis() as u64;
-            let purpose = Purpose::Call { task: &ask.task.name };
-            let applied = match waiter.has_queued() {
-                false => self.apply(&ask.settings.policy, ask.caller, purpose, row.time).await?,
-                true => Box::pin(self.apply_afresh(ask, purpose, row)).await?,
-            };
-            if waiter.let_others_go_first(&applied).await? {
+            let renewed = waiter.check_permit().await?.inspect(|renewed| renewed.note_in(row));
+            let identity = renewed.as_deref().unwrap_or(ask.identity);
+            let purpose = Purpose::Call { task: &identity.task.name };
+            let applied = self.apply(&identity.settings.policy, &identity.caller, purpose, row.time).await?;
+            // Those in the queue may be waiting for the turn that this call has.
+            if count_turn.is_none() && waiter.let_others_go_first(&applied).await? {
                 continue;
             }
-            let call = ask.call(&facts, &can_count, waiter.is_last_try(), &measured);
+            let may_use = |model: &Model| identity.may_use(&model.name) && (ask.may_move_to)(model);
+            let call = Call { may_use: &may_use, ..ask.call(&facts, &can_count, waiter.is_last_try(), &measured) };
+            let needs_count = facts.counts.is_empty() && facts.input_for(&ask.model.name).is_unsized;
+            let decide = if needs_count && ask.fallback.is_none() { decide_before_count } else { decide };
             let mut verdict = None;
             let mut decider = |standings: &Standings| match verdict.insert(decide(&call, &applied, standings)) {
                 Verdict::Admit(admission) => Some(Claim {
@@ -119,15 +125,22 @@ impl Meter {
                     note_standing(row, &applied, &standings);
                     let text = measured.iter().position(|measured| Some(measured.of) == admission.shortened);
                     let reservation = Reservation::new(self.clone(), applied, claim);
-                    return Ok(Admitted {
-                        reservation,
-                        admission,
-                        shortened: text.map(|text| texts.swap_remove(text)),
-                    });
+                    let shortened = text.map(|text| texts.swap_remove(text));
+                    let facts = if let Cow::Owned(facts) = facts { Some(Box::new(facts)) } else { None };
+                    waiter.leave_admitted();
+                    return Ok(Admitted { reservation, admission, shortened, facts });
                 }
                 (Some(Verdict::Ask(Question::Count(model))), _) => {
-                    let count = OptionFuture::from(ask.counter.map(|counter| counter.count(&model))).await.flatten();
-                    Box::pin(self.note_count(facts.to_mut(), ask.request, &model, count)).await;
+                    // A fallback has already passed the governors that count every model.
+                    if count_turn.is_none() && ask.fallback.is_none() {
+                        let turn = Box::pin(ask.hangup.run_until_cancelled(self.count_turn(identity, &model.name)));
+                        count_turn = Some(turn.await.ok_or(Denial::CallerLeft)?);
+                        // With no turn, a throttle has filled meanwhile, and deciding again says what follows.
+                        if let Some(None) = count_turn {
+                            continue;
+                        }
+                    }
+                    Box::pin(self.count(ask, facts.to_mut(), &model)).await?;
                     row.request.iter_mut().for_each(|record| record.note_count(&facts));
                 }
                 (Some(Verdict::Ask(Question::Measure(of))), _) => {
@@ -137,6 +150,7 @@ impl Meter {
                     texts.push(text);
                 }
                 (Some(Verdict::Refuse(refusal)), _) => {
+                    count_turn = None;
                     let waited = Box::pin(waiter.wait_out(refusal, &applied)).await;
                     row.wait_ms = waited_before + waiter.waited().as_millis() as u64;
                     // A fallback's refusal never reaches the caller.
@@ -153,32 +167,33 @@ impl Meter {
     }
 
     /// Adds a provider's count to the facts. Without one, the call's files are read for their size.
-    pub async fn note_count(&self, facts: &mut CallFacts, request: &Request, model: &Model, count: Option<u64>) {
+    async fn count(&self, ask: &Ask<'_>, facts: &mut CallFacts, model: &Arc<Model>) -> Result<(), Denial> {
+        let count = OptionFuture::from(ask.counter.map(|counter| counter.count(model))).await.flatten();
         facts.counts.push((model.name.clone(), count));
         if count.is_none() && facts.files.is_none() && facts.features.has(Feature::Files) {
-            let (bytes, request) = (request.body().len(), request.clone());
-            facts.files = self.text_work.run(bytes, move || request.measure_files()).await;
+            let request = ask.request.clone();
+            facts.files = self.work_on_text(ask, request.body().len(), move || request.measure_files()).await?;
         }
-    }
-
-    async fn apply_afresh(&self, ask: &Ask<'_>, purpose: Purpose<'_>, row: &mut Row) -> Result<Applied, Denial> {
-        let policy = &ask.live.current().policy;
-        let caller = self.identify_again(policy, ask.caller).await.map_err(StoreError::from)?;
-        (row.org, row.plan, row.policy) = (caller.org.clone(), Some(caller.plan.name.clone()), policy.version.clone());
-        if caller.is_blocked() {
-            return Err(Denial::Blocked);
-        }
-        Ok(self.apply(policy, &caller, purpose, row.time).await?)
+        Ok(())
     }
 
     async fn measure(&self, ask: &Ask<'_>, of: Measurement) -> Result<(Request, Measured), Denial> {
-        let (request, tag) = (ask.request.clone(), ask.task.passage_tag.clone());
+        let (request, tag) = (ask.request.clone(), ask.identity.task.passage_tag.clone());
         let rest = ask.facts.known.iter().find(|known| known.turns == of.known_turns);
         let bytes = rest.map_or(request.body().len(), |known| known.rest.text_bound as usize);
         let shorten = move || request.after_turns(of.known_turns).shorten(of.how, tag.as_deref(), of.tokenizer);
-        let work = self.text_work.run(bytes, shorten);
-        let (text, found) = ask.hangup.run_until_cancelled(work).await.ok_or(Denial::CallerLeft)?;
+        let (text, found) = self.work_on_text(ask, bytes, shorten).await?;
         Ok((text, Measured { of, found }))
+    }
+
+    async fn work_on_text<T: Send + 'static>(
+        &self,
+        ask: &Ask<'_>,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Denial> {
+        let principal = Principal::of(&ask.identity.caller);
+        ask.hangup.run_until_cancelled(self.text_work.run(&principal, bytes, work)).await.ok_or(Denial::CallerLeft)
     }
 }
 
@@ -196,9 +211,9 @@ impl Ask<'_> {
             model: self.model,
             adapted: self.fallback.unwrap_or_default(),
             is_fallback: self.fallback.is_some(),
-            task: self.task,
-            catalogue: &self.settings.config.catalogue,
-            may_use: self.may_use,
+            task: &self.identity.task,
+            catalogue: &self.identity.settings.config.catalogue,
+            may_use: self.may_move_to,
             degrade_off: self.degrade_off,
             is_last_try,
             measured,

@@ -6,16 +6,16 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::waiter::Waiter;
-use super::{Denial, Meter, MeterError, Reservation};
+use super::{Denial, Identity, Meter, MeterError, Permit, Reservation};
+use crate::config::LiveSettings;
 use crate::counters::{Claim, StoreError};
-use crate::limits::{Applied, Caller, Purpose, Standings, decide_credit, earmark};
-use crate::policy::{Mode, Policy, Task};
-use crate::types::{Decimal, Name, Outcome, Row, Scope, Unit};
+use crate::limits::{Applied, Purpose, Standings, decide_credit, earmark};
+use crate::policy::Mode;
+use crate::types::{Decimal, Name, Outcome, Row, Scope, Time, Unit};
 
 pub struct CreditAsk<'a> {
-    pub policy: &'a Policy,
-    pub caller: &'a Caller,
-    pub task: &'a Task,
+    pub identity: &'a Identity,
+    pub live: &'a LiveSettings,
     pub credit: &'a Name,
     /// In the smallest parts of a credit. Negative gives back.
     pub amount: i64,
@@ -33,7 +33,7 @@ pub struct CreditReceipt {
 impl Meter {
     /// Whether `spend_credit` would pass now. It changes nothing.
     pub async fn check_credit(&self, ask: &CreditAsk<'_>) -> Result<CreditReceipt, Denial> {
-        let applied = self.apply(ask.policy, ask.caller, ask.purpose(), self.clock.now()).await?;
+        let applied = self.apply_to_credit(ask.identity, ask.credit, self.clock.now()).await?;
         let standings = self.counters.read(&applied).await?;
         decide_credit(ask.amount, &applied, &standings).map_err(Denial::Refused)?;
         Ok(ask.receipt(&applied, &standings))
@@ -46,7 +46,8 @@ impl Meter {
         idempotency_key: Option<&str>,
         row: &mut Row,
     ) -> Result<Result<CreditReceipt, Denial>, MeterError> {
-        let [user, org] = [&ask.caller.user, &ask.caller.org].map(|name| name.as_deref().unwrap_or_default());
+        let [user, org] =
+            [&ask.identity.caller.user, &ask.identity.caller.org].map(|name| name.as_deref().unwrap_or_default());
         let once = match idempotency_key {
             Some(key) => Some(self.once(&["credit", user, org, ask.credit, key]).await?),
             None => None,
@@ -81,10 +82,15 @@ impl Meter {
         hash: Option<&Name>,
         draft: &mut Row,
     ) -> Result<(), Denial> {
-        let mut waiter = Waiter::new(&self.lines, ask.task, ask.hangup, ask.credit, 0);
+        let permit = Permit { meter: self, live: ask.live, identity: ask.identity, model: None };
+        let mut waiter = Waiter::new(permit, ask.hangup, ask.credit, 0);
         loop {
             self.date(draft);
-            let applied = self.apply(ask.policy, ask.caller, ask.purpose(), draft.time).await?;
+            // A blocked user may still give back, and that never waits.
+            let renewed = if ask.amount > 0 { waiter.check_permit().await? } else { None };
+            renewed.iter().for_each(|renewed| renewed.note_in(draft));
+            let applied =
+                self.apply_to_credit(renewed.as_deref().unwrap_or(ask.identity), ask.credit, draft.time).await?;
             let row = Row { outcome: Outcome::Served, status: Some(200), idempotency: hash.cloned(), ..draft.clone() };
             if ask.amount <= 0 {
                 return Ok(self.counters.settle(&applied, None, row).await.map(drop)?);
@@ -100,6 +106,7 @@ impl Meter {
             if let (_, Some(claim)) = self.counters.hold(&applied, &mut decider).await? {
                 let row = Row::clone(&claim.row);
                 draft.id = row.id;
+                waiter.leave_admitted();
                 Reservation::new(self.clone(), applied, claim).settle(row).await;
                 return Ok(());
             }
@@ -108,17 +115,18 @@ impl Meter {
         }
     }
 
+    async fn apply_to_credit(&self, identity: &Identity, credit: &str, now: Time) -> Result<Applied, StoreError> {
+        let purpose = Purpose::Credit { task: &identity.task.name, credit };
+        self.apply(&identity.settings.policy, &identity.caller, purpose, now).await
+    }
+
     async fn current_receipt(&self, ask: &CreditAsk<'_>) -> Result<CreditReceipt, StoreError> {
-        let applied = self.apply(ask.policy, ask.caller, ask.purpose(), self.clock.now()).await?;
+        let applied = self.apply_to_credit(ask.identity, ask.credit, self.clock.now()).await?;
         Ok(ask.receipt(&applied, &self.counters.read(&applied).await?))
     }
 }
 
 impl CreditAsk<'_> {
-    fn purpose(&self) -> Purpose<'_> {
-        Purpose::Credit { task: &self.task.name, credit: self.credit }
-    }
-
     fn receipt(&self, applied: &Applied, standings: &Standings) -> CreditReceipt {
         let own = (applied.with_standings(standings))
             .filter(|(budget, _)| budget.rule.mode == Mode::Hard && budget.rule.per != Scope::Global);

@@ -26,12 +26,12 @@ impl Meter {
         &self,
         policy: &Policy,
         key: Arc<Key>,
-        named: Named,
+        named: &Named,
         address: &Name,
     ) -> Result<Caller, MeterError> {
         let named = match &key.user {
-            Some(user) => Named { user: Some(user.clone()), run: named.run, ..Named::default() },
-            None => named,
+            Some(user) => Named { user: Some(user.clone()), run: named.run.clone(), ..Named::default() },
+            None => named.clone(),
         };
         let unassigned_plan = match &named.plan {
             Some(plan) => policy.plans.get(plan).ok_or_else(|| {
@@ -67,11 +67,6 @@ impl Meter {
             None => self.owners.join_org(&Owner::new(user, Some(org))).await?,
         };
         Ok(is_member || !key.is_tenants())
-    }
-
-    pub(super) async fn identify_again(&self, policy: &Policy, caller: &Caller) -> Result<Caller, DbError> {
-        let plan = policy.plans.get(&caller.plan.name).unwrap_or(&policy.default_plan).clone();
-        self.with_accounts(policy, Caller { plan, ..caller.clone() }, None).await
     }
 
     /// A user or an org as an operator sees it, with no call to name a plan.

@@ -3,18 +3,19 @@
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use super::{Meter, in_place_or_aside};
+use super::Meter;
 use crate::counters::Fingerprint;
 use crate::dialect::Request;
 use crate::limits::SeenPrompt;
+use crate::shares::Principal;
 
 /// A ladder moves a conversation between a few models at most.
 const MAX_MODELS: usize = 4;
 
 /// What the prompt memory says of one call.
 pub struct Recalled {
-    /// For each model that has seen a start of the prompt, the longest, with a request that has the turns after it.
-    pub prefixes: Vec<(SeenPrompt, Request)>,
+    /// For each model that has seen a start of the prompt, the longest.
+    pub prefixes: Vec<SeenPrompt>,
     user: Fingerprint,
     /// The whole prompt's turns and hash.
     whole: (u32, u64),
@@ -22,33 +23,41 @@ pub struct Recalled {
 }
 
 impl Meter {
-    /// `options` is whatever bears on the input from outside the body. `None` for a prompt that is never known.
-    pub async fn recall(&self, user: &str, request: &Request, options: &[u8]) -> Option<Recalled> {
-        let (user, mut hasher) = self.fingerprints.for_prompts(user);
+    /// Also gives, for each prefix, a request that has the turns after it. `None` for a prompt that is never known.
+    /// `options` is whatever bears on the input from outside the body.
+    pub async fn recall(
+        &self,
+        principal: &Principal,
+        request: &Request,
+        options: &[u8],
+    ) -> Option<(Recalled, Vec<Request>)> {
+        let (user, mut hasher) = self.fingerprints.for_prompts(principal.user.as_deref().unwrap_or_default());
         hasher.write(options);
         // Without the memory a call is only held for more. If the store is away, admitting the call finds that out.
         let (all, request, now) =
             (self.counters.recall_prompts(user).await.unwrap_or_default(), request.clone(), self.clock.now());
-        in_place_or_aside(request.body().len(), move || {
+        let bytes = request.body().len();
+        let recall = move || {
             let hashes = request.hash_prompt(hasher, all.iter().map(|prompt| prompt.turns).collect());
             let mut found: Vec<_> =
                 all.iter().filter(|it| now < it.expires_at() && hashes.has(it.turns, it.hash)).collect();
             found.sort_unstable_by_key(|prompt| std::cmp::Reverse(prompt.turns));
-            let mut prefixes: Vec<(SeenPrompt, Request)> = Vec::new();
+            let mut prefixes: Vec<SeenPrompt> = Vec::new();
             for prompt in found {
-                if prefixes.len() < MAX_MODELS && prefixes.iter().all(|(longer, _)| longer.model != prompt.model) {
-                    prefixes.push((prompt.clone(), request.after_turns(prompt.turns)));
+                if prefixes.len() < MAX_MODELS && prefixes.iter().all(|longer| longer.model != prompt.model) {
+                    prefixes.push(prompt.clone());
                 }
             }
-            Some(Recalled { prefixes, user, whole: hashes.whole()?, all })
-        })
-        .await
+            let rests = prefixes.iter().map(|prefix| request.after_turns(prefix.turns)).collect();
+            Some((Recalled { prefixes, user, whole: hashes.whole()?, all }, rests))
+        };
+        self.text_work.pass(principal, bytes, recall).await
     }
 
     /// `reported` has what the provider said of the call. Its place in the conversation is filled in here.
     pub async fn remember(&self, recalled: &Recalled, reported: SeenPrompt) {
         let (turns, hash) = recalled.whole;
-        let known = recalled.prefixes.iter().map(|(known, _)| known).find(|known| known.model == reported.model);
+        let known = recalled.prefixes.iter().find(|known| known.model == reported.model);
         let parent = known.map_or(0, |known| if known.hash == hash { known.parent } else { known.hash });
         let prompt = SeenPrompt { hash, turns, parent, ..reported };
         if let Err(error) = self.counters.remember_prompt(recalled.user, prompt, &recalled.all).await {

@@ -11,11 +11,12 @@ use super::*;
 use crate::accounts::{Customer, CustomerKind, NewGrant};
 use crate::config::{LiveSettings, Settings};
 use crate::dialect::Request;
-use crate::types::{Key, Money, Name, Outcome, Route, Subject, Unit, UsageSource};
+use crate::types::{Money, Name, Outcome, Route, Subject, Unit, UsageSource};
 
 const CONFIG: &str = "
 data_dir: data
 cost_log: off
+keys: [{ name: web, secret: sg-0123456789abcdef }]
 providers: { local: { kind: openai, base_url: 'http://127.0.0.1:9/v1' } }
 models: { flat: { provider: local, input: $0, output: $10000, max_output_tokens: 1000, min_output_tokens: 1000 } }";
 /// A token of `flat` costs a cent, so every amount here is in cents or in whole credits.
@@ -91,7 +92,8 @@ struct Hold {
 }
 
 struct Engine {
-    settings: Settings,
+    live: LiveSettings,
+    settings: Arc<Settings>,
     clock: Clock,
     db: Db,
     accounts: Arc<Accounts>,
@@ -106,7 +108,8 @@ impl Engine {
         let meter = Meter::open(db.clone(), accounts.clone(), &settings.config, clock.clone(), &Handle::current())
             .await
             .unwrap();
-        Self { settings, clock, db, accounts, meter }
+        let live = LiveSettings::new(settings);
+        Self { settings: live.current(), live, clock, db, accounts, meter }
     }
 
     /// Calls in flight are charged their holds, as after a crash.
@@ -116,25 +119,26 @@ impl Engine {
         Self::open(folder, self.clock).await
     }
 
-    async fn caller(&self, user: &str) -> (Caller, Row) {
-        let named = Named { user: Some(user.into()), ..Named::default() };
-        let caller = self.meter.identify(&self.settings.policy, Arc::<Key>::default(), named, &"".into()).await;
-        (caller.unwrap(), Row { count: 1, user: Some(user.into()), ..Row::default() })
+    async fn identity(&self, user: &str) -> (Identity, Row) {
+        let (named, settings) = (Named { user: Some(user.into()), ..Named::default() }, self.settings.clone());
+        let (key, credential) = self.meter.authenticate(b"sg-0123456789abcdef", &settings).await.unwrap().unwrap();
+        let caller = self.meter.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
+        let identity = Identity { caller, task: settings.policy.tasks["default"].clone(), credential, named, settings };
+        (identity, Row { count: 1, user: Some(user.into()), ..Row::default() })
     }
 
     async fn hold(&self, user: &str, cents: i64) -> Option<(Row, Reservation)> {
         let body = format!(r#"{{"model":"flat","messages":[],"max_tokens":{cents}}}"#);
-        let (request, (caller, mut row)) = (Request::read(Route::Chat, body.into()).unwrap(), self.caller(user).await);
+        let (request, (identity, mut row)) =
+            (Request::read(Route::Chat, body.into()).unwrap(), self.identity(user).await);
         let ask = Ask {
-            settings: &self.settings,
-            live: &LiveSettings::new(self.settings.clone()),
-            caller: &caller,
-            task: &self.settings.policy.tasks["default"],
+            identity: &identity,
+            live: &self.live,
             request: &request,
             facts: request.facts(),
             model: self.settings.config.catalogue.get("flat").unwrap(),
             fallback: None,
-            may_use: &|_| true,
+            may_move_to: &|_| true,
             counter: None,
             degrade_off: false,
             hangup: &CancellationToken::new(),
@@ -147,9 +151,9 @@ impl Engine {
     }
 
     async fn spend_pages(&self, user: &str, pages: i64) -> bool {
-        let ((caller, row), policy) = (self.caller(user).await, &self.settings.policy);
+        let (identity, row) = self.identity(user).await;
         let (credit, amount, hangup) = (&Name::from("pages"), pages * BUDGETS[1].2, &CancellationToken::new());
-        let ask = CreditAsk { policy, caller: &caller, task: &policy.tasks["default"], credit, amount, hangup };
+        let ask = CreditAsk { identity: &identity, live: &self.live, credit, amount, hangup };
         let (amount, unit) = (Some(Unit::Credits.to_decimal(amount)), Some(Unit::Credits));
         let mut row = Row { credit: Some(credit.clone()), amount, unit, ..row };
         self.meter.spend_credit(&ask, None, &mut row).await.unwrap().is_ok()

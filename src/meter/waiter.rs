@@ -1,18 +1,26 @@
 //! One call's wait for a limit to let it through. It costs nothing until the call first has to wait.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Denial;
 use super::lines::{LineName, Lines, Place, Ticket};
+use super::{Denial, Identity, Permit};
 use crate::counters::StoreError;
 use crate::limits::{Applied, Cause, Refusal};
 use crate::policy::Task;
+use crate::shares::Principal;
+
+/// How soon a call that sleeps learns that it may no longer be sent. It is always asked again before it is.
+const PERMIT_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Waiter<'a> {
+    permit: Permit<'a>,
+    /// The permit's identity, once it has had to be worked out again.
+    renewed: Option<Arc<Identity>>,
     lines: &'a Lines,
     task: &'a Task,
     hangup: &'a CancellationToken,
@@ -31,22 +39,36 @@ struct Queued<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(
-        lines: &'a Lines,
-        task: &'a Task,
-        hangup: &'a CancellationToken,
-        model: &'a str,
-        body_bytes: usize,
-    ) -> Self {
-        Self { lines, task, hangup, model, body_bytes, queued: None, is_last_try: task.max_wait.is_zero() }
+    pub fn new(permit: Permit<'a>, hangup: &'a CancellationToken, model: &'a str, body_bytes: usize) -> Self {
+        let (lines, task) = (&permit.meter.lines, &*permit.identity.task);
+        Self {
+            permit,
+            renewed: None,
+            lines,
+            task,
+            hangup,
+            model,
+            body_bytes,
+            queued: None,
+            is_last_try: task.max_wait.is_zero(),
+        }
+    }
+
+    /// Refuses a call that may no longer be sent. Gives the caller's identity, if that had to be worked out again.
+    pub async fn check_permit(&mut self) -> Result<Option<Arc<Identity>>, Denial> {
+        let permit = Permit { identity: self.renewed.as_deref().unwrap_or(self.permit.identity), ..self.permit };
+        if !permit.is_current() {
+            self.renewed = Some(Arc::new(Box::pin(permit.renew()).await?));
+        }
+        Ok(self.renewed.clone())
+    }
+
+    pub fn leave_admitted(self) {
+        self.queued.iter().for_each(|queued| queued.ticket.note_admitted());
     }
 
     pub fn is_last_try(&self) -> bool {
         self.is_last_try
-    }
-
-    pub fn has_queued(&self) -> bool {
-        self.queued.is_some()
     }
 
     pub fn waited(&self) -> Duration {
@@ -113,13 +135,20 @@ impl<'a> Waiter<'a> {
     /// Until the bell, the end of `span` or the end of `max_wait`, whichever is first.
     async fn sleep(&mut self, span: Option<Duration>) -> Result<(), Denial> {
         let Some(queued) = &self.queued else { return Ok(()) };
-        let deadline = queued.since + self.task.max_wait;
+        let (deadline, bell) = (queued.since + self.task.max_wait, queued.ticket.bell.clone());
         let until = span.and_then(|span| Instant::now().checked_add(span)).map_or(deadline, |end| end.min(deadline));
-        tokio::select! {
-            biased;
-            () = self.hangup.cancelled() => return Err(Denial::CallerLeft),
-            () = self.lines.closed.cancelled() => return Err(StoreError::NotReady.into()),
-            _ = timeout_at(until, queued.ticket.bell.notified()) => {}
+        loop {
+            let pause_ends = until.min(Instant::now() + PERMIT_PERIOD);
+            let rung = tokio::select! {
+                biased;
+                () = self.hangup.cancelled() => return Err(Denial::CallerLeft),
+                () = self.lines.closed.cancelled() => return Err(StoreError::NotReady.into()),
+                rung = timeout_at(pause_ends, bell.notified()) => rung,
+            };
+            if rung.is_ok() || pause_ends == until {
+                break;
+            }
+            self.check_permit().await?;
         }
         self.is_last_try = Instant::now() >= deadline;
         Ok(())
@@ -127,7 +156,7 @@ impl<'a> Waiter<'a> {
 
     fn queued(&mut self) -> Option<&mut Queued<'a>> {
         if self.queued.is_none() {
-            let ticket = self.lines.ticket(self.body_bytes)?;
+            let ticket = self.lines.ticket(Principal::of(&self.permit.identity.caller), self.body_bytes)?;
             self.queued = Some(Box::new(Queued { class: None, at_limit: None, ticket, since: Instant::now() }));
         }
         self.queued.as_deref_mut()

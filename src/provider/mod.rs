@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,8 @@ pub struct Upstream<'a> {
     pub background_wait: Option<Duration>,
     /// Fires when the caller hangs up. No attempt starts after that.
     pub hangup: &'a CancellationToken,
+    /// Asked before each attempt, since the wait for one can be long. `None` is a yes that needs no looking up.
+    pub may_send: &'a (dyn Fn() -> Option<BoxFuture<'a, bool>> + Sync),
     /// The agent run, whose calls should meet one prompt cache.
     pub run: Option<&'a str>,
     /// False once a stale connection has lost the call.
@@ -81,8 +84,8 @@ pub enum Reply {
     Lost(Loss),
     /// A reused connection closed with no byte of reply, but late enough that the provider may have billed it.
     Stale,
-    /// No attempt was under way.
-    CallerLeft,
+    /// The caller left, or `may_send` said no, while no attempt was under way.
+    Withdrawn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,11 +158,16 @@ impl Providers {
         loop {
             let turn = lane.window.pass(upstream.background_wait.is_some(), deadline);
             let sent_at = match self.wait(turn, upstream).await {
-                Ok(Ok(_)) if upstream.hangup.is_cancelled() => return Reply::CallerLeft,
+                Ok(Ok(_)) if upstream.hangup.is_cancelled() => return Reply::Withdrawn,
                 Ok(Ok(sent_at)) => sent_at,
                 Ok(Err(wait)) => return Reply::Unavailable { why: Unavailable::RateLimited, retry_after: Some(wait) },
                 Err(ended) => return ended,
             };
+            if let Some(may_send) = (upstream.may_send)()
+                && !may_send.await
+            {
+                return Reply::Withdrawn;
+            }
             tries.attempts += 1;
             let refusal = match attempt::make(&self.client, upstream, may_reuse).await {
                 Attempt::Ended(reply) => return reply,
@@ -195,7 +203,7 @@ impl Providers {
         tokio::select! {
             biased;
             output = awaited => Ok(output),
-            () = upstream.hangup.cancelled() => Err(Reply::CallerLeft),
+            () = upstream.hangup.cancelled() => Err(Reply::Withdrawn),
             () = self.stopping.cancelled() => Err(Reply::Unavailable { why: Unavailable::Overloaded, retry_after: None }),
         }
     }

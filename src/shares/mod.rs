@@ -2,6 +2,7 @@
 
 mod pool;
 mod rates;
+mod text_work;
 mod turns;
 
 use std::hash::Hash;
@@ -11,7 +12,9 @@ use foldhash::HashMap;
 
 pub use self::pool::{Pool, Share};
 pub use self::rates::Rates;
+pub use self::text_work::{MAX_BYTES_IN_PLACE, TextWork};
 pub use self::turns::Turns;
+use crate::limits::Caller;
 use crate::types::{Name, Subject};
 
 /// Who a request is from. A user has a share, and so has a key, since an app key can name any number of users.
@@ -23,6 +26,10 @@ pub struct Principal {
 }
 
 impl Principal {
+    pub fn of(caller: &Caller) -> Self {
+        Self { key: caller.key.as_ref().map(|key| key.name.clone()).unwrap_or_default(), user: caller.user.clone() }
+    }
+
     fn user_subject(&self) -> Option<Subject> {
         self.user.clone().map(Subject::User)
     }

@@ -50,6 +50,10 @@ impl Pool {
 }
 
 impl Share {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
     /// Changes nothing, and returns false, if its principal may not hold so much more of a pool of this size.
     #[must_use]
     pub fn grow(&mut self, amount: usize, pool_size: usize) -> bool {

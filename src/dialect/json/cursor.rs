@@ -59,6 +59,12 @@ impl<'a> Cursor<'a> {
         self.key_start
     }
 
+    /// That key, and whether it is one of the outermost object's.
+    pub fn key(&self) -> (Text<'a>, bool) {
+        let key = self.bytes.get(self.key_start + 1..).and_then(string::scan);
+        (key.unwrap_or_default(), self.depth == 1)
+    }
+
     /// What has been read since `start`.
     pub fn since(&self, start: usize) -> Span {
         start..self.at

@@ -113,6 +113,11 @@ impl Form {
         self.parts.iter().find(|part| part.name == name).map(|part| &*part.content)
     }
 
+    /// Each part's name and content.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.parts.iter().map(|part| (&*part.name, &*part.content))
+    }
+
     /// The form, with these fields set.
     pub fn body_with(&self, fields: &[(&str, &str)]) -> Bytes {
         let mut body =

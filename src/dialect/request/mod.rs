@@ -107,6 +107,8 @@ pub struct Request {
     pub(super) layout: Option<Arc<Layout>>,
     /// A turn has the provider read a tool that is defined elsewhere.
     pub(super) loads_tools: bool,
+    /// A field that the route doesn't know may hold a stored id.
+    pub(super) may_name_ids: bool,
     /// A bound on input that lies outside this body, which a count of the body must add.
     pub(super) unseen_tokens: u64,
 }
@@ -132,11 +134,6 @@ impl Request {
     /// Whether the provider keeps the response, to be asked for later.
     pub fn is_stored(&self) -> bool {
         self.member("store") != b"false" || self.facts.features.has(Feature::Background)
-    }
-
-    pub fn previous_response(&self) -> Option<Name> {
-        let id = self.facts.features.has(Feature::StoredInput).then(|| self.text("previous_response_id"))?;
-        (!id.is_empty()).then(|| id.into())
     }
 
     pub fn facts(&self) -> &CallFacts {

@@ -67,6 +67,7 @@ pub fn read(route: Route, body: Bytes, tally: &mut Tally) -> Result<Request, Bad
         stores_only_reasoning: !tally.stores_more_than_reasoning,
         asks_for_usage,
         loads_tools: tally.loads_tools,
+        may_name_ids: tally.may_name_ids,
         unseen_tokens: 0,
     })
 }
@@ -142,6 +143,7 @@ impl Scan<'_, '_> {
             }
             Field::Tools => tools::read_tools(value, tally)?,
             Field::Vendor => {
+                tally.may_name_ids = true;
                 tools::read_vendor_fields(value, tally)?;
                 tally.note(value.since(start), PieceKind::Data);
             }

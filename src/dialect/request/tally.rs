@@ -3,8 +3,8 @@
 use super::bounds::{Bound, Counts};
 use super::layout::{Layout, MIN_KNOWABLE_BYTES};
 use super::walk::{Found, Item, PieceKind, Role};
-use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Kind, Malformed, Span, Text};
+use crate::dialect::{BadRequest, ids};
 use crate::types::{Feature, Features, Images, Name, Route};
 
 /// A call with more stored ids than this counts as having stored input of unknown size.
@@ -25,6 +25,7 @@ pub struct Tally<'v> {
     has_unsized_input: bool,
     pub(super) stores_more_than_reasoning: bool,
     pub(super) loads_tools: bool,
+    pub(super) may_name_ids: bool,
     /// Dropped as soon as the prompt proves to be one that is never known.
     pub(super) layout: Option<Layout>,
     /// Only set for a call that is being measured or shortened.
@@ -65,6 +66,7 @@ impl<'v> Tally<'v> {
     /// Takes a value that the model may read, in some rendering.
     pub fn data(&mut self, value: &mut Cursor) -> Result<(), Malformed> {
         let start = value.position();
+        self.may_name_ids |= ids::may_hold_id(value);
         if value.non_null()?.is_some() {
             self.note(value.since(start), PieceKind::Data);
         }

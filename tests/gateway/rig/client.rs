@@ -217,12 +217,21 @@ impl Call {
         self.try_dial().await.unwrap()
     }
 
+    /// Sends the head of a call whose body is to have so many bytes, and none of those.
+    pub async fn begin_upload(self, bytes: usize) -> Line {
+        self.open("", bytes).await.unwrap()
+    }
+
     pub async fn try_dial(self) -> std::io::Result<Line> {
         let payload = self.payload();
+        self.open(&payload, payload.len()).await
+    }
+
+    async fn open(self, payload: &str, bytes: usize) -> std::io::Result<Line> {
         let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let head = format!("{} {} HTTP/1.1\r\nhost: gateway\r\n{headers}", self.method, self.path);
         let mut socket = TcpStream::connect(self.address).await?;
-        let request = format!("{head}content-length: {}\r\n\r\n{payload}", payload.len());
+        let request = format!("{head}content-length: {bytes}\r\n\r\n{payload}");
         socket.write_all(request.as_bytes()).await?;
         Ok(Line { socket, received: Vec::new() })
     }
@@ -261,6 +270,16 @@ impl Line {
             let bytes = patiently(text, self.socket.read_buf(&mut self.received)).await.unwrap();
             assert!(bytes > 0, "the reply ended early: {}", String::from_utf8_lossy(&self.received));
         }
+    }
+
+    pub async fn send(&mut self, text: &str) {
+        self.socket.write_all(text.as_bytes()).await.unwrap();
+    }
+
+    /// Of the first reply, which may be a `100 Continue`.
+    pub async fn status(&mut self) -> u16 {
+        self.read_until("\r\n", 1).await;
+        String::from_utf8_lossy(&self.received["HTTP/1.1 ".len()..][..3]).parse().unwrap()
     }
 
     /// Resolves once the gateway has noticed, which it shows by closing its own side.

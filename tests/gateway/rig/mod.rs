@@ -21,7 +21,7 @@ use spendgate::telemetry::Clock;
 use spendgate::types::{Decimal, Money, Row, Time};
 pub use spendgate::types::{Outcome, UsageSource};
 
-pub use self::client::{Answer, Call, Client, statuses};
+pub use self::client::{Answer, Call, Client, Line, statuses};
 pub use self::fleet::{Fleet, Replica, STORES, Store};
 pub use self::process::{Process, Server, run, spendgate};
 pub use self::receiver::{Post, Receiver};

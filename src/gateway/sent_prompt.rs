@@ -1,0 +1,82 @@
+//! What is kept of a prompt that can't be sent again. Only a reply with no usage needs it, to have its input counted.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+
+use super::exchange::Exchange;
+use super::intake::Received;
+use crate::pricing::{Model, Tokenizer};
+use crate::shares::{Pool, Principal, Share, TextWork};
+use crate::types::Name;
+
+/// Of the prompts of streams and background responses under way. No call is refused for want of it.
+const MAX_KEPT_BYTES: usize = 32 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct SentPrompts {
+    kept: Pool,
+    /// The models that have lately ended a reply with no usage. They are names from the config.
+    unreporting: Mutex<HashSet<Name>>,
+}
+
+#[derive(Default)]
+pub(super) enum SentPrompt {
+    Kept(Box<Received>),
+    /// It is freed as soon as it has been counted.
+    Counting(Shared<BoxFuture<'static, Option<u64>>>),
+    #[default]
+    Freed,
+}
+
+impl SentPrompts {
+    pub fn note_reply(&self, model: &Model, has_usage: bool) {
+        match has_usage {
+            true => self.unreporting.lock().remove(&model.name),
+            false => self.unreporting.lock().insert(model.name.clone()),
+        };
+    }
+}
+
+impl SentPrompt {
+    /// For a reply that may take minutes. The prompt gives its share of the memory for bodies back.
+    pub fn set_aside(mut prompt: Box<Received>, model: &Arc<Model>, exchange: &Exchange) -> Self {
+        let Some(bytes) = prompt.share.as_ref().map(Share::amount) else { return Self::Kept(prompt) };
+        let (prompts, principal) = (&exchange.gateway.sent_prompts, exchange.principal());
+        if let Some(share) = prompts.kept.take(&principal, bytes, MAX_KEPT_BYTES) {
+            prompt.share = Some(share);
+            return Self::Kept(prompt);
+        }
+        if !prompts.unreporting.lock().contains(&model.name) {
+            return Self::Freed;
+        }
+        let (gateway, kept, model) = (exchange.gateway.clone(), Self::Kept(prompt), model.clone());
+        let counting = tokio::spawn(async move { kept.count(&model, gateway.meter.text_work(), &principal).await });
+        Self::Counting(counting.map(|counted| counted.ok().flatten()).boxed().shared())
+    }
+
+    /// The tokens of its text, unless it was freed.
+    pub fn count<'a>(
+        &'a self,
+        model: &Model,
+        text_work: &'a TextWork,
+        principal: &'a Principal,
+    ) -> BoxFuture<'a, Option<u64>> {
+        match self {
+            Self::Kept(prompt) => {
+                let (request, tokenizer) = (prompt.request.clone(), tokenizer_of(model));
+                text_work.run(principal, request.body().len(), move || Some(request.count_input(tokenizer))).boxed()
+            }
+            Self::Counting(tokens) => tokens.clone().boxed(),
+            Self::Freed => std::future::ready(None).boxed(),
+        }
+    }
+}
+
+/// A model with no tokenizer of its own is counted as OpenAI's are.
+pub(super) fn tokenizer_of(model: &Model) -> Option<Tokenizer> {
+    model.tokenizer.or(Some(Tokenizer::O200kBase))
+}
