@@ -126,7 +126,10 @@ impl<'a> Editor<'a> {
             Some(member) => self.splices.replace(member.value.clone(), json),
             None => {
                 let closing_brace = self.request.body.trim_ascii_end().len() - 1;
-                self.splices.insert(closing_brace, [b",\"", name.as_bytes(), b"\":", json].concat());
+                // Only a route with a default model takes an empty object, and it has no other field to set.
+                let is_first = self.request.body[..closing_brace].trim_ascii_end().ends_with(b"{");
+                let start: &[u8] = if is_first { b"\"" } else { b",\"" };
+                self.splices.insert(closing_brace, [start, name.as_bytes(), b"\":", json].concat());
             }
         }
     }
