@@ -84,7 +84,7 @@ pub fn body(&(_, route, template, most): &Shape, bytes: usize) -> Vec<u8> {
         _ => format!(r#"{{"model":"m","stream":true,{template}}}"#),
     };
     if template.contains("_PDF") {
-        let values = pdf_part("/N 1/First 4", &format!("9 0 [{}]", "<</A 0>>".repeat(240_000)), 40_000);
+        let values = pdf_part("/N 1/First 4", &format!("9 0 [{}]", "<</A 0>>".repeat(240_000)), 1_000_000);
         template =
             template.replace("VALUES_PDF", &values).replace("SPACES_PDF", &pdf_part("", &" ".repeat(1 << 20), 0));
     }
