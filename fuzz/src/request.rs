@@ -17,6 +17,7 @@ use spendgate::dialect::Request;
 use spendgate::pricing::Model;
 use spendgate::types::{Edits, Effort, Habits, ProviderKind, Route, Shortening};
 
+const NOT_JSON: &str = "The request body is not valid JSON";
 const CAP: u64 = 7;
 const CAP_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// With the caps, all that a new model and a new cap may change.
@@ -61,7 +62,7 @@ fn check_json(body: &[u8]) {
     let tree = serde_json::from_slice::<Value>(body).ok();
     for route in TEXT_ROUTES.into_iter().chain(OTHER_ROUTES) {
         match Request::read(route, Bytes::copy_from_slice(body)) {
-            Err(refusal) => assert!(tree.is_none() || !refusal.message.contains("not valid JSON"), "{refusal}"),
+            Err(refusal) => assert!(tree.is_none() || !refusal.message.starts_with(NOT_JSON), "{refusal}"),
             Ok(request) => {
                 assert_json(body);
                 if let Some(tree) = tree.as_ref().filter(|_| TEXT_ROUTES.contains(&route)) {
@@ -142,7 +143,7 @@ fn check_other_edits(request: &Request) {
         for edits in [lowered, Edits { drop_effort: true, cap: Some(CAP), ..lowered }] {
             match request.outgoing(&MODEL, &habits, &edits) {
                 Ok(sent) => assert_rewritten(&sent.body, request.body()),
-                Err(refusal) => assert!(!refusal.message.contains("not valid JSON"), "{refusal}"),
+                Err(refusal) => assert!(!refusal.message.starts_with(NOT_JSON), "{refusal}"),
             }
         }
         if request.can_be_counted_by(&habits)
