@@ -60,6 +60,7 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
         fallback: None,
         may_move_to: &|_| true,
         counter: None,
+        may_be_too_large: false,
         degrade_off: false,
         hangup: &CancellationToken::new(),
     };

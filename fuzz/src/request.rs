@@ -164,7 +164,8 @@ fn check_ids(request: &Request) {
         Ok(ids) => {
             assert!(ids.is_sorted_by(|(id, _), (next, _)| id < next), "{ids:?}");
             let is_plain = |id: &str| id.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric());
-            let mut sized = request.stored_ids().into_iter().flatten().filter(|id| is_plain(id));
+            let mut sized =
+                request.stored_ids().into_iter().flatten().filter(|id| is_plain(id) && *id != "__fake_id__");
             assert!(sized.all(|sized| ids.iter().any(|(id, _)| id == sized)), "{ids:?}");
         }
         Err(refusal) => assert!(refusal.message.contains("stored id"), "{refusal}"),

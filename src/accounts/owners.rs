@@ -1,6 +1,7 @@
 //! Who owns each id that names something stored at a provider, with a cache in front of the ledger's table.
 //! A provider sees only one customer, and would show anything to anyone.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -50,23 +51,38 @@ impl Owner {
     }
 }
 
+/// Where a user stands with an org whose key names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Membership {
+    Joined,
+    MayJoin,
+    Outsider,
+}
+
 #[derive(Debug)]
 pub struct Owners {
     ledger: Arc<Ledger>,
     owned: Cache<Name, Arc<Ownership>>,
-    /// Apart from `owned`, so that made-up ids can't push real ones out.
-    unowned: Cache<Name, ()>,
+    /// Apart from `owned`, so that made-up ids can't push real ones out. It has their hashes, as they may be long.
+    unowned: Cache<u64, ()>,
+    hasher: RandomState,
     last_expiry_ms: AtomicI64,
 }
 
 impl Owners {
     pub fn new(ledger: Arc<Ledger>) -> Self {
-        Self { ledger, owned: Cache::new(MAX_CACHED), unowned: Cache::new(MAX_CACHED), last_expiry_ms: 0.into() }
+        Self {
+            ledger,
+            owned: Cache::new(MAX_CACHED),
+            unowned: Cache::new(MAX_CACHED),
+            hasher: RandomState::new(),
+            last_expiry_ms: 0.into(),
+        }
     }
 
     /// What was last found for the id, if that is remembered. Another replica may have given it an owner since.
     pub fn cached(&self, id: &Name) -> Option<Option<Arc<Ownership>>> {
-        self.owned.get(id).map(Some).or_else(|| self.unowned.get(id).map(|()| None))
+        self.owned.get(id).map(Some).or_else(|| self.unowned.get(&self.hasher.hash_one(id)).map(|()| None))
     }
 
     /// Reads the table, and gives an answer for each id in turn.
@@ -76,7 +92,7 @@ impl Owners {
         for id in ids {
             match found.get(id) {
                 Some(entry) => self.owned.finish_load(owned, id.clone(), entry.clone()),
-                None => self.unowned.finish_load(unowned, id.clone(), ()),
+                None => self.unowned.finish_load(unowned, self.hasher.hash_one(id), ()),
             }
         }
         Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
@@ -89,26 +105,40 @@ impl Owners {
         self.find(ids).await
     }
 
-    /// Whether the user belongs to the owner's org. A user who belongs to none joins it.
-    pub async fn join_org(&self, owner: &Owner) -> Result<bool, DbError> {
+    /// For a user with no stored org. They belong to the org that they joined, or else to those of their past calls.
+    pub async fn membership(&self, user: &str, org: &str, now: Time) -> Result<Membership, DbError> {
+        let owner = Owner::new(user, Some(org));
         let id = [owner.membership_id()];
-        let mut entry = self.owned.get(&id[0]);
-        if entry.is_none() {
-            entry = Box::pin(self.find(&id)).await?.pop().flatten();
+        let entry = match self.owned.get(&id[0]) {
+            Some(entry) => Some(entry),
+            None => Box::pin(self.find(&id)).await?.pop().flatten(),
+        };
+        if let Some(entry) = entry {
+            return Ok(if owner.is_in_org_of(&entry) { Membership::Joined } else { Membership::Outsider });
         }
-        if entry.is_none() {
-            entry = Box::pin(self.claim(&id, owner)).await?.pop().flatten();
-        }
+        let past = Box::pin(self.ledger.past_orgs(user, now)).await?;
+        Ok(if past.is_empty() || past.iter().any(|past| past == org) {
+            Membership::MayJoin
+        } else {
+            Membership::Outsider
+        })
+    }
+
+    /// Returns false if the user has just joined another org.
+    pub async fn join_org(&self, owner: &Owner) -> Result<bool, DbError> {
+        let entry = self.claim(&[owner.membership_id()], owner).await?.pop().flatten();
         Ok(entry.is_some_and(|entry| owner.is_in_org_of(&entry)))
     }
 
     /// Records what a reply made. When this returns, this process knows it, and will after a crash.
-    pub fn record(&self, mut entries: Vec<Arc<Ownership>>, now: Time) {
+    /// Returns whether any of it was new.
+    pub fn record(&self, mut entries: Vec<Arc<Ownership>>, now: Time) -> bool {
         entries.retain(|entry| {
             let (load, known) = (self.owned.start_load(), self.owned.get(&entry.id));
             let standing = known.clone().map_or_else(|| entry.clone(), |known| known.followed_by(entry.clone()));
             let is_news = known.as_ref() != Some(&standing);
-            if is_news {
+            // A claim may lose to an entry that only the table has.
+            if is_news && standing.origin != Origin::Claim {
                 self.owned.finish_load(load, entry.id.clone(), standing);
             }
             is_news
@@ -118,6 +148,7 @@ impl Owners {
             let _ = self.ledger.record_owners(&entries);
             self.drop_expired(now);
         }
+        !entries.is_empty()
     }
 
     /// Lets the other replicas know what has been recorded.
@@ -128,7 +159,7 @@ impl Owners {
     /// For the ids of a reply that the provider doesn't keep, so that sending them back needs no lookup.
     pub fn note_unowned(&self, ids: &[Name]) {
         let load = self.unowned.start_load();
-        ids.iter().for_each(|id| self.unowned.finish_load(load, id.clone(), ()));
+        ids.iter().for_each(|id| self.unowned.finish_load(load, self.hasher.hash_one(id), ()));
     }
 
     pub fn forget_cached(&self) {

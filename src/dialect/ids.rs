@@ -1,10 +1,18 @@
-//! Finding the ids that name something stored at a provider, in a request or a reply.
+//! Finding the ids that name something stored at a provider, in a request.
 //!
 //! They are found by their keys, at any depth and on any route, so that a field which moves or is copied by another
 //! vendor is still guarded. Only the places that hold the caller's own JSON, such as a tool's schema, are left out.
 
-use std::collections::BTreeMap;
+mod made;
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+pub use self::made::ListedIds;
+pub(super) use self::made::made_in;
 use super::json::{Cursor, Kind, Text};
 use super::{BadRequest, Request};
 use crate::types::{Feature, Name, Route};
@@ -13,6 +21,9 @@ use crate::types::{Feature, Name, Route};
 pub const MAX_IDS: usize = 10_000;
 /// An entry of a Postgres index holds little more.
 const MAX_ID_BYTES: usize = 2048;
+const MAX_BYTES_OF_IDS: usize = 2 << 20;
+/// What OpenAI's Agents SDK writes on every item that came from a chat model.
+const PLACEHOLDER_ID: &str = "__fake_id__";
 /// Gemini names an uploaded file by its URL under this host.
 const GEMINI_HOST: &str = "generativelanguage.googleapis.com";
 
@@ -54,9 +65,7 @@ impl Slot {
     fn of_field(key: &[u8]) -> Self {
         match &*plain(key) {
             b"previousresponseid" => Self::Id(IdUse::Response),
-            b"conversation" | b"conversationid" | b"thread" | b"preset" | b"previousrequestid" => {
-                Self::Id(IdUse::Reference)
-            }
+            b"conversation" | b"conversationid" | b"thread" | b"previousrequestid" => Self::Id(IdUse::Reference),
             b"prompt" => Self::Holder,
             b"input" => Self::Items,
             b"extrabody" | b"google" => Self::Fields,
@@ -79,7 +88,7 @@ impl Slot {
                     Self::Id(IdUse::Reference)
                 }
                 b"vectorstoreid" | b"vectorstoreids" | b"collectionids" | b"libraryids" => Self::Id(IdUse::Reference),
-                b"comparisonresponseid" => Self::Id(IdUse::Label),
+                b"comparisonresponseid" | b"previousmessageid" => Self::Id(IdUse::Label),
                 b"audio" | b"voice" => Self::Holder,
                 b"skillid" => Self::Skill,
                 b"url" | b"imageurl" | b"fileurl" | b"filedata" | b"audiourl" | b"videourl" => Self::Url,
@@ -96,7 +105,10 @@ fn plain(key: &[u8]) -> smallvec::SmallVec<[u8; 24]> {
 }
 
 #[derive(Default)]
-struct Finder(BTreeMap<Name, IdUse>);
+struct Finder {
+    ids: BTreeMap<Name, IdUse>,
+    bytes: usize,
+}
 
 impl Request {
     /// Whether the provider adds the call's items to a conversation, which it keeps until that is deleted.
@@ -117,7 +129,7 @@ impl Request {
                 finder.add(&String::from_utf8_lossy(content), usage)?;
             }
         }
-        Ok(finder.0.into_iter().collect())
+        Ok(finder.ids.into_iter().collect())
     }
 
     /// A conversation of text and the caller's own tools, which is the usual call, needs no second pass.
@@ -143,24 +155,6 @@ pub(super) fn may_hold_id(value: &Cursor) -> bool {
     }
 }
 
-/// The containers, files, threads and spoken answers that a reply, or one event of it, speaks of.
-pub(super) fn ids_in_reply(json: &[u8]) -> impl Iterator<Item = Name> {
-    fn take_reply(finder: &mut Finder, reply: &mut Cursor) -> Result<(), BadRequest> {
-        reply.object(|value, key| match key {
-            b"response" | b"message" | b"delta" => take_reply(finder, value),
-            // A response repeats these from its request, or from a saved prompt.
-            b"tools" | b"instructions" => Ok(value.skip()?),
-            b"thread" => finder.take(value, Slot::Id(IdUse::Reference)),
-            b"prompt" => Ok(value.skip()?),
-            _ => finder.take(value, Slot::of_member(key)),
-        })
-    }
-    let mut finder = Finder::default();
-    // What was found before a fault still counts.
-    let _ = take_reply(&mut finder, &mut Cursor::new(json));
-    finder.0.into_iter().filter(|(_, usage)| *usage == IdUse::Reference).map(|(id, _)| id)
-}
-
 /// `None` if the text can't be an id: it is empty, too long, or has a control character.
 pub fn as_id(text: &str) -> Option<Name> {
     ((1..=MAX_ID_BYTES).contains(&text.len()) && !text.contains(char::is_control)).then(|| text.into())
@@ -178,6 +172,8 @@ impl Finder {
                     Slot::Fields => Slot::of_field(key),
                     Slot::Map => Slot::Other,
                     Slot::Id(usage) if is_id_key(key) => Slot::Id(usage),
+                    // A thread is kept under the id of its last message.
+                    Slot::Id(_) if key == b"previous_message_id" => Slot::Id(IdUse::Response),
                     Slot::Holder if is_id_key(key) => Slot::Id(IdUse::Reference),
                     _ => Slot::of_member(key),
                 };
@@ -192,7 +188,7 @@ impl Finder {
             Slot::Skill if text.decode().starts_with("skill_") => self.add(&text.decode(), IdUse::Reference),
             // Anything longer is inline data.
             Slot::Url if text.raw.len() <= 6 * MAX_ID_BYTES => match text.decode() {
-                url if is_gemini_file(&url) => self.add(&url, IdUse::Reference),
+                url if googles_name(&url).is_some() && url.contains("://") => self.add(&url, IdUse::Reference),
                 _ => Ok(()),
             },
             _ => Ok(()),
@@ -201,38 +197,60 @@ impl Finder {
 
     /// An item that brings no substance of its own has the provider fetch it by its id.
     fn take_item(&mut self, item: &mut Cursor) -> Result<(), BadRequest> {
-        let (mut id, mut is_reference, mut is_whole) = (Text::EMPTY, false, false);
+        let (mut id, mut kind, mut is_whole, mut has_words) = (Text::EMPTY, Text::EMPTY, false, false);
         item.object(|value, key| {
-            let has_value = value.kind() != Kind::Null;
-            is_whole |= has_value && matches!(key, b"role" | b"call_id" | b"encrypted_content" | b"tools");
+            is_whole |= value.kind() != Kind::Null && matches!(key, b"role" | b"call_id" | b"tools");
+            has_words |= matches!(key, b"summary" | b"content" | b"encrypted_content") && has_anything(value);
             match key {
-                b"type" => is_reference = *value.text_or_empty()?.bytes() == *b"item_reference",
+                b"type" => kind = value.text_or_empty()?,
                 b"id" => id = value.text_or_empty()?,
                 _ if is_id_key(key) => self.take(value, Slot::Id(IdUse::Reference))?,
                 _ => self.take(value, Slot::of_member(key))?,
             }
             Ok::<_, BadRequest>(())
         })?;
-        self.add(&id.decode(), if is_whole && !is_reference { IdUse::Label } else { IdUse::Reference })
+        let is_whole = match &*kind.bytes() {
+            b"item_reference" => false,
+            b"reasoning" | b"compaction" => has_words,
+            _ => is_whole,
+        };
+        match id.decode() {
+            id if id == PLACEHOLDER_ID => Ok(()),
+            id => self.add(&id, if is_whole { IdUse::Label } else { IdUse::Reference }),
+        }
     }
 
     fn add(&mut self, written: &str, usage: IdUse) -> Result<(), BadRequest> {
         let written = written.trim();
+        let googles = googles_name(written).filter(|_| usage != IdUse::Response);
         let is_public_url = ["http://", "https://", "data:"].iter().any(|scheme| written.starts_with(scheme));
-        if written.is_empty() || usage != IdUse::Response && is_public_url && !is_gemini_file(written) {
+        if written.is_empty() || usage != IdUse::Response && is_public_url && googles.is_none() {
             return Ok(());
         }
-        let id = as_id(without_location(written)).ok_or_else(|| {
-            BadRequest::in_body(format_args!(
-                "has a stored id of over {MAX_ID_BYTES} bytes, or with a control character"
-            ))
+        let refusal = |what: fmt::Arguments| BadRequest::in_body(format_args!("has {what}"));
+        let id = as_id(googles.as_deref().unwrap_or(written)).ok_or_else(|| {
+            refusal(format_args!("a stored id of over {MAX_ID_BYTES} bytes, or with a control character"))
         })?;
-        let known = self.0.entry(id).or_insert(usage);
+        let known = self.ids.entry(id).or_insert_with_key(|id| {
+            self.bytes += id.len();
+            usage
+        });
         *known = usage.max(*known);
-        if self.0.len() > MAX_IDS {
-            return Err(BadRequest::in_body(format_args!("names more than {MAX_IDS} stored ids")));
+        if self.ids.len() > MAX_IDS || self.bytes > MAX_BYTES_OF_IDS {
+            return Err(refusal(format_args!(
+                "more than {MAX_IDS} stored ids, or over {MAX_BYTES_OF_IDS} bytes of them"
+            )));
         }
         Ok(())
+    }
+}
+
+/// Whether the value is a string or a list that isn't empty. It reads no further than its start.
+fn has_anything(value: &Cursor) -> bool {
+    match value.rest() {
+        [b'"', next, ..] => *next != b'"',
+        [b'[', inside @ ..] => !inside.trim_ascii_start().starts_with(b"]"),
+        _ => false,
     }
 }
 
@@ -240,17 +258,17 @@ fn is_id_key(key: &[u8]) -> bool {
     key.eq_ignore_ascii_case(b"id")
 }
 
-fn is_gemini_file(url: &str) -> bool {
-    url::Url::parse(url).is_ok_and(|url| url.host_str() == Some(GEMINI_HOST) && url.path().contains("/files/"))
-}
-
-/// Google's `files/abc` and `cachedContents/abc` may also be written with a host or a project before them.
-fn without_location(id: &str) -> &str {
-    let collections = if is_gemini_file(id) { "/files/" } else { "/cachedContents/" };
-    let Some(start) = id.rfind(collections) else { return id };
-    let name = &id[start + 1..];
-    let end = name[collections.len() - 1..].find([':', '?', '#', '/']);
-    end.map_or(name, |end| &name[..collections.len() - 1 + end])
+/// `files/abc` or `cachedContents/abc`, for any way of writing one of those: as a URL, or under a project.
+fn googles_name(written: &str) -> Option<String> {
+    if !written.contains('/') {
+        return None;
+    }
+    let url = Url::parse(&format!("https://{GEMINI_HOST}")).ok()?.join(written).ok()?;
+    url.host_str().filter(|host| host.trim_end_matches('.') == GEMINI_HOST)?;
+    let path = percent_decode_str(url.path()).decode_utf8_lossy();
+    let mut segments = path.split('/').filter(|segment| !segment.is_empty());
+    let collection = segments.find(|segment| matches!(*segment, "files" | "cachedContents"))?;
+    Some(format!("{collection}/{}", segments.next()?.split(':').next()?))
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ mod translate;
 
 pub use counting::{can_be_counted, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
-pub use ids::{IdUse, as_id};
+pub use ids::{IdUse, ListedIds, as_id};
 pub use notice::CutNotice;
 pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, Seen, StreamWatcher};

@@ -119,5 +119,5 @@ impl Upload<'_> {
 }
 
 fn too_much_data() -> Failure {
-    Failure::overloaded("The gateway is handling too much of your data at once.")
+    Failure::overloaded("The gateway is handling too much data at once for this user or key.")
 }

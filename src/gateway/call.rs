@@ -25,6 +25,8 @@ pub(super) struct Call {
     pub model: Arc<Model>,
     pub ids: CheckedIds,
     pub recalled: Option<Box<Recalled>>,
+    /// For its task, as only a count can tell.
+    may_be_too_large: bool,
     translatable: OnceLock<Result<(), BadRequest>>,
 }
 
@@ -58,16 +60,16 @@ async fn read(exchange: &mut Exchange, route: Route, body: Unread) -> Result<(Ca
     looping.map_err(|denial| Failure::denied(denial, caller))?;
     let model = exchange.permitted_model(&identity, &prompt.request.facts().model)?;
     let ids = exchange.check_ids(caller, &prompt.request).await?;
-    if task.max_input_tokens.is_some() || task.instructions.is_some() {
-        Box::pin(exchange.fit_to_task(&identity, &model, &mut prompt.request)).await?;
-    }
+    let shapes_input = task.max_input_tokens.is_some() || task.instructions.is_some();
+    let may_be_too_large =
+        shapes_input && Box::pin(exchange.fit_to_task(&identity, &model, &mut prompt.request)).await?;
 
     let request = &prompt.request;
     let (facts, recalled) = exchange.size_input(request).await;
     let as_it_came = Input { counted: None, ..facts.whole_input(&model.name) };
     let input_bound = model.input_bound(&facts, &as_it_came).unwrap_or(facts.text_bound);
     exchange.row.request = Some(RequestRecord::new(&facts, input_bound, model.overhead_tokens, exchange.degrade_off));
-    let call = Call { identity, facts, model, ids, recalled, translatable: OnceLock::new() };
+    let call = Call { identity, facts, model, ids, recalled, may_be_too_large, translatable: OnceLock::new() };
     if request.body().len() > MAX_BYTES_IN_PLACE {
         Box::pin(call.check_translation_aside(request, exchange)).await;
     }
@@ -116,6 +118,7 @@ impl Call {
             fallback,
             may_move_to: &|model| !failed.contains(&model.name) && self.check_format(request, model, settings).is_ok(),
             counter: Some(&counter),
+            may_be_too_large: self.may_be_too_large && fallback.is_none(),
             degrade_off: *degrade_off,
             hangup,
         };

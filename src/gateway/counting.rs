@@ -32,7 +32,7 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
         let (identity, received) = exchange.receive(route, Intent::Count, body).await?;
         let request = &received.request;
         let model = exchange.permitted_model(&identity, &request.facts().model)?;
-        exchange.check_ids(&identity.caller, request).await?;
+        let mut ids = exchange.check_ids(&identity.caller, request).await?;
         let provider = exchange.settings.config.providers.get(&model.provider);
         let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
         let path = match route {
@@ -47,10 +47,13 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
                 return Ok(reply::ok(&json!({ "input_tokens": tokens }), exchange.gateway.clock.new_id()));
             }
         };
+        let model_name = model.name.clone();
         let renamed = move |request: &Request| request.renamed(model.upstream_name_for(&request.facts().model));
         let body = exchange.pass_over(request, renamed).await;
+        exchange.check_permit(&identity, &model_name).await?;
+        exchange.claim_ids(&identity.caller, &mut ids).await?;
         let errand = Errand { provider, method: Method::POST, path, query: "", body, headers: &exchange.headers };
-        exchange.pass_on(errand).await
+        exchange.run(errand).await.map(|report| exchange.pass_on(report))
     };
     let answer = answer.await;
     answer.unwrap_or_else(|failure| exchange.decline(&failure))
@@ -68,18 +71,12 @@ pub(super) struct Counter<'a> {
 }
 
 impl Exchange {
-    /// For the whole of a request.
-    pub fn counter<'a>(&'a self, identity: &'a Identity, request: &'a Request) -> Counter<'a> {
-        let Self { gateway, headers, hangup, counts_asked, .. } = self;
-        Counter { gateway, identity, headers, hangup, request, known: &[], asked: counts_asked }
-    }
-
     /// For a call that is refused. It paid for none of its counts, so each user has a rate for those.
     pub fn note_wasted_counts(&self) {
         let (gateway, asked) = (&self.gateway, self.counts_asked.load(Ordering::Relaxed));
-        if asked > 0 {
+        for _ in 0..asked {
             let rate = self.settings.config.count_rate;
-            let _ = gateway.rates.wasted_counts.take(self.user(), asked, rate, gateway.clock.now());
+            let _ = gateway.rates.wasted_counts.take(self.user(), 1, rate, gateway.clock.now());
         }
     }
 }

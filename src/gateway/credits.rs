@@ -40,6 +40,9 @@ async fn act(
     if exchange.key.user.is_some() {
         return Err(Failure::forbidden("Only an app key may spend or check credits."));
     }
+    if action == CreditAction::Spend && !caller.is_blocked() {
+        exchange.claim_user(caller).await?;
+    }
     let Exchange { gateway, settings, headers, hangup, row, .. } = exchange;
     let policy = &settings.policy;
     if !policy.credits.contains_key(&credit) {

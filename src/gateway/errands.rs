@@ -8,7 +8,7 @@ use http_body::Frame;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::reply::{self, Response};
-use crate::dialect::as_id;
+use crate::dialect::{ListedIds, as_id};
 use crate::provider::{Errand, Report, ReportBody, Unavailable};
 use crate::types::Name;
 
@@ -30,7 +30,8 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, inquiry: Inquiry, method:
         let rate = gateway.rates.lookups.take(exchange.user(), 1, settings.config.lookup_rate, gateway.clock.now());
         rate.map_err(|wait| Failure::too_fast("Requests for stored responses", wait))?;
         let id = as_id(&inquiry.id).ok_or_else(|| Failure::not_found("That is not the id of a response."))?;
-        let provider = settings.config.providers.get(&exchange.home_of_response(&caller, &id).await?);
+        let home = exchange.home_of_response(&caller, &id).await?;
+        let provider = settings.config.providers.get(&home);
         let errand = Errand {
             provider: provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?,
             method,
@@ -39,7 +40,13 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, inquiry: Inquiry, method:
             body: Bytes::new(),
             headers: &exchange.headers,
         };
-        exchange.pass_on(errand).await
+        let report = exchange.run(errand).await?;
+        if let (true, ReportBody::Whole(body)) = (report.status.is_success(), &report.body) {
+            let (principal, bytes, body) = (exchange.principal(), body.len(), body.clone());
+            let listed = gateway.meter.text_work().pass(&principal, bytes, move || ListedIds::read(&body)).await;
+            exchange.record_listed_ids(&home, listed).await;
+        }
+        Ok(exchange.pass_on(report))
     };
     let answer = answer.await;
     answer.unwrap_or_else(|failure| exchange.decline(&failure))
@@ -51,9 +58,9 @@ impl Exchange {
         report.ok_or_else(Failure::caller_left)?.map_err(|why| Failure::unavailable(why, None))
     }
 
-    pub async fn pass_on(&self, errand: Errand<'_>) -> Result<Response, Failure> {
-        let (Report { status, headers, body }, id) = (self.run(errand).await?, self.gateway.clock.new_id());
-        Ok(match body {
+    pub fn pass_on(&self, Report { status, headers, body }: Report) -> Response {
+        let id = self.gateway.clock.new_id();
+        match body {
             ReportBody::Whole(body) => reply::whole(status, headers, body, id),
             ReportBody::Events(events) => {
                 let frames = futures_util::stream::unfold(events, async |mut events| {
@@ -61,6 +68,6 @@ impl Exchange {
                 });
                 reply::streamed(headers, frames.boxed(), id)
             }
-        })
+        }
     }
 }

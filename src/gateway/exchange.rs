@@ -1,7 +1,8 @@
 //! One request from a known key, and the row that is being drawn up for it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use http::HeaderMap;
 use tokio::time::Instant;
@@ -34,9 +35,15 @@ pub(super) struct Exchange {
     pub degrade_off: bool,
     /// How often a provider was asked to count the call's input.
     pub counts_asked: AtomicUsize,
+    /// The work that the request has made, as bytes read.
+    work_bytes: AtomicUsize,
     credential: Credential,
     address: Name,
 }
+
+/// On a refusal that is to be held back, unless its caller leaves. By then the request's memory is free.
+#[derive(Clone)]
+pub(super) struct Delay(pub Duration, pub CancellationToken);
 
 impl Exchange {
     /// Checks the key, before any of the body is read.
@@ -71,6 +78,7 @@ impl Exchange {
             sampled,
             degrade_off: false,
             counts_asked: 0.into(),
+            work_bytes: 0.into(),
             credential,
             address,
         }))
@@ -140,15 +148,29 @@ impl Exchange {
         row.duration_ms = self.started.elapsed().as_millis() as u64;
         failure.note_in(row, Outcome::Refused);
         self.trace();
+        let delay = self.delay_for(failure);
         let id = self.gateway.meter.record_unheld(self.row);
         let mut response = failure.respond(self.error_shape, id);
+        delay.map(|delay| response.extensions_mut().insert(delay));
         headers::add_gauge(response.headers_mut(), &self.gauge);
         response
     }
 
     /// Ends a request that only asked a question, and so leaves no row.
     pub fn decline(&self, failure: &Failure) -> Response {
-        failure.respond(self.error_shape, self.gateway.clock.new_id())
+        let mut response = failure.respond(self.error_shape, self.gateway.clock.new_id());
+        self.delay_for(failure).map(|delay| response.extensions_mut().insert(delay));
+        response
+    }
+
+    pub fn note_work(&self, bytes: usize) {
+        self.work_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    fn delay_for(&self, failure: &Failure) -> Option<Delay> {
+        let bytes = failure.is_refusal().then(|| self.work_bytes.load(Ordering::Relaxed))?;
+        let delay = self.gateway.refusals.delay(&self.principal(), bytes, self.started);
+        (!delay.is_zero()).then(|| Delay(delay, self.hangup.clone()))
     }
 }
 

@@ -187,6 +187,9 @@ impl Failure {
             Denial::Blocked => Self::blocked(),
             Denial::Revoked => Self::bad_key("The API key was revoked, or expired, before this call could be sent."),
             Denial::Forbidden(message) => Self::forbidden(message),
+            Denial::TooLargeForTask(most) => Self::too_large(format!(
+                "This task takes at most {most} tokens of input, and none whose size is unknown."
+            )),
             Denial::QueueFull => Self::overloaded("Too many calls are waiting already."),
             Denial::CallerLeft => Self::caller_left(),
             Denial::Unavailable(error) => Self::store(error),
@@ -234,6 +237,15 @@ impl Failure {
 
     pub fn is_caller_left(&self) -> bool {
         self.0.body.status == CALLER_LEFT
+    }
+
+    pub fn is_bad_key(&self) -> bool {
+        self.0.body.status == 401
+    }
+
+    /// Whether the request itself was turned down, and didn't fail or lose its caller.
+    pub fn is_refusal(&self) -> bool {
+        (400..CALLER_LEFT).contains(&self.0.body.status)
     }
 
     pub fn is_by_limit(&self) -> bool {

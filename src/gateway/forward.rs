@@ -80,7 +80,7 @@ impl Flight {
                 let Some((model, edits)) = usable.next() else { return exchange.refuse(&failure) };
                 match call.admit(&mut exchange, &prompt.request, model, Some(edits), &failed).await {
                     Ok(admitted) => break admitted,
-                    Err(left) if left.is_caller_left() => return exchange.refuse(&left),
+                    Err(last) if last.is_caller_left() || last.is_bad_key() => return exchange.refuse(&last),
                     Err(_) => {}
                 }
             };

@@ -37,14 +37,16 @@ impl Exchange {
         intent: Intent,
         body: Unread,
     ) -> Result<(Identity, Box<Received>), Failure> {
+        let declared_bytes = body.declared_bytes();
+        self.note_work(declared_bytes.min(self.settings.config.max_body));
         let mut known = None;
         if self.key.user.is_some() || labels::user(&self.headers).is_some() {
             known = Some(self.identify_and_screen(None, intent).await?);
         }
         let mut unchecked = known.as_ref().filter(|_| intent == Intent::Call);
-        let is_costly = body.declared_bytes() > MAX_BYTES_IN_PLACE || self.headers.contains_key(EXPECT);
+        let is_costly = declared_bytes > MAX_BYTES_IN_PLACE || self.headers.contains_key(EXPECT);
         if let Some(identity) = unchecked.take_if(|_| is_costly) {
-            Box::pin(self.check_throttles(identity, None)).await?;
+            Box::pin(self.check_throttles(identity)).await?;
         }
 
         let gateway = self.gateway.clone();
@@ -54,7 +56,7 @@ impl Exchange {
             if let Some(identity) = unchecked {
                 body = upload.read_within(PROMPT_ARRIVAL).await?;
                 if body.is_none() {
-                    Box::pin(self.check_throttles(identity, None)).await?;
+                    Box::pin(self.check_throttles(identity)).await?;
                 }
             }
             let body = match body {
@@ -62,6 +64,7 @@ impl Exchange {
                 None => upload.read().await?,
             };
             let (bytes, form) = (body.len(), route.is_media().then(|| self.headers.get(CONTENT_TYPE).cloned()));
+            self.note_work(bytes.saturating_sub(declared_bytes));
             let parse = move || match form {
                 None => Request::read(route, body),
                 Some(kind) => {
@@ -82,8 +85,8 @@ impl Exchange {
         Ok((identity?, Box::new(Received { request, share: upload.into_share(self.principal())? })))
     }
 
-    pub async fn check_throttles(&mut self, identity: &Identity, model: Option<&str>) -> Result<(), Failure> {
-        let checked = self.gateway.meter.check_throttles(identity, model, &mut self.row, &mut self.gauge).await;
+    async fn check_throttles(&mut self, identity: &Identity) -> Result<(), Failure> {
+        let checked = self.gateway.meter.check_throttles(identity, &mut self.row, &mut self.gauge).await;
         checked.map_err(|denial| Failure::denied(denial, &identity.caller))
     }
 

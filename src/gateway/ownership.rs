@@ -4,17 +4,26 @@ use std::sync::Arc;
 
 use super::exchange::Exchange;
 use super::failure::Failure;
-use crate::accounts::Owner;
-use crate::dialect::{IdUse, Request};
+use crate::accounts::{Membership, Owner};
+use crate::dialect::{IdUse, ListedIds, Request};
 use crate::ledger::{Origin, Ownership};
 use crate::limits::Caller;
+use crate::meter::MeterError;
 use crate::types::Name;
 
-/// What a call will need in order to record the ids that its reply gives.
+/// A claim counts once toward `claim_rate` for each so many bytes of its id.
+const BYTES_A_CLAIM: usize = 128;
+/// A key may claim as fast as so many users.
+const CLAIMS_OF_A_KEY: i64 = 10;
+/// Looking an id up is about as much work as reading so many bytes.
+const BYTES_LIKE_A_LOOKUP: usize = 1024;
+
+/// What a call will need in order to claim its ids, and to record those that its reply gives.
 #[derive(Default)]
 pub(super) struct CheckedIds {
     /// Sorted. A reply may repeat them, and doesn't thereby make them.
     named: Vec<(Name, IdUse)>,
+    unclaimed: Vec<Name>,
     is_stored: bool,
     /// Its items go into a conversation, which outlives the response.
     has_conversation: bool,
@@ -36,13 +45,71 @@ struct Guard<'a> {
 }
 
 impl Exchange {
-    /// Refuses a request that names what is another's, and makes the caller the owner of what is nobody's.
+    /// Refuses a request that names what is another's.
     pub async fn check_ids(&self, caller: &Caller, request: &Request) -> Result<CheckedIds, Failure> {
-        let named = self.pass_over(request, Request::named_ids).await?;
+        let (named, mut unclaimed) = (self.pass_over(request, Request::named_ids).await?, Vec::new());
         if !named.is_empty() {
-            Box::pin(Guard::new(self, caller).check(&named)).await?;
+            self.note_work(named.len() * BYTES_LIKE_A_LOOKUP);
+            unclaimed = Box::pin(Guard::new(self, caller).check(&named)).await?;
         }
-        Ok(CheckedIds { named, is_stored: request.is_stored(), has_conversation: request.has_conversation() })
+        Ok(CheckedIds {
+            named,
+            unclaimed,
+            is_stored: request.is_stored(),
+            has_conversation: request.has_conversation(),
+        })
+    }
+
+    /// Makes the caller the owner of the ids that are nobody's. It is for a request that is about to be sent, so that
+    /// one which is refused takes nothing.
+    pub async fn claim_ids(&self, caller: &Caller, checked: &mut CheckedIds) -> Result<(), Failure> {
+        match std::mem::take(&mut checked.unclaimed) {
+            ids if ids.is_empty() => Ok(()),
+            ids => Box::pin(Guard::new(self, caller).claim(&ids)).await,
+        }
+    }
+
+    /// Makes a new user of a tenant's key that tenant's, once something is about to be spent for them.
+    pub async fn claim_user(&self, caller: &Caller) -> Result<(), Failure> {
+        let meter = &self.gateway.meter;
+        let is_member = match meter.membership(caller).await.map_err(Failure::store)? {
+            Membership::MayJoin => {
+                self.take_claims(1)?;
+                let owner = Owner::new(self.user(), caller.org.as_deref());
+                Box::pin(meter.owners().join_org(&owner)).await.map_err(Failure::store)?
+            }
+            membership => membership == Membership::Joined,
+        };
+        if is_member { Ok(()) } else { Err(MeterError::outsider().into()) }
+    }
+
+    fn take_claims(&self, claims: usize) -> Result<(), Failure> {
+        let (rates, rate, now) = (&self.gateway.rates, self.settings.config.claim_rate, self.gateway.clock.now());
+        if claims as i64 > rate.burst {
+            let message = format!(
+                "This call names more new stored ids than the {} that `claim_rate` permits at once.",
+                rate.burst
+            );
+            return Err(Failure::new(429, "rate_limited", message));
+        }
+        (rates.claims.take(self.user(), claims, rate, now))
+            .and_then(|()| rates.claims_by_key.take(&self.key.name, claims, rate.times(CLAIMS_OF_A_KEY), now))
+            .map_err(|wait| Failure::too_fast("Calls that name new stored ids or users", wait))
+    }
+
+    /// Records what the provider shows of a stored response. Its input items get their ids only there, and its
+    /// output may have come after a crash.
+    pub async fn record_listed_ids(&self, provider: &str, ListedIds { outputs, inputs, made }: ListedIds) {
+        let (owner, now) = (Owner::new(self.user(), self.row.org.as_deref()), self.gateway.clock.now());
+        let is_shared = |id: &Name| self.settings.config.shared_ids.is_match(id);
+        // An input may have kept an id that its client made up, and a container may be one that the call was given.
+        let inputs = inputs.into_iter().map(|id| owner.entry(id, Origin::Claim, "", Some(now)));
+        let made = made.into_iter().filter(|id| !is_shared(id)).map(|id| owner.entry(id, Origin::Claim, "", None));
+        let outputs = outputs.into_iter().map(|id| owner.entry(id, Origin::Reply, provider, Some(now)));
+        let owners = self.gateway.meter.owners();
+        if owners.record(inputs.chain(made).chain(outputs).collect(), now) {
+            owners.share().await;
+        }
     }
 
     /// The provider that has the caller's response of this id.
@@ -74,6 +141,7 @@ impl Exchange {
         let is_new = |id: &&Name| checked.named.binary_search_by(|(named, _)| named.cmp(id)).is_err();
         let others = made.iter().filter(is_new).map(|id| entry(id, Origin::Reply, None));
         owners.record(response.chain(items).chain(others).collect(), now);
+        // What was recorded when a stream opened has yet to be shared.
         true
     }
 }
@@ -81,31 +149,29 @@ impl Exchange {
 impl<'a> Guard<'a> {
     fn new(exchange: &'a Exchange, caller: &Caller) -> Self {
         let owner = Owner::new(exchange.user(), caller.org.as_deref());
-        // Such a key can name a user of the main app who has no stored org, but gets only what it made for them.
+        // Another app may have called for the same user since, under another org.
         let is_bound_to_org = exchange.key.is_tenants() && caller.stored_org().is_none();
         Self { exchange, owner, is_bound_to_org }
     }
 
-    async fn check(self, named: &[(Name, IdUse)]) -> Result<(), Failure> {
-        let Exchange { gateway, settings, .. } = self.exchange;
-        let owners = gateway.meter.owners();
+    /// Gives the ids that have yet to be claimed.
+    async fn check(self, named: &[(Name, IdUse)]) -> Result<Vec<Name>, Failure> {
+        let owners = self.exchange.gateway.meter.owners();
         // Only a grant is taken from the cache, since another replica may just have recorded the id.
         let is_granted = |(id, usage): &&(Name, IdUse)| {
             owners.cached(id).is_some_and(|entry| self.access(id, *usage, entry.as_deref()) == Access::Granted)
         };
         let (ids, uses): (Vec<_>, Vec<_>) = named.iter().filter(|named| !is_granted(named)).cloned().unzip();
         if ids.is_empty() {
-            return Ok(());
+            return Ok(ids);
         }
-        let unclaimed = self.unclaimed(&ids, uses, self.find(&ids).await?)?;
-        if unclaimed.is_empty() {
-            return Ok(());
-        }
-        let (user, now) = (self.exchange.user(), gateway.clock.now());
-        let rate = gateway.rates.claims.take(user, unclaimed.len(), settings.config.claim_rate, now);
-        rate.map_err(|wait| Failure::too_fast("Calls that name new stored ids", wait))?;
-        let found = owners.claim(&unclaimed, &self.owner).await.map_err(Failure::store)?;
-        match self.unclaimed(&unclaimed, std::iter::repeat(IdUse::Reference), found)?.first() {
+        self.unclaimed(&ids, uses, self.find(&ids).await?)
+    }
+
+    async fn claim(self, ids: &[Name]) -> Result<(), Failure> {
+        self.exchange.take_claims(ids.iter().map(|id| id.len().div_ceil(BYTES_A_CLAIM)).sum())?;
+        let found = self.exchange.gateway.meter.owners().claim(ids, &self.owner).await.map_err(Failure::store)?;
+        match self.unclaimed(ids, std::iter::repeat(IdUse::Reference), found)?.first() {
             Some(id) => Err(not_theirs(id, IdUse::Reference)),
             None => Ok(()),
         }
@@ -143,7 +209,7 @@ impl<'a> Guard<'a> {
         let is_granted = match (usage, entry) {
             (IdUse::Response, _) => entry.is_some_and(|entry| entry.origin == Origin::Response && is_theirs(entry)),
             (IdUse::Label, None) => true,
-            (IdUse::Label, Some(entry)) if entry.is_repeated => true,
+            (IdUse::Label, Some(entry)) if entry.is_repeated || entry.origin == Origin::Claim => true,
             (IdUse::Reference, None) if !is_shared() => return Access::Unclaimed,
             (IdUse::Reference, None) => true,
             (_, Some(entry)) => is_theirs(entry) || entry.origin == Origin::Claim && is_shared(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use crate::dialect::Request;
-use crate::meter::{Identity, InputCounter};
+use crate::meter::{Denial, Identity, Permit};
 use crate::pricing::Model;
 
 impl Exchange {
@@ -26,39 +26,35 @@ impl Exchange {
             || self.gateway.meter.text_work().run(&principal, request.body().len(), count).await <= room
     }
 
-    /// Refuses an input that is over the task's largest, and puts the task's instructions first.
+    /// Refuses an input that is over the task's largest, and puts the task's instructions first. Returns whether only
+    /// the provider can tell if the input is too large, which is then asked once the throttles have let the call by.
     pub async fn fit_to_task(
-        &mut self,
+        &self,
         identity: &Identity,
-        model: &Arc<Model>,
+        model: &Model,
         request: &mut Request,
-    ) -> Result<(), Failure> {
-        let task = &identity.task;
+    ) -> Result<bool, Failure> {
+        let (task, mut needs_count) = (&identity.task, false);
         if let Some(most) = task.max_input_tokens
             && !self.is_within(request, model, most).await
-            && !self.is_counted_within(identity, request, model, most).await?
         {
-            let message = format!("This task takes at most {most} tokens of input, and none whose size is unknown.");
-            return Err(Failure::too_large(message));
+            needs_count = model.tokenizer.is_none() || self.facts_of(request).whole_input(&model.name).is_unsized;
+            if !needs_count {
+                return Err(Failure::denied(Denial::TooLargeForTask(most), &identity.caller));
+            }
         }
         if let Some(instructions) = task.instructions.clone().filter(|_| request.facts().route.takes_cap()) {
             *request = self.pass_over(request, move |request| request.with_instructions(&instructions)).await?;
         }
-        Ok(())
+        Ok(needs_count)
     }
 
-    /// The provider is asked only where our own count is a guess, and not for a call that a throttle refuses.
-    async fn is_counted_within(
-        &mut self,
-        identity: &Identity,
-        request: &Request,
-        model: &Arc<Model>,
-        most: u64,
-    ) -> Result<bool, Failure> {
-        if model.tokenizer.is_some() && !self.facts_of(request).whole_input(&model.name).is_unsized {
-            return Ok(false);
+    /// For a request that is sent with no admission, which would do this.
+    pub async fn check_permit(&self, identity: &Identity, model: &str) -> Result<(), Failure> {
+        let permit = Permit { meter: &self.gateway.meter, live: &self.gateway.settings, identity, model: Some(model) };
+        if !permit.is_current() {
+            permit.renew().await.map_err(|denial| Failure::denied(denial, &identity.caller))?;
         }
-        self.check_throttles(identity, Some(&model.name)).await?;
-        Ok(self.counter(identity, request).count(model).await.is_some_and(|tokens| tokens <= most))
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
+use super::call::Call;
 use super::charge::Reach;
 use super::failure::Failure;
 use super::forward::{Ended, Flight};
@@ -18,6 +19,7 @@ use crate::types::{Feature, Outcome};
 impl Flight {
     pub async fn send(&mut self, request: &Request) -> Result<Reply, Box<Ended>> {
         let outgoing = self.outgoing(request).await.map_err(unsent)?;
+        self.claim().await.map_err(withdrawn)?;
         self.background_reader =
             self.call.facts.features.has(Feature::Background).then(|| outgoing.reader.clone().into());
         self.has_dropped_thinking = outgoing.drops_thinking;
@@ -28,6 +30,12 @@ impl Flight {
         let (meter, risk) = (&self.exchange.gateway.meter, self.price(Ending::Failed));
         self.lost_attempt = Box::pin(meter.hold_lost_attempt(&self.admitted.reservation, risk)).await.map(Box::new);
         if self.lost_attempt.is_some() { Box::pin(self.attempt(&outgoing, false)).await } else { reply }
+    }
+
+    async fn claim(&mut self) -> Result<(), Failure> {
+        let Call { identity, ids, .. } = &mut self.call;
+        self.exchange.claim_user(&identity.caller).await?;
+        self.exchange.claim_ids(&identity.caller, ids).await
     }
 
     async fn outgoing(&self, request: &Request) -> Result<Outgoing, Failure> {
@@ -80,7 +88,7 @@ impl Flight {
         self.closing = closing;
         self.exchange.row.attempts += tries.attempts;
         self.exchange.row.provider_rate_limits += tries.rate_limits;
-        withdrawal.map_or(reply, |failure| Err(unsent(failure.ending_as(Outcome::Refused))))
+        withdrawal.map_or(reply, |failure| Err(withdrawn(failure)))
     }
 
     /// For a stream whose caller has left: how the call ends if it is closed now. `None` if it must be read to its
@@ -103,4 +111,9 @@ fn unreachable() -> Failure {
 
 fn unsent(failure: Failure) -> Box<Ended> {
     Box::new(Ended { ending: Ending::Unbilled, failure })
+}
+
+/// For a call that was held, and is refused after all.
+fn withdrawn(failure: Failure) -> Box<Ended> {
+    unsent(failure.ending_as(Outcome::Refused))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
@@ -15,12 +15,15 @@ use crate::types::Name;
 
 /// Of the prompts of streams and background responses under way. No call is refused for want of it.
 const MAX_KEPT_BYTES: usize = 32 << 20;
+/// Of the prompts that wait to be counted, because it isn't known yet whether their model reports usage.
+const MAX_UNCOUNTED_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct SentPrompts {
     kept: Pool,
-    /// The models that have lately ended a reply with no usage. They are names from the config.
-    unreporting: Mutex<HashSet<Name>>,
+    uncounted: Pool,
+    /// Whether each model's last reply that mattered here had usage. The names are from the config.
+    has_usage: Mutex<HashMap<Name, bool>>,
 }
 
 #[derive(Default)]
@@ -34,10 +37,7 @@ pub(super) enum SentPrompt {
 
 impl SentPrompts {
     pub fn note_reply(&self, model: &Model, has_usage: bool) {
-        match has_usage {
-            true => self.unreporting.lock().remove(&model.name),
-            false => self.unreporting.lock().insert(model.name.clone()),
-        };
+        self.has_usage.lock().insert(model.name.clone(), has_usage);
     }
 }
 
@@ -50,8 +50,13 @@ impl SentPrompt {
             prompt.share = Some(share);
             return Self::Kept(prompt);
         }
-        if !prompts.unreporting.lock().contains(&model.name) {
-            return Self::Freed;
+        let has_usage = prompts.has_usage.lock().get(&model.name).copied();
+        match has_usage {
+            Some(false) => {}
+            None if let Some(share) = prompts.uncounted.take(&principal, bytes, MAX_UNCOUNTED_BYTES) => {
+                prompt.share = Some(share)
+            }
+            _ => return Self::Freed,
         }
         let (gateway, kept, model) = (exchange.gateway.clone(), Self::Kept(prompt), model.clone());
         let counting = tokio::spawn(async move { kept.count(&model, gateway.meter.text_work(), &principal).await });

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 
-use super::Ledger;
 use super::journal::Record;
+use super::{Ledger, Span};
 use crate::db::{Db, DbError};
 use crate::types::{Name, Time};
 
@@ -22,6 +22,7 @@ const IDS_A_STATEMENT: usize = 256;
 const OWNER_COLUMNS: [&str; 5] = ["origin", "provider", "maker", "maker_org", "time"];
 /// OpenAI keeps a response and its items for 30 days.
 const KEPT_FOR: Duration = Duration::from_hours(31 * 24);
+const MONTHS_OF_HISTORY: usize = 13;
 /// How long a reply waits for the other replicas to be able to see its ids.
 const MAX_WAIT_TO_SHARE: Duration = Duration::from_millis(1500);
 /// With rows waiting for longer than this, the database is away, and no reply waits for it.
@@ -144,6 +145,20 @@ impl Ledger {
         let is_written = |id: &Name, entry: &Arc<Ownership>| batch.get(id).is_some_and(|it| Arc::ptr_eq(it, entry));
         self.staged.lock().owners.retain(|id, entry| !is_written(id, entry));
         Ok(())
+    }
+
+    /// The orgs under which the user has made calls that weren't refused, over a year. No org is an empty one.
+    pub async fn past_orgs(&self, user: &str, now: Time) -> Result<Vec<String>, DbError> {
+        let previous = |start: &Time| Some(Span::Month.around(*start - Duration::from_millis(1)).start);
+        let months = std::iter::successors(Some(Span::Month.around(now).start), previous).take(MONTHS_OF_HISTORY);
+        let sql = format!(
+            r#"SELECT DISTINCT org FROM rollups
+            WHERE by_user = 1 AND span = 'month' AND start IN {} AND "user" = ${} AND calls > refused"#,
+            placeholders(1, MONTHS_OF_HISTORY),
+            MONTHS_OF_HISTORY + 1
+        );
+        let query = months.fold(sqlx::query_scalar(AssertSqlSafe(sql)), |query, start| query.bind(start));
+        query.bind(user).fetch_all(self.db.pool()).await
     }
 
     pub async fn drop_expired_owners(&self, now: Time) -> Result<(), DbError> {

@@ -146,8 +146,8 @@ impl From<Stop> for Verdict {
 }
 
 impl Situation<'_> {
-    /// A count is a request to the provider, so before one the call is weighed by its estimate. It is not while a
-    /// ladder may yet make it smaller.
+    /// A count is a request to the provider, so before one, governors of tokens and dollars judge the call by its
+    /// estimate. Where a ladder step applies they wait for the real size, since the step may make the call smaller.
     fn unless_throttled(&self, question: Question) -> Stop {
         let is_weighed =
             matches!(question, Question::Count(_)) && self.levels_reached().iter().all(|&level| level == 0);

@@ -45,7 +45,7 @@ impl Take {
 }
 
 /// How many more calls the governors of requests and the concurrency caps would let through now, whatever their size.
-/// With no `model`, only the limits that count every model are asked. If that is none, it gives the refusal.
+/// If they would let none through, it gives the refusal. With no `model`, it asks only the limits on every model.
 pub fn room_for_calls(applied: &Applied, standings: &Standings, model: Option<&str>) -> Result<i64, Box<Refusal>> {
     let counts_call = |filter: &Filter| model.map_or(filter.models.is_none(), |model| filter.has_model(model));
     let mut throttle = Throttle::new(applied, standings, false);

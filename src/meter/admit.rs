@@ -41,6 +41,8 @@ pub struct Ask<'a> {
     /// Whether a swap may land on a model, if the caller may use it.
     pub may_move_to: &'a (dyn Fn(&Model) -> bool + Sync),
     pub counter: Option<&'a dyn InputCounter>,
+    /// Only a count can tell whether the input is within the task's `max_input_tokens`.
+    pub may_be_too_large: bool,
     pub degrade_off: bool,
     pub hangup: &'a CancellationToken,
 }
@@ -68,6 +70,8 @@ pub enum Denial {
     /// The key was revoked, or expired, while the call waited.
     Revoked,
     Forbidden(String),
+    /// The input is over so many tokens, or can't be shown not to be.
+    TooLargeForTask(u64),
     QueueFull,
     CallerLeft,
     Unavailable(StoreError),
@@ -102,7 +106,8 @@ impl Meter {
             }
             let may_use = |model: &Model| identity.may_use(&model.name) && (ask.may_move_to)(model);
             let call = Call { may_use: &may_use, ..ask.call(&facts, &can_count, waiter.is_last_try(), &measured) };
-            let needs_count = facts.counts.is_empty() && facts.input_for(&ask.model.name).is_unsized;
+            let needs_count =
+                facts.counts.is_empty() && (ask.may_be_too_large || facts.input_for(&ask.model.name).is_unsized);
             let decide = if needs_count && ask.fallback.is_none() { decide_before_count } else { decide };
             let mut verdict = None;
             let mut decider = |standings: &Standings| match verdict.insert(decide(&call, &applied, standings)) {
@@ -135,10 +140,8 @@ impl Meter {
                     if count_turn.is_none() && ask.fallback.is_none() {
                         let turn = Box::pin(ask.hangup.run_until_cancelled(self.count_turn(identity, &model.name)));
                         count_turn = Some(turn.await.ok_or(Denial::CallerLeft)?);
-                        // With no turn, a throttle has filled meanwhile, and deciding again says what follows.
-                        if let Some(None) = count_turn {
-                            continue;
-                        }
+                        // The turn may have taken a while, in which a throttle filled or the permit ended.
+                        continue;
                     }
                     Box::pin(self.count(ask, facts.to_mut(), &model)).await?;
                     row.request.iter_mut().for_each(|record| record.note_count(&facts));
@@ -169,6 +172,13 @@ impl Meter {
     /// Adds a provider's count to the facts. Without one, the call's files are read for their size.
     async fn count(&self, ask: &Ask<'_>, facts: &mut CallFacts, model: &Arc<Model>) -> Result<(), Denial> {
         let count = OptionFuture::from(ask.counter.map(|counter| counter.count(model))).await.flatten();
+        if let Some(most) =
+            ask.identity.task.max_input_tokens.filter(|_| ask.may_be_too_large && facts.counts.is_empty())
+        {
+            // The count has the task's own instructions in it, which are not the caller's input.
+            let ours = ask.identity.task.instructions.as_ref().map_or(0, |text| text.len().div_ceil(3) as u64);
+            count.filter(|&count| count <= most.saturating_add(ours)).ok_or(Denial::TooLargeForTask(most))?;
+        }
         facts.counts.push((model.name.clone(), count));
         if count.is_none() && facts.files.is_none() && facts.features.has(Feature::Files) {
             let request = ask.request.clone();

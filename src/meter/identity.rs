@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Meter, MeterError};
-use crate::accounts::Owner;
+use crate::accounts::Membership;
 use crate::alerts::Event;
 use crate::db::DbError;
 use crate::limits::Caller;
@@ -50,23 +50,24 @@ impl Meter {
             ..Caller::on_plan(unassigned_plan.clone())
         };
         let caller = self.with_accounts(policy, caller, named.org).await?;
-        if !self.is_within_org(&caller).await? {
-            return Err(MeterError::Forbidden("This key may name only the users of its own organization.".into()));
+        match self.membership(&caller).await? {
+            Membership::Outsider => Err(MeterError::outsider()),
+            Membership::Joined | Membership::MayJoin => Ok(caller),
         }
-        Ok(caller)
     }
 
-    /// Whether a key that is pinned to an org may speak for the user. A user with no stored org belongs to that of
-    /// the first such key to call for them.
-    async fn is_within_org(&self, caller: &Caller) -> Result<bool, DbError> {
-        let (Some(key), Some(user)) = (&caller.key, &caller.user) else { return Ok(true) };
-        let Some(org) = &key.org else { return Ok(true) };
+    /// Whether the user is in the org that an app key is pinned to. Any other key speaks for whom it names.
+    pub async fn membership(&self, caller: &Caller) -> Result<Membership, DbError> {
+        let key = caller.key.as_ref().filter(|key| key.is_tenants());
+        let (Some(key), Some(user), Some(org)) = (key, &caller.user, &caller.org) else {
+            return Ok(Membership::Joined);
+        };
         let is_member = match caller.stored_org() {
             _ if user.starts_with(Key::UNNAMED_USER_PREFIX) => *user == key.unnamed_user(),
             Some(stored) => stored == org,
-            None => self.owners.join_org(&Owner::new(user, Some(org))).await?,
+            None => return Box::pin(self.owners.membership(user, org, self.clock.now())).await,
         };
-        Ok(is_member || !key.is_tenants())
+        Ok(if is_member { Membership::Joined } else { Membership::Outsider })
     }
 
     /// A user or an org as an operator sees it, with no call to name a plan.

@@ -140,6 +140,7 @@ impl Engine {
             fallback: None,
             may_move_to: &|_| true,
             counter: None,
+            may_be_too_large: false,
             degrade_off: false,
             hangup: &CancellationToken::new(),
         };

@@ -36,22 +36,16 @@ impl Drop for CountTurn {
 }
 
 impl Meter {
-    /// Refuses a call that a throttle would refuse whatever its size. A background call would wait instead, so it
+    /// Refuses a call that a throttle would refuse whatever its size and model. A background call would wait instead, so it
     /// passes, as does any call while the counters can't be read: admitting it finds that out.
-    pub async fn check_throttles(
-        &self,
-        identity: &Identity,
-        model: Option<&str>,
-        row: &mut Row,
-        gauge: &mut Gauge,
-    ) -> Result<(), Denial> {
+    pub async fn check_throttles(&self, identity: &Identity, row: &mut Row, gauge: &mut Gauge) -> Result<(), Denial> {
         if identity.task.background {
             return Ok(());
         }
         self.date(row);
         let Some((applied, standings)) = self.read_throttles(identity, row.time).await else { return Ok(()) };
-        room_for_calls(&applied, &standings, model).map(drop).map_err(|refusal| {
-            *gauge = Gauge::read(&applied, &standings, model.unwrap_or_default(), None);
+        room_for_calls(&applied, &standings, None).map(drop).map_err(|refusal| {
+            *gauge = Gauge::read(&applied, &standings, "", None);
             let denial = Denial::Refused(refusal);
             self.note_denial(&denial, &applied);
             denial
@@ -65,7 +59,7 @@ impl Meter {
         let user = shared_by(&mut self.counting.0.lock(), name, CountingUser::default);
         let _first = user.queue.lock().await;
         loop {
-            // In this order, a call that is admitted in between is counted twice, and never missed.
+            // Read before the throttles, so that a call which is admitted in between shows in at least one of the two.
             let undecided = user.undecided.load(Ordering::SeqCst);
             let room = match self.read_throttles(identity, self.clock.now()).await {
                 Some((applied, standings)) => room_for_calls(&applied, &standings, Some(model)).ok()?,

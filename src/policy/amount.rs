@@ -98,6 +98,12 @@ impl RequestRate {
         Self { flow: Flow { amount, period_ms: 60_000 }, burst: amount }
     }
 
+    #[must_use]
+    pub fn times(self, factor: i64) -> Self {
+        let flow = Flow { amount: self.flow.amount.saturating_mul(factor), ..self.flow };
+        Self { flow, burst: self.burst.saturating_mul(factor) }
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         let rate = Amounts { credits: &BTreeMap::new() }.rate(text, Some(&Measure::Requests))?;
         Ok(Self { flow: rate.flow, burst: rate.default_burst })

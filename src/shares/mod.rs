@@ -1,5 +1,6 @@
 //! What all callers of one process have in common, shared out so that none of them can take it all.
 
+mod pacing;
 mod pool;
 mod rates;
 mod text_work;
@@ -10,6 +11,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
+pub use self::pacing::RefusalPacer;
 pub use self::pool::{Pool, Share};
 pub use self::rates::Rates;
 pub use self::text_work::{MAX_BYTES_IN_PLACE, TextWork};

@@ -1,8 +1,7 @@
 //! A bounded amount, such as bytes of memory, of which a caller may hold less the fuller it gets.
 //!
-//! A user may hold as much as is left free: half of an empty pool, and a third each when two are greedy. So there is
-//! room for one who asks for little, however many ask for much. Switches share their buffers by the same rule
-//! (Choudhury and Hahne, "Dynamic queue length thresholds for shared-memory packet switches", 1998).
+//! A user may hold as much as is left free: half of an empty pool, and a third each when two are greedy. Switches share
+//! their buffers by the same rule (Choudhury and Hahne's dynamic thresholds).
 
 use std::sync::Arc;
 
@@ -13,7 +12,11 @@ use super::Principal;
 use crate::types::Subject;
 
 /// A key may hold so many times what is left free. One key often carries all of a gateway's calls.
-const KEY_FACTOR: usize = 16;
+const KEY_FACTOR: usize = 8;
+/// The same for the sake of a light user, so that a few heavy ones can't shut out the rest of their key's.
+const KEY_FACTOR_FOR_LIGHT_USER: usize = 64;
+/// A light user holds at most one part in so many of the pool.
+const LIGHT_USERS_PART: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Pool(Arc<Mutex<Held>>);
@@ -88,13 +91,16 @@ impl Held {
             return true;
         }
         let Some(free) = pool_size.checked_sub(self.total.saturating_add(amount)) else { return false };
-        let most = [(principal.user_subject(), free), (Some(principal.key_subject()), free.saturating_mul(KEY_FACTOR))];
-        let held = |subject: &Subject| self.by_subject.get(subject).copied().unwrap_or_default();
-        if most.iter().any(|(subject, most)| subject.as_ref().is_some_and(|it| held(it) + amount > *most)) {
+        let would_hold = |subject: &Subject| self.by_subject.get(subject).copied().unwrap_or_default() + amount;
+        let (user, key) = (principal.user_subject(), principal.key_subject());
+        let of_user = user.as_ref().map(would_hold);
+        let is_light = of_user.unwrap_or(amount) <= pool_size / LIGHT_USERS_PART;
+        let key_factor = if is_light { KEY_FACTOR_FOR_LIGHT_USER } else { KEY_FACTOR };
+        if of_user.is_some_and(|held| held > free) || would_hold(&key) > free.saturating_mul(key_factor) {
             return false;
         }
         self.total += amount;
-        for subject in most.into_iter().filter_map(|(subject, _)| subject) {
+        for subject in user.into_iter().chain([key]) {
             *self.by_subject.entry(subject).or_default() += amount;
         }
         true
@@ -141,8 +147,18 @@ mod tests {
         let pool = Pool::default();
         let taken: Vec<_> =
             (0..SIZE).filter_map(|user| pool.take(&principal("a", &user.to_string()), 1, SIZE)).collect();
-        assert_eq!(taken.len(), 1600);
-        assert!(pool.take(&principal("b", "bob"), 50, SIZE).is_some());
+        assert_eq!(taken.len(), SIZE * 64 / 65);
+        assert!(pool.take(&principal("b", "bob"), 10, SIZE).is_some());
+    }
+
+    #[test]
+    fn heavy_users_leave_room_for_the_light_ones_of_their_key() {
+        let pool = Pool::default();
+        let _taken: Vec<_> = (0..5).map(|user| all_that_it_can(&pool, &principal("web", &user.to_string()))).collect();
+        assert!(pool.take(&principal("web", "bob"), 50, SIZE).is_none());
+        let light: Vec<_> =
+            (0..20).filter_map(|user| pool.take(&principal("web", &format!("l{user}")), 6, SIZE)).collect();
+        assert_eq!(light.len(), 20);
     }
 
     #[test]

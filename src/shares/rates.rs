@@ -22,11 +22,11 @@ impl Default for Rates {
 }
 
 impl Rates {
-    /// Takes `amount` if there is room for one, into debt if need be. Otherwise it gives the time until there is.
+    /// Takes `amount` if it is there. Otherwise it gives the time until it will be.
     pub fn take(&self, user: &str, amount: usize, rate: RequestRate, now: Time) -> Result<(), Duration> {
         let mut buckets = self.0.lock();
         let mut bucket = buckets.get(user).copied().unwrap_or_default().refilled(rate.flow, rate.burst, now);
-        let wait = bucket.wait_for(1, rate.flow);
+        let wait = bucket.wait_for(amount.max(1) as i64, rate.flow);
         if wait.is_zero() {
             bucket.take(amount as i64);
         }

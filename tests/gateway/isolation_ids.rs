@@ -38,6 +38,7 @@ fn namings(id: &str) -> Vec<(&'static str, Value)> {
     vec![
         ("previous_response_id", json!(id)),
         ("conversation", json!({ "id": id })),
+        ("thread", json!({ "type": "continue", "previous_message_id": id })),
         ("container", json!(id)),
         ("cached_content", json!(id)),
         ("extra_body", json!({ "google": { "cached_content": id } })),
@@ -181,6 +182,7 @@ async fn a_container_and_the_items_of_an_unfinished_stream_have_their_owner() {
 async fn the_id_on_a_whole_item_is_refused_only_if_it_is_anothers_alone() {
     let rig = Rig::start(plan("")).await;
     let sending_back = |id| rig.responses().set("store", false).set("input", message(id));
+    naming_item(&rig, "mine").user("eve").await;
     assert_eq!([sending_back("mine").status().await, sending_back("mine").user("bob").status().await], [200; 2]);
 
     rig.provider().always(response("resp_1", message("msg_1")));
@@ -233,6 +235,43 @@ async fn claims_and_lookups_have_a_rate_for_each_user() {
     assert_eq!(rig.get("responses/resp_unknown").times(2).await, [404, 429]);
 }
 
+#[tokio::test]
+async fn a_thread_can_be_continued_only_by_the_user_who_wrote_its_last_message() {
+    let rig = Rig::with_anthropic(plan(""), json!({})).await;
+    let on_thread = |thread: Value| rig.messages().model("claude").set("thread", thread);
+    let message = |id| json!({ "id": id, "content": [], "usage": { "input_tokens": 1, "output_tokens": 1 } });
+    let opening = json!({ "type": "message_start", "message": message("msg_2") });
+    rig.provider().always(Reply::json(&message("msg_1")));
+    rig.provider().script([Reply::verbatim("text/event-stream", &format!("data: {opening}\n\n"))]);
+    for (id, stream) in [("msg_2", true), ("msg_1", false)] {
+        on_thread(json!({ "type": "create" })).set("stream", stream).await;
+        let next = on_thread(json!({ "type": "continue", "previous_message_id": id }));
+        assert_eq!([next.clone().user("bob").status().await, next.status().await], [404, 200]);
+    }
+}
+
+#[tokio::test]
+async fn the_items_that_a_stored_response_shows_are_its_owners() {
+    let rig = Rig::start(plan("")).await;
+    let listing = Reply::json(&json!({ "object": "list", "data": message("msg_in") }));
+    rig.provider().script([response("resp_1", json!([])), response("resp_1", message("msg_out")), listing]);
+    rig.responses().await;
+    rig.get("responses/resp_1").await;
+    rig.get("responses/resp_1/input_items").await;
+    for call in [naming_item(&rig, "msg_in"), naming_item(&rig, "msg_out")] {
+        assert_eq!([call.clone().user("bob").status().await, call.status().await], [404, 200]);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_call_claims_nothing() {
+    let rig = Rig::start(plan("").and_plan("spent", &monthly("limit: $0"))).await;
+    assert_eq!(naming_file(&rig, "file-1").user("eve").naming("plan", "spent").status().await, 402);
+    let too_many = Vec::from_iter((0..1201).map(|number| format!("file-{number}")));
+    rig.responses().set("file_ids", too_many).user("eve").await.fails_with(429, "rate_limited");
+    assert_eq!((naming_file(&rig, "file-1").status().await, rig.provider().call_count()), (200, 1));
+}
+
 async fn with_tenants() -> Rig {
     let tenant = |name, secret| json!({ "name": name, "secret": secret, "org": name });
     let keys = json!([{ "name": "web", "secret": APP_KEY }, tenant("acme", ACME), tenant("zenith", ZENITH)]);
@@ -262,8 +301,25 @@ async fn a_tenants_key_cannot_name_another_orgs_user_on_any_route() {
 }
 
 #[tokio::test]
-async fn a_tenants_key_reads_nothing_that_a_user_made_outside_its_org() {
+async fn a_tenants_key_takes_no_user_by_asking_and_none_who_has_called_under_another_org() {
     let rig = with_tenants().await;
+    rig.allowance().key(ACME).user("zoe").await;
+    rig.chat().key(ACME).user("zoe").model("unknown").await;
+    assert_eq!(rig.chat().key(ZENITH).user("zoe").status().await, 200);
+
+    for (user, org) in [("of-zenith", "zenith"), ("of-acme", "acme"), ("of-nobody", "")] {
+        rig.chat().user(user).naming("org", org).await;
+    }
+    rig.rows(5).await;
+    rig.pass_seconds(200 * 86_400);
+    let calls = ["of-zenith", "of-acme", "of-nobody"].map(|user| rig.chat().key(ACME).user(user).status());
+    assert_eq!(join_all(calls).await, [403, 200, 403]);
+}
+
+#[tokio::test]
+async fn a_tenants_key_reads_nothing_that_its_user_made_outside_its_org() {
+    let rig = with_tenants().await;
+    rig.chat().key(ACME).await;
     rig.provider().always(response("resp_1", json!([])));
     rig.responses().naming("org", "zenith").await;
     rig.get("responses/resp_1").key(ACME).await.fails_with(404, "not_found");

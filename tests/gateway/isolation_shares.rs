@@ -85,16 +85,18 @@ async fn a_stream_gives_its_prompts_share_back_when_it_begins() {
 }
 
 #[tokio::test]
-async fn a_prompt_too_large_to_keep_is_counted_once_its_provider_has_left_usage_out() {
+async fn a_prompt_too_large_to_keep_is_counted_unless_its_model_has_been_reporting_usage() {
     let rig = Rig::configured(plan(""), json!({ "models": { "reader": { "max_input_tokens": 100_000_000 } } })).await;
     rig.provider().always(Reply::tokens(5).without_usage());
     // White space between fields counts toward a body's bytes, and is no text.
     let body = json!({ "model": "reader", "stream": true, "max_tokens": 10, "messages": [{ "role": "user", "content": "Hi." }] });
     let call = rig.chat().raw(&format!("{body}{}", " ".repeat(17 << 20)));
-    assert_eq!(call.times(2).await, [200; 2]);
-    let rows = rig.rows(2).await;
-    assert!(rows[0].input_tokens > 1_000_000 && rows[0].most_usd() == rows[0].hold_usd, "{:?}", rows[0]);
-    assert!(rows[1].input_tokens < 100 && rows[1].at_risk.is_none(), "{:?}", rows[1]);
+    rig.provider().script([Reply::tokens(5).without_usage(), Reply::tokens(5).input(7, 0)]);
+    assert_eq!(call.times(4).await, [200; 4]);
+    let rows = rig.rows(4).await;
+    let at_risk = Vec::from_iter(rows.iter().map(|row| !row.at_risk.is_none()));
+    assert_eq!(at_risk, [false, false, true, false]);
+    assert!(rows[2].most_usd() == rows[2].hold_usd && rows[0].input_tokens < 100 && rows[3].input_tokens < 100);
 }
 
 #[tokio::test]
@@ -117,7 +119,11 @@ async fn nothing_is_counted_for_a_call_that_a_throttle_refuses_even_in_a_burst()
     let served = statuses(&with_file(&rig).at_once(20).await).into_iter().filter(|&status| status == 200).count();
     assert_eq!((served, rig.provider().counts().len()), (3, 3));
 
-    for (limits, task) in [("150 tokens/min", ""), ("1 requests/min", "max_input_tokens: 1000")] {
+    for (limits, task) in [
+        ("150 tokens/min", ""),
+        ("$0.004/min", "max_input_tokens: 1000"),
+        ("1 requests/min", "max_input_tokens: 1000, background: true, max_wait: 1ms"),
+    ] {
         let governor = format!("governors: {{ rate: {{ rate: {limits} }} }}");
         let rig = Rig::start(plan(&governor).and(&format!("tasks: {{ default: {{ {task} }} }}"))).await;
         rig.provider().count_input_as(10);

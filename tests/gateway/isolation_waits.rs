@@ -78,16 +78,19 @@ async fn a_change_stops_a_call_that_waits_to_be_tried_again() {
 }
 
 #[tokio::test]
-async fn a_change_stops_a_call_whose_body_is_still_on_its_way() {
+async fn a_change_stops_a_request_whose_body_is_still_on_its_way() {
     let rig = Rig::start(policy("standard")).await;
-    let (key, body) = (make_key(&rig).await, r#"{"model":"standard","messages":[],"max_tokens":10}"#);
-    let call = rig.chat().key(key["secret"].as_str().unwrap()).header("expect", "100-continue");
-    let mut line = call.begin_upload(body.len()).await;
-    assert_eq!(line.status().await, 100);
-    make("revoked", &rig, &key).await;
-    line.send(body).await;
-    line.read_until("invalid_api_key", 1).await;
-    assert_eq!(rig.provider().call_count(), 0);
+    rig.provider().count_input_as(1);
+    for route in ["responses", "responses/input_tokens"] {
+        let (key, body) = (make_key(&rig).await, r#"{"model":"standard","input":"Hi."}"#);
+        let call = rig.post(route, Value::Null).key(key["secret"].as_str().unwrap()).header("expect", "100-continue");
+        let mut line = call.begin_upload(body.len()).await;
+        assert_eq!(line.status().await, 100);
+        make("revoked", &rig, &key).await;
+        line.send(body).await;
+        line.read_until("invalid_api_key", 1).await;
+    }
+    assert_eq!((rig.provider().call_count(), rig.provider().counts().len()), (0, 0));
 }
 
 #[tokio::test]

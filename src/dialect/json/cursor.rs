@@ -65,6 +65,11 @@ impl<'a> Cursor<'a> {
         (key.unwrap_or_default(), self.depth == 1)
     }
 
+    /// All that is still to be read.
+    pub fn rest(&self) -> &'a [u8] {
+        &self.bytes[self.at..]
+    }
+
     /// What has been read since `start`.
     pub fn since(&self, start: usize) -> Span {
         start..self.at

@@ -14,6 +14,7 @@ impl ReplyDialect for Messages {
     fn read_reply(&self, body: &[u8], progress: &mut Progress) -> Result<(), Unreadable> {
         let message = Json::parse(body)?;
         let [content, usage, error] = message.pick(["content", "usage", "error"]);
+        progress.note_message_id(message);
         progress.note_error(Some(error.raw()).filter(|_| !error.is_null()));
         content.items().for_each(|block| read_block(block, progress));
         finish(message, usage, progress);
@@ -30,6 +31,7 @@ impl ReplyDialect for Messages {
         Ok(match if kind.is_null() { event.name } else { kind.text().raw } {
             b"message_start" => {
                 let message = data.get("message");
+                progress.note_message_id(message);
                 let [content, stop_reason, usage] = message.pick(["content", "stop_reason", "usage"]);
                 content.items().for_each(|block| read_block(block, progress));
                 if stop_reason.is_null() {

@@ -126,10 +126,9 @@ impl ReplyReader {
         self.our_cap.is_some() && self.features.needs_whole_answer()
     }
 
-    /// Only the provider's own tools, a spoken answer and a thread leave more behind than a response and its items.
+    /// Only the provider's own tools and a spoken answer leave more behind than a response and its items.
     fn may_make_ids(&self) -> bool {
-        let has_thread = self.route == Route::Messages && self.features.has(Feature::StoredInput);
-        has_thread || self.features.has(Feature::ServerTools) || self.features.has(Feature::AudioOutput)
+        self.features.has(Feature::ServerTools) || self.features.has(Feature::AudioOutput)
     }
 
     fn wants_json(&self) -> bool {

@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{OutputText, ProviderFailure, ReplyReader, Seen, usage};
-use crate::dialect::ids::{MAX_IDS, as_id, ids_in_reply};
-use crate::dialect::json::{Cursor, Text};
+use crate::dialect::ids::{MAX_IDS, as_id, made_in};
+use crate::dialect::json::{Cursor, Json, Text};
 use crate::dialect::messages::Counts;
 use crate::dialect::request::short_name;
 use crate::types::{Feature, Money, Name, Route, Usage};
@@ -277,11 +277,14 @@ impl Progress {
     #[inline]
     pub(super) fn note_made_ids(&mut self, json: &[u8]) {
         if self.reader.may_make_ids() {
-            for id in ids_in_reply(json) {
-                if self.made_ids.len() < MAX_IDS && !self.made_ids.contains(&id) {
-                    self.made_ids.push(id);
-                }
-            }
+            made_in(json, &mut self.made_ids);
+        }
+    }
+
+    /// A Messages call on a thread is kept under its message's id, as a response is.
+    pub fn note_message_id(&mut self, message: Json) {
+        if self.reader.features.has(Feature::StoredInput) {
+            self.note_stored_ids(std::iter::once(message.get("id").text()));
         }
     }
 

@@ -1,0 +1,92 @@
+//! Slowing a flood of refused requests. They cost their sender nothing, and would otherwise take all of a thread.
+//!
+//! A refusal is answered late once its caller is over a rate, so a sender who waits for answers can't go faster.
+
+use std::time::Duration;
+
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Principal;
+use crate::types::Subject;
+
+/// A user's refusals are answered this far apart, and as much again for each `BYTES_LIKE_A_REFUSAL` that they brought.
+const GAP: Duration = Duration::from_millis(1);
+const BYTES_LIKE_A_REFUSAL: usize = 32 << 10;
+/// A key may be refused as fast as so many users.
+const USERS_LIKE_A_KEY: u32 = 4;
+/// So much of the rate may be used at once.
+const BURST: Duration = Duration::from_secs(2);
+const MAX_DELAY: Duration = Duration::from_secs(2);
+const MAX_SUBJECTS: usize = 100_000;
+
+#[derive(Debug)]
+pub struct RefusalPacer(Mutex<LruCache<Subject, Pace>>);
+
+#[derive(Clone, Copy, Debug)]
+struct Pace {
+    /// When the refusals so far would have ended, at the rate.
+    paid_until: Instant,
+    last_answer: Instant,
+}
+
+impl Default for RefusalPacer {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_SUBJECTS)))
+    }
+}
+
+impl RefusalPacer {
+    /// How long to hold back the refusal of a request that arrived at `started`. One who sends a request at a time
+    /// takes little of a thread, and is never held back.
+    pub fn delay(&self, principal: &Principal, bytes: usize, started: Instant) -> Duration {
+        let (now, cost) = (Instant::now(), GAP.saturating_mul(1 + (bytes / BYTES_LIKE_A_REFUSAL) as u32));
+        let of_user = principal.user_subject().map(|user| (user, cost));
+        let mut paces = self.0.lock();
+        let delays =
+            of_user.into_iter().chain([(principal.key_subject(), cost / USERS_LIKE_A_KEY)]).map(|(subject, cost)| {
+                let pace = paces.get(&subject).copied().unwrap_or(Pace { paid_until: now, last_answer: started });
+                let paid_until = (pace.paid_until.max(now) + cost).min(now + BURST + MAX_DELAY);
+                let overlaps = pace.last_answer > started;
+                let delay = if overlaps { (paid_until - now).saturating_sub(BURST) } else { Duration::ZERO };
+                paces.insert(subject, Pace { paid_until, last_answer: pace.last_answer.max(now + delay) });
+                delay
+            });
+        delays.max().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The delays of refusals that each take a moment, and that arrived together or one after another.
+    async fn delays(pacer: &RefusalPacer, user: &str, count: usize, bytes: usize, together: bool) -> Vec<Duration> {
+        let (principal, mut started) = (Principal { key: "web".into(), user: Some(user.into()) }, Instant::now());
+        let mut delays = Vec::new();
+        for _ in 0..count {
+            started = if together { started } else { Instant::now() };
+            tokio::time::advance(Duration::from_nanos(1)).await;
+            delays.push(pacer.delay(&principal, bytes, started));
+        }
+        delays
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_is_slowed_after_its_burst_and_its_neighbour_is_not() {
+        let pacer = RefusalPacer::default();
+        let flood = delays(&pacer, "eve", 5000, 0, true).await;
+        assert!(flood[1999].is_zero() && flood[2999].as_millis() == 999 && flood[4999] == MAX_DELAY);
+        assert_eq!(delays(&pacer, "bob", 2, 0, true).await, [Duration::ZERO; 2]);
+        tokio::time::advance(BURST + MAX_DELAY).await;
+        assert_eq!(delays(&pacer, "eve", 2, 0, true).await, [Duration::ZERO; 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_bodies_count_for_more_unless_they_come_one_at_a_time() {
+        for (together, last) in [(true, MAX_DELAY), (false, Duration::ZERO)] {
+            assert_eq!(delays(&RefusalPacer::default(), "eve", 5, 32 << 20, together).await[4], last);
+        }
+    }
+}
