@@ -188,7 +188,7 @@ impl Finder {
             Slot::Skill if text.decode().starts_with("skill_") => self.add(&text.decode(), IdUse::Reference),
             // Anything longer is inline data.
             Slot::Url if text.raw.len() <= 6 * MAX_ID_BYTES => match text.decode() {
-                url if googles_name(&url).is_some() && url.contains("://") => self.add(&url, IdUse::Reference),
+                url if url.contains("://") && googles_name(&url).is_some() => self.add(&url, IdUse::Reference),
                 _ => Ok(()),
             },
             _ => Ok(()),
@@ -260,11 +260,16 @@ fn is_id_key(key: &[u8]) -> bool {
 
 /// `files/abc` or `cachedContents/abc`, for any way of writing one of those: as a URL, or under a project.
 fn googles_name(written: &str) -> Option<String> {
-    if !written.contains('/') {
-        return None;
-    }
-    let url = Url::parse(&format!("https://{GEMINI_HOST}")).ok()?.join(written).ok()?;
-    url.host_str().filter(|host| host.trim_end_matches('.') == GEMINI_HOST)?;
+    // The host is compared as text, since parsing an international one is slow.
+    let path = match written.split_once("://") {
+        Some((_, rest)) => {
+            let (authority, path) = rest.split_once('/')?;
+            let host = authority.rsplit('@').next()?.split(':').next()?;
+            host.trim_end_matches('.').eq_ignore_ascii_case(GEMINI_HOST).then_some(path)?
+        }
+        None => written.contains('/').then_some(written)?,
+    };
+    let url = Url::parse(&format!("https://host/{path}")).ok()?;
     let path = percent_decode_str(url.path()).decode_utf8_lossy();
     let mut segments = path.split('/').filter(|segment| !segment.is_empty());
     let collection = segments.find(|segment| matches!(*segment, "files" | "cachedContents"))?;

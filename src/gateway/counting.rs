@@ -100,7 +100,9 @@ impl Counter<'_> {
         let question = gateway.meter.text_work().pass(&principal, request.body().len(), move || match known {
             Some(known) => {
                 let rest = request.after_turns(known.turns);
-                Some((rest.as_one_turn().for_counting(&model, &habits)?, known.tokens + rest.unseen_tokens()))
+                let (turn, uncounted) = (rest.as_one_turn(), known.tokens + rest.unseen_tokens());
+                drop(rest);
+                Some((turn.for_counting(&model, &habits)?, uncounted))
             }
             None => Some((request.for_counting(&model, &habits)?, 0)),
         });

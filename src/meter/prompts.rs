@@ -48,7 +48,10 @@ impl Meter {
                     prefixes.push(prompt.clone());
                 }
             }
-            let rests = prefixes.iter().map(|prefix| request.after_turns(prefix.turns)).collect();
+            let mut rests = Vec::new();
+            for alike in prefixes.chunk_by(|one, other| one.turns == other.turns) {
+                rests.extend(std::iter::repeat_n(request.after_turns(alike[0].turns), alike.len()));
+            }
             Some((Recalled { prefixes, user, whole: hashes.whole()?, all }, rests))
         };
         self.text_work.pass(principal, bytes, recall).await
