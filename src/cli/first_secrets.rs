@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Context;
 use tempfile::NamedTempFile;
 
-use super::output::print_text;
+use super::output::{print_note, print_text};
 use crate::accounts::{Accounts, FirstSecrets};
 use crate::config::Config;
 
@@ -17,11 +17,18 @@ const FILE_NAME: &str = "first-secrets.env";
 /// Prints them on a terminal. Any other stdout ends up in a service's logs, so there they go to a private file.
 pub(super) async fn make_if_first_start(accounts: &Accounts, config: &Config, base_url: &str) -> anyhow::Result<()> {
     let file = std::path::absolute(config.data_dir.join(FILE_NAME))?;
+    let mut is_new = false;
     let hand_over = |secrets: &FirstSecrets<'_>| match io::stdout().is_terminal() {
         true => print(secrets, base_url),
-        false => save(secrets, &file).with_context(|| format!("can't write {}", file.display())),
+        false => {
+            is_new = true;
+            save(secrets, &file).with_context(|| format!("can't write {}", file.display()))
+        }
     };
     accounts.first_start(config, hand_over).await.context("can't make the first app key and admin token")?;
+    if is_new && !tracing::enabled!(tracing::Level::WARN) {
+        print_note(&format!("The first app key and admin token are in {}. Copy them, then delete it.", file.display()));
+    }
     // At every start, since the one that wrote the file may have died before it could say so.
     if file.exists() {
         tracing::warn!(file = %file.display(), "the first app key and admin token are in a file; copy them, then delete it");
