@@ -67,6 +67,7 @@ impl History {
             let mut groups =
                 Groups { by, date: self.zone.to_datetime(period.start.timestamp()).date(), sums: <_>::default() };
             self.add_period(&mut snapshot, period, &mut groups).await?;
+            groups.lump_overdrawn();
             let first = lines.len();
             let sums = groups.sums.into_iter().filter(|(_, figures)| *figures != Figures::default());
             lines.extend(sums.map(|(values, figures)| Line { fields: fields.clone(), values, figures }));
@@ -123,8 +124,8 @@ impl History {
             while let Some(page) = query.packed_after(after, connection).await? {
                 after = Some(page.last);
                 let mut rows = page.unpack()?;
-                // A row must be taken away from the same group that the rollups have it in.
-                if sign < 0 && labels.contains(&Label::Tags) {
+                // A row goes in the group that the rollups have it in, so that a report's period doesn't change that.
+                if labels.contains(&Label::Tags) && !rollups.spans().is_empty() {
                     let lumped = KeptTags::default().lump(connection, &Vec::from_iter(&rows), false).await?;
                     lumped.into_iter().for_each(|(index, row)| rows[index] = row);
                 }
@@ -153,5 +154,16 @@ impl Groups<'_> {
             _ => field.value_in(labels.next()?),
         });
         self.sums.entry(values.collect()).or_default().add(figures, sign);
+    }
+
+    /// Past a bound on tags, a row can be taken away from a value that the rollups didn't have it under.
+    /// Such a group is evened out against `(other)`.
+    fn lump_overdrawn(&mut self) {
+        let overdrawn: Vec<_> = self.sums.extract_if(|_, figures| figures.calls < 0).collect();
+        for (mut values, figures) in overdrawn {
+            let tags = self.by.iter().zip(&mut values).filter(|(field, _)| matches!(field, Field::Tag(_)));
+            tags.for_each(|(_, value)| *value = Some(OTHER_TAGS.into()));
+            self.sums.entry(values).or_default().add(&figures, 1);
+        }
     }
 }

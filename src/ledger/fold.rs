@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::allowance::Allowances;
 use crate::types::{Name, Outcome, Row, RowId, Scope, Time};
 
 // Each is for one second.
@@ -17,9 +18,16 @@ const GROUPS_A_KEY: usize = 100;
 const MAX_GROUPS: usize = 10_000;
 /// A timer ends each second. A clock that jumps this far ends it too, so that no row has calls of two distant times.
 const CLOCK_JUMP: Duration = Duration::from_secs(2);
+/// A row can be a little older than the one before it. One that is this much older shows that the clock was set back.
+const CLOCK_SET_BACK: Duration = Duration::from_mins(10);
+/// About what a row takes in the cost log, apart from its labels.
+const BARE_ROW_BYTES: u64 = 1000;
+/// A folded row keeps labels of this size even when its user has no allowance left.
+const SMALL_LABELS_BYTES: u64 = 256;
 
 #[derive(Debug, Default)]
 pub(super) struct Folds {
+    allowances: Allowances,
     by_key: HashMap<Option<Name>, KeyGroups>,
     groups: usize,
     past_max_groups: HashMap<Cause, Folded>,
@@ -46,8 +54,9 @@ pub(super) enum Offered {
 }
 
 impl Folds {
-    pub fn offer(&mut self, row: Row) -> Offered {
-        if row.time.since(self.latest) >= CLOCK_JUMP {
+    pub fn offer(&mut self, mut row: Row) -> Offered {
+        if row.time.since(self.latest) >= CLOCK_JUMP || self.latest.since(row.time) >= CLOCK_SET_BACK {
+            self.latest = row.time;
             self.ended = self.drain();
         }
         self.latest = self.latest.max(row.time);
@@ -55,7 +64,7 @@ impl Folds {
         if row.attempts > 0 {
             return Offered::Single(Box::new(row));
         }
-        match self.group_of(&row) {
+        match self.group_of(&mut row) {
             None => Offered::Single(Box::new(row)),
             Some(Some(folded)) => {
                 absorb(folded, &row);
@@ -65,41 +74,85 @@ impl Folds {
         }
     }
 
-    /// Counts the row toward each bound. `None` if it may stay a row of its own.
-    fn group_of(&mut self, row: &Row) -> Option<&mut Folded> {
+    /// Counts the row toward each bound, and takes off it what the allowances can't pay for.
+    /// `None` if it may stay a row of its own.
+    fn group_of(&mut self, row: &mut Row) -> Option<&mut Folded> {
         let cause = (row.outcome, row.status, row.error_code.clone(), row.limit.clone(), row.scope);
         let has_room = self.groups < MAX_GROUPS;
         if !has_room && !self.by_key.contains_key(&row.key) {
-            return Some(self.past_max_groups.entry(cause).or_default());
+            return Some(pay_for(self.past_max_groups.entry(cause).or_default(), row, &mut self.allowances));
         }
         let (key, group) = (self.by_key.entry(row.key.clone()).or_default(), (row.user.clone(), cause));
         if !key.by_user.contains_key(&group) {
-            if !has_room {
-                return Some(self.past_max_groups.entry(group.1).or_default());
-            }
-            if key.by_user.len() >= GROUPS_A_KEY {
-                return Some(key.past_groups_a_key.entry(group.1).or_default());
+            if !has_room || key.by_user.len() >= GROUPS_A_KEY {
+                let by_cause = if has_room { &mut key.past_groups_a_key } else { &mut self.past_max_groups };
+                return Some(pay_for(by_cause.entry(group.1).or_default(), row, &mut self.allowances));
             }
             self.groups += 1;
         }
-        let folded = key.by_user.entry(group).or_default();
+        let folded = key.by_user.entry(group.clone()).or_default();
         let singles = key.singles_by_user.entry(row.user.clone()).or_default();
-        if *singles >= SINGLE_ROWS_A_USER || key.singles >= SINGLE_ROWS_A_KEY {
-            return Some(folded);
+        if *singles < SINGLE_ROWS_A_USER
+            && key.singles < SINGLE_ROWS_A_KEY
+            && self.allowances.of(&row.key).pay_as_user(&row.user, row_bytes(row))
+        {
+            (*singles, key.singles) = (*singles + 1, key.singles + 1);
+            return None;
         }
-        (*singles, key.singles) = (*singles + 1, key.singles + 1);
-        None
+        let folded = pay_for(folded, row, &mut self.allowances);
+        Some(if row.user == group.0 { folded } else { key.past_groups_a_key.entry(group.1).or_default() })
     }
 
     /// Ends the second, and gives its folded rows.
     pub fn drain(&mut self) -> Vec<Row> {
-        let Self { by_key, past_max_groups, mut ended, .. } =
-            std::mem::replace(self, Self { latest: self.latest, ..Self::default() });
+        self.allowances.refill(self.latest);
+        let next = Self { latest: self.latest, allowances: std::mem::take(&mut self.allowances), ..Self::default() };
+        let Self { by_key, past_max_groups, mut ended, .. } = std::mem::replace(self, next);
         let of_keys =
             by_key.into_values().flat_map(|key| key.by_user.into_values().chain(key.past_groups_a_key.into_values()));
         ended.extend(of_keys.chain(past_max_groups.into_values()).flatten().map(|row| *row));
         ended
     }
+}
+
+/// Pays for a folded row at its first call, since it can only shrink. That call loses its large labels if its user can't
+/// pay, and then everything that a caller can choose if its key can't.
+fn pay_for<'a>(folded: &'a mut Folded, row: &mut Row, allowances: &mut Allowances) -> &'a mut Folded {
+    if folded.is_some() {
+        return folded;
+    }
+    let allowance = allowances.of(&row.key);
+    if allowance.pay_as_user(&row.user, row_bytes(row)) {
+        return folded;
+    }
+    if label_bytes(row) > SMALL_LABELS_BYTES {
+        (row.tags, row.run) = Default::default();
+    }
+    if !allowance.pay_as_key(row_bytes(row)) {
+        (row.user, row.org, row.plan, row.task, row.tags, row.run, row.model_requested, row.credit) =
+            Default::default();
+        (row.request, row.amount, row.unit, row.limit_amount, row.used, row.held) = Default::default();
+    }
+    folded
+}
+
+fn row_bytes(row: &Row) -> u64 {
+    let names = [&row.key, &row.user, &row.org, &row.plan, &row.task, &row.model_requested, &row.credit];
+    BARE_ROW_BYTES + label_bytes(row) + names.into_iter().flatten().map(json_bytes).sum::<u64>()
+}
+
+/// Of the tags and the run.
+fn label_bytes(row: &Row) -> u64 {
+    row.tags.iter().flat_map(|(name, value)| [name, value]).chain(&row.run).map(json_bytes).sum()
+}
+
+fn json_bytes(name: &Name) -> u64 {
+    let escaped = |byte| match byte {
+        b'"' | b'\\' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    name.bytes().map(escaped).sum::<u64>() + 3
 }
 
 /// Adds a call to a folded row, which keeps only the labels that all of its calls have.
@@ -127,6 +180,8 @@ mod tests {
     use compact_str::ToCompactString;
 
     use super::*;
+    use crate::ledger::allowance::{BYTES_A_KEY, BYTES_A_USER};
+    use crate::types::RowForm;
 
     fn refusal(user: &str) -> Row {
         let (key, user, code) = (Some("web".into()), Some(user.into()), Some("forbidden".into()));
@@ -201,6 +256,45 @@ mod tests {
     fn the_table_is_bounded_whatever_the_number_of_keys() {
         let rows = rows_of(numbered(MAX_GROUPS + 50).map(|key| Row { key: Some(key), ..refusal("ada") }));
         assert_eq!(rows[MAX_GROUPS..], [Row { count: 50, key: None, ..refusal("ada") }]);
+    }
+
+    /// The bytes that an hour of refusals writes, at 20 a second, and the rows of its last second.
+    fn flood_for_an_hour(folds: &mut Folds, user: impl Fn(i64) -> Name) -> (u64, Vec<Row>) {
+        let tags = numbered(16).map(|name| (name, "x".repeat(450).into())).collect();
+        let (large, mut bytes, mut calls, mut rows) = (Row { tags, ..refusal("") }, 0, 0, Vec::new());
+        for second in 0..3600 {
+            rows.clear();
+            for call in second * 20..(second + 1) * 20 {
+                let row = Row { time: Time::from_unix_ms(call * 50), user: Some(user(call)), ..large.clone() };
+                if let Offered::Single(row) = folds.offer(row) {
+                    rows.push(*row);
+                }
+            }
+            rows.extend(folds.drain());
+            bytes += rows.iter().map(|row| row.json(RowForm::Whole).len() as u64).sum::<u64>();
+            calls += rows.iter().map(|row| row.count).sum::<u64>();
+        }
+        assert_eq!(calls, 72_000);
+        (bytes, rows)
+    }
+
+    #[test]
+    fn one_users_large_refusals_write_a_small_row_a_second_and_cost_others_nothing() {
+        let mut folds = Folds::default();
+        let (bytes, last) = flood_for_an_hour(&mut folds, |_| "ada".into());
+        assert!(bytes < BYTES_A_USER + 3600 * 1100, "{bytes}");
+        assert!(last.iter().all(|row| row.user.as_deref() == Some("ada")));
+        assert!(matches!(folds.offer(Row { time: folds.latest, ..refusal("bob") }), Offered::Single(_)));
+    }
+
+    #[test]
+    fn made_up_users_write_no_more_than_their_keys_allowance_which_then_refills() {
+        let mut folds = Folds::default();
+        let (bytes, last) = flood_for_an_hour(&mut folds, |call| (call / 2).to_compact_string());
+        assert!(bytes < BYTES_A_KEY + 3600 * 4000, "{bytes}");
+        assert!(last.len() <= 4 && last.iter().all(|row| row.tags.is_empty()), "{last:?}");
+        let later = folds.latest + Duration::from_mins(15);
+        assert!(matches!(folds.offer(Row { time: later, ..refusal("bob") }), Offered::Single(_)));
     }
 
     #[test]

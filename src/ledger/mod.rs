@@ -3,6 +3,7 @@
 //! A row is *staged* in memory, where counters that are being loaded can see it, and then written to the journal.
 //! A writer later moves staged rows into SQL, and copies the journal's rows into the cost log.
 
+mod allowance;
 mod arrays;
 mod cost_log;
 mod figures;
@@ -20,6 +21,7 @@ mod risks;
 mod rollups;
 mod rows;
 mod sums;
+mod tag_bounds;
 mod tags;
 mod totals;
 mod writer;
@@ -44,7 +46,8 @@ pub use self::risks::{CallRows, RiskQuery, RiskReader, call_of};
 pub use self::rollups::{Rollups, Span};
 pub use self::rows::{Query, Reader, find_all};
 pub use self::sums::{Steady, Sums, stored_sums};
-pub use self::tags::{KeptTags, OTHER_TAGS};
+pub use self::tag_bounds::OTHER_TAGS;
+pub use self::tags::KeptTags;
 pub use self::totals::{Cuts, draws_before, grant_draws, runs_before};
 use crate::db::Db;
 use crate::types::{Row, RowId};

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use spendgate::cli::Running;
 use spendgate::telemetry::Clock;
-use spendgate::types::Row;
+use spendgate::types::{Name, Row};
 
 use crate::rig::*;
 
@@ -107,7 +107,49 @@ async fn rollups_keep_a_bounded_number_of_tag_names_and_combinations() {
         r#"SELECT COUNT(*) FROM rollups WHERE by_user = 1 AND span = 'day' GROUP BY "user" ORDER BY "user""#,
     );
     let sets: Vec<i64> = sets.fetch_all(rig.running.db.pool()).await.unwrap();
-    assert_eq!(sets, [64 + 1, 1000 + 1]);
-    assert_eq!(calls_by(&rig, "a", "--user bob").await["(other)"], 1500);
+    assert_eq!(sets, [64 + 1, 1000 + 30]);
+    assert_eq!(calls_by(&rig, "b", "--user bob").await["(other)"], 1500);
     assert_eq!(rig.ask("report --by month").await[0]["cost_usd"], 30);
+}
+
+#[tokio::test]
+async fn past_the_bound_on_combinations_the_most_varied_tag_goes_first_in_any_period() {
+    let rig = Rig::start(roomy()).await;
+    rig.set_time("2027-01-15T22:00:00Z");
+    let varied =
+        (0..1100).map(|n| json!({ "feature": "search", "a": (n % 150).to_string(), "b": (n / 150).to_string() }));
+    record_tagged(&rig.running, &rig.clock, "ada", varied.chain([json!({ "feature": "export" })])).await;
+
+    assert_eq!(json!(calls_by(&rig, "feature", "").await), json!({ "search": 1100, "export": 1 }));
+    assert_eq!(json!(calls_by(&rig, "unused", "").await), json!({ "": 1101 }));
+    let by_value = calls_by(&rig, "a", "").await;
+    assert_eq!(by_value["(other)"], 100);
+    assert_eq!(calls_by(&rig, "a", "--from 2027-01-15T21:00").await, by_value);
+    assert_eq!(calls_by(&rig, "a", "--to 2027-01-15T21:00").await, [].into());
+}
+
+#[tokio::test]
+async fn rollups_keep_a_bounded_size_of_tags_for_a_key_whatever_users_it_names() {
+    let rig = Rig::start(roomy()).await;
+    rig.set_time("2027-01-15T22:00:00Z");
+    let record = |key: &str, user: usize, mut tags: BTreeMap<Name, Name>| {
+        tags.insert("env".into(), "prod".into());
+        let (id, key, user) = (rig.clock.new_id(), Some(key.into()), Some(format!("{key}{user}").into()));
+        let row = Row { id, time: id.time(), count: 1, attempts: 1, key, user, tags, ..Row::default() };
+        rig.running.meter.record_unheld(row);
+    };
+    let large = |user: usize| (0..15).map(|n| (format!("t{n}").into(), format!("{user:0>250}").into())).collect();
+    (0..1000).for_each(|user| record("web", user, large(user)));
+    rig.running.meter.flush().await.unwrap();
+    record("web", 1000, [("feature".into(), "export".into())].into());
+    record("other", 0, large(1000));
+    rig.running.meter.flush().await.unwrap();
+
+    let bytes = sqlx::query_scalar("SELECT SUM(length(tags)) FROM rollups WHERE span = 'day'");
+    let bytes: i64 = bytes.fetch_one(rig.running.db.pool()).await.unwrap();
+    assert!(bytes < 2_000_000, "{bytes}");
+    assert_eq!(json!(calls_by(&rig, "env", "").await), json!({ "prod": 1002 }));
+    assert_eq!(calls_by(&rig, "feature", "").await["export"], 1);
+    assert_eq!(calls_by(&rig, "t9", "--user other0").await[&format!("{:0>250}", 1000)], 1);
+    assert_eq!(calls_by(&rig, "t9", "--to 2027-01-15T21:00").await, [].into());
 }
