@@ -50,9 +50,7 @@ pub(super) async fn run(id: &str, context: &Context) -> anyhow::Result<ExitCode>
     // The rest is done even if the database had nothing, so that a second run finishes what a first one left.
     let erased = accounts.erased_user(config, id, &pseudonym, Time::FAR_FUTURE).await?;
     progress.set_message("rewriting the cost log");
-    let lines =
-        OptionFuture::from(CostLogFiles::of(config).map(|files| erase_from_cost_log(files, vec![erased.clone()])));
-    let lines = lines.await.unwrap_or(Ok(0));
+    let lines = erase_from_cost_log(CostLogFiles::all(config), vec![erased.clone()]).await;
     let sheets = OptionFuture::from(counters.as_ref().map(|counters| erase_counters(counters, id, &erased)));
     let sheets = sheets.await.unwrap_or(Ok(0));
     progress.set_message("rewriting the database");
@@ -98,14 +96,14 @@ async fn erase_counters(counters: &CounterEraser, id: &str, erased: &ErasedUser)
 
 fn say_what_is_out_of_reach(config: &Config, id: &str) {
     print_note("note: backups, diagnostics, and cost logs that another tool has rotated or copied are not rewritten");
-    let is_no_file = |files: CostLogFiles| files.current.metadata().is_ok_and(|found| !found.is_file());
-    if config.cost_log == CostLog::Stdout || CostLogFiles::of(config).is_some_and(is_no_file) {
+    if config.cost_log == CostLog::Stdout || CostLogFiles::of(config).is_some_and(|files| files.is_stream()) {
         print_note("note: the cost log goes to stdout or a pipe, so whatever collected it still has the id");
     }
     if config.fleet.is_some() {
         print_note(
             "note: each other replica rewrites its own cost log now, or at its next start, and logs when it has",
         );
+        print_note("note: if a replica has died, run this again once it is back, as its journal may have the id");
     }
     if config.keys.iter().any(|configured| configured.key.user.as_deref() == Some(id)) {
         print_note("note: a key in the config names this user, so its next call brings the id back");

@@ -37,6 +37,7 @@ impl Operator {
     pub async fn catch_up_unless_serving(&self) -> anyhow::Result<bool> {
         let Self { settings, db, accounts, .. } = self;
         let clock = Clock::system();
+        accounts.store_journal_of_erased(&settings.config).await?;
         let meter = match Meter::open(db.clone(), accounts.clone(), &settings.config, clock.clone(), &Handle::current())
             .await
         {

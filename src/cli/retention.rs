@@ -35,14 +35,15 @@ pub(super) async fn keep_rotating_cost_log(settings: Arc<LiveSettings>, clock: C
     loop {
         tokio::time::sleep(POLL).await;
         let (config, now) = (settings.current().config.clone(), clock.now());
-        let Some(files) = CostLogFiles::of(&config) else { return };
-        let tend = move || drop_old_cost_logs(&config, now).and(files.rotate_if_full(config.cost_log_max_size, now));
+        let tend = move || {
+            let rotate = |files: CostLogFiles| files.rotate_if_full(config.cost_log_max_size, now);
+            drop_old_cost_logs(&config, now).and(CostLogFiles::of(&config).map_or(Ok(()), rotate))
+        };
         trouble.note(spawn_blocking(tend).await.unwrap_or_else(|panicked| Err(panicked.into())));
     }
 }
 
 /// Blocks.
 pub(super) fn drop_old_cost_logs(config: &Config, now: Time) -> std::io::Result<()> {
-    let old = CostLogFiles::of(config).zip(config.retention);
-    old.map_or(Ok(()), |(files, retention)| files.drop_rotated_before(now - retention))
+    config.retention.map_or(Ok(()), |retention| CostLogFiles::drop_all_before(config, now - retention))
 }

@@ -78,6 +78,9 @@ impl Running {
         let db = startup.with_room(|| Db::open(config)).await?;
         startup.with_room(|| refuse_to_leave_data_behind(&db, &config.data_dir)).await?;
         let accounts = Accounts::open(db.clone(), clock.clone()).await?;
+        if let Err(error) = accounts.store_journal_of_erased(config).await {
+            tracing::error!("can't look for erased users in the journal, so erase them again: {error:#}");
+        }
         let meter =
             startup.with_room(|| Meter::open(db.clone(), accounts.clone(), config, clock.clone(), calls)).await?;
         let base_url = base_url(config, startup.listeners()?.address);

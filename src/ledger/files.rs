@@ -3,9 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Ledger;
+use foldhash::{HashMap, HashSet};
+
 use super::journal::{self, Record};
+use super::{Cuts, KeptTags, Ledger, rows};
 use crate::config::CostLog;
 use crate::db::Db;
 use crate::types::Row;
@@ -27,11 +30,38 @@ pub async fn copy_ledger(db: &Db, data_dir: &Path, target: &Path) -> anyhow::Res
 
 /// Gives each row and each hold in the journal. Blocks.
 pub fn each_in_journal(data_dir: &Path, mut found: impl FnMut(&Row)) -> io::Result<()> {
+    each_record(data_dir, |record| {
+        if let Record::Hold(row) | Record::Row(row) = record {
+            found(&row);
+        }
+    })
+}
+
+/// Stores what `edit` makes of the journal's rows and open holds. Recovery then finds their ids taken, and skips them.
+pub async fn store_edited_journal_rows(
+    db: &Db,
+    data_dir: &Path,
+    edit: impl Fn(Row) -> Option<Row>,
+) -> anyhow::Result<()> {
+    let (mut holds, mut ended, mut edited) = (HashMap::default(), HashSet::default(), Vec::new());
+    each_record(data_dir, |record| match record {
+        Record::Hold(row) => holds.extend(edit(*row).map(|row| (row.id, row))),
+        Record::Row(row) if ended.insert(row.id) => edited.extend(edit(*row)),
+        Record::Release(id) => drop(ended.insert(id)),
+        _ => {}
+    })?;
+    edited.extend(holds.into_values().filter(|hold| !ended.contains(&hold.id)));
+    let edited: Vec<_> = edited.into_iter().map(|row| (Arc::new(row), Cuts::default())).collect();
+    for batch in edited.chunks(rows::max_batch(db)) {
+        rows::insert(db, batch, &KeptTags::default()).await?.commit().await?;
+    }
+    Ok(())
+}
+
+fn each_record(data_dir: &Path, mut found: impl FnMut(Record<Box<Row>>)) -> io::Result<()> {
     for (_, file) in open_segments(data_dir)? {
         for line in BufReader::new(file).split(b'\n') {
-            if let Some(Record::Hold(row) | Record::Row(row)) = Record::decode(&line?) {
-                found(&row);
-            }
+            Record::decode(&line?).into_iter().for_each(&mut found);
         }
     }
     Ok(())

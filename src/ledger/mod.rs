@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 
 pub use self::cost_log::CostLogFiles;
 pub use self::figures::{Figures, Label};
-pub use self::files::{copy_ledger, damaged_segments, each_in_journal};
+pub use self::files::{copy_ledger, damaged_segments, each_in_journal, store_edited_journal_rows};
 pub use self::journal::DataDirInUse;
 use self::journal::{Journal, Record, Ticket};
 pub use self::owners::{Origin, Ownership};

@@ -184,3 +184,40 @@ fn only_a_cost_log_in_the_data_dir_is_rotated_unasked() {
         assert_eq!(path.metadata().unwrap().len(), bytes_left, "{name}");
     }
 }
+
+#[test]
+fn replicas_that_share_a_cost_log_take_turns_to_rewrite_it() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("cost.jsonl");
+    fs::write(&path, "a\nb\nc\nd\n".repeat(20_000)).unwrap();
+    std::thread::scope(|scope| {
+        for name in ["a", "b", "c", "d"] {
+            let (data_dir, line) = (folder.path().join(name), format!("{name}\n"));
+            fs::create_dir(&data_dir).unwrap();
+            let files = CostLogFiles::new(&CostLog::File(path.clone()), &data_dir).unwrap();
+            scope.spawn(move || files.rewrite(|old| (old == line.as_bytes()).then(|| b"x\n".to_vec())).unwrap());
+        }
+    });
+    assert!(fs::read_to_string(path).unwrap() == "x\n".repeat(80_000));
+}
+
+#[tokio::test]
+async fn rows_wait_while_another_replica_rewrites_a_shared_cost_log() {
+    let (books, elsewhere) = (Books::new().await, TempDir::new().unwrap());
+    let ledger = books.open().await;
+    serve(&ledger, 1);
+    ledger.flush().await.unwrap();
+    let files = CostLogFiles::new(&CostLog::File(books.cost_log()), elsewhere.path()).unwrap();
+    let rewriting = tokio::task::spawn_blocking(move || {
+        (0..20).for_each(|_| assert!(files.rewrite(|line| Some(line.to_vec())).unwrap() > 0));
+    });
+    let mut calls = 1;
+    while !rewriting.is_finished() {
+        serve(&ledger, 1);
+        ledger.flush().await.unwrap();
+        calls += 1;
+    }
+    rewriting.await.unwrap();
+    ledger.close().await.unwrap();
+    assert_eq!(books.recovered().await.len(), calls);
+}

@@ -9,7 +9,7 @@ use spendgate::cli::Running;
 use spendgate::config::{CostLog, Settings};
 use spendgate::db::Db;
 use spendgate::ledger::CostLogFiles;
-use spendgate::types::Row;
+use spendgate::types::{Outcome, Row, RowForm};
 use sqlx::AssertSqlSafe;
 
 use crate::rig::*;
@@ -266,4 +266,74 @@ async fn redis_keeps_no_key_or_value_with_the_id_and_namesakes_keep_theirs() {
     let left = contents();
     assert!(left.contains(&format!("sheet:user:{namesake}")), "{left}");
     assert!(!left.replace(&namesake, "").contains(GRACE) && !left.contains("_prompts:"), "{left}");
+}
+
+#[tokio::test]
+async fn a_default_cost_log_that_is_no_longer_in_use_is_rewritten_too() {
+    let site = Site::new(roomy(), json!({ "cost_log": "off" })).await;
+    fs::create_dir_all(site.path("data")).unwrap();
+    for name in ["data/cost.jsonl", "data/cost.jsonl.20270115T120000.000Z", "data/.cost.jsonl.rewritingAbCdEf"] {
+        fs::write(site.path(name), format!("{{\"v\":1,\"user\":\"{GRACE}\",\"co\n")).unwrap();
+    }
+    erase(&site, GRACE).await;
+    assert_no_file_has(&site, GRACE);
+}
+
+#[tokio::test]
+async fn a_cost_log_named_as_a_stream_is_not_taken_for_the_commands_own_output() {
+    let mut site = Site::new(roomy(), json!({})).await;
+    std::os::unix::fs::symlink("/dev/stdout", site.path("link")).unwrap();
+    for (number, name) in ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1", "link"].into_iter().enumerate() {
+        let user = format!("user{number}");
+        site.change_config(json!({ "cost_log": name }));
+        assert_eq!(site.run(&format!("keys create --name k{number} --user {user}")).code, Some(0));
+        let earlier = format!("{{\"user\":\"{user}\"}}\n");
+        fs::write(site.path("out"), &earlier).unwrap();
+        let mut command = spendgate(site.folder.path());
+        command.args(["users", "erase", &user, "--config"]).arg(site.config_file());
+        let finished = run(command.stdout(fs::File::options().append(true).open(site.path("out")).unwrap()));
+        assert!(finished.stderr.contains("still has the id"), "{name}: {finished:?}");
+        let out = fs::read_to_string(site.path("out")).unwrap();
+        assert!(out.starts_with(&earlier) && out.contains("erased-"), "{name}: {out}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn the_database_that_migrate_left_is_erased_too() {
+    let mut site = Site::new(roomy(), json!({})).await;
+    let mut server = site.serve().await;
+    server.chat().user(GRACE).await;
+    server.process.stop_with("TERM").await;
+    site.change_config(fresh_postgres().await);
+    assert_eq!(site.run("migrate").code, Some(0));
+    erase(&site, GRACE).await;
+    assert_no_file_has(&site, GRACE);
+    assert_eq!(site.serve().await.chat().status().await, 200);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_replica_that_died_with_a_row_in_its_journal_does_not_bring_the_id_back() {
+    let rig = Rig::on_postgres(roomy()).await;
+    let peer = replica_beside(&rig).await;
+    assert_eq!(Client::new(peer.address, peer.admin_address).chat().user(GRACE).status().await, 200);
+    peer.stop().await.unwrap();
+    let refusal = || {
+        let (id, user) = (rig.clock.new_id(), Some(GRACE.into()));
+        let row = Row { id, time: id.time(), count: 1, user, outcome: Outcome::Refused, ..Row::default() };
+        format!("R {}\n", row.json(RowForm::Whole))
+    };
+    let left_by_a_crash = refusal();
+    let pseudonym = erase(&rig.site, GRACE).await;
+    rig.set_time("2028-01-15T12:00:00Z");
+    fs::write(rig.site.path("peer/journal/000000000099.log"), left_by_a_crash + &refusal()).unwrap();
+
+    let _peer = replica_beside(&rig).await;
+    // The last is dated after the erasure, and so is a new user's.
+    let users: Vec<_> = rig.site.log("").into_iter().filter_map(|row| row.user).collect();
+    assert_eq!(users, [&pseudonym, &pseudonym, GRACE]);
+    assert_eq!(rig.ask(&format!("report --by user --user {GRACE}")).await[0]["calls"], 1);
+    let logged = || fs::read_to_string(rig.site.path("peer/cost.jsonl")).unwrap();
+    eventually("the cost log to follow", async || logged().matches(&pseudonym).count() == 2).await;
 }

@@ -92,3 +92,18 @@ async fn the_cost_log_rotates_by_size_and_its_old_files_follow_retention() {
     eventually("the old file to go", async || !first.exists()).await;
     assert!(second.exists() && by_logrotate.exists());
 }
+
+#[tokio::test]
+async fn a_default_cost_log_that_is_no_longer_in_use_follows_retention() {
+    let rig = Rig::configured(roomy(), json!({ "cost_log": "off", "retention": "30days" })).await;
+    let [current, rotated] = ["", ".20270101T120000.000Z"].map(|end| rig.site.path(&format!("data/cost.jsonl{end}")));
+    rig.chat().await;
+    let line = rig.rows(1).await[0].json(spendgate::types::RowForm::Whole) + "\n";
+    [&current, &rotated].into_iter().for_each(|file| std::fs::write(file, &line).unwrap());
+
+    rig.set_time("2027-02-05T12:00:00Z");
+    eventually("the rotated file to go", async || !rotated.exists()).await;
+    assert!(current.exists());
+    rig.set_time("2027-02-20T12:00:00Z");
+    eventually("the last file to go", async || !current.exists()).await;
+}

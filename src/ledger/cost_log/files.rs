@@ -2,22 +2,28 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::Tail;
 use crate::config::{Config, CostLog};
 use crate::types::Time;
 
 /// For a cost log in `data_dir`. One that is elsewhere is rotated only if the config gives a size.
 const DEFAULT_MAX_BYTES: u64 = 100_000_000;
+/// In `data_dir`.
+const DEFAULT_NAME: &str = "cost.jsonl";
+/// What these lead to depends on the process that opens them.
+const STREAMS: [&str; 5] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self", "/proc/thread-self"];
+const MAX_LINKS: usize = 40;
 const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ";
 const STAMP_BYTES: usize = "20270131T093000.000Z".len();
 
 #[derive(Clone, Debug)]
 pub struct CostLogFiles {
     pub current: PathBuf,
-    pub(super) data_dir: PathBuf,
+    data_dir: PathBuf,
 }
 
 impl CostLogFiles {
@@ -31,11 +37,24 @@ impl CostLogFiles {
         Some(Self { current: path.clone(), data_dir: data_dir.to_owned() })
     }
 
-    /// Appending, rotating and rewriting take turns under this lock, in all processes, until its file is dropped.
-    /// It is on `data_dir` itself, because the log's own file gets replaced.
-    pub(super) fn lock(&self) -> io::Result<File> {
-        let folder = File::open(&self.data_dir)?;
-        folder.lock().map(|()| folder)
+    /// Every log that may have rows in files: the one in use, and the default one, which an earlier config may have left.
+    pub fn all(config: &Config) -> Vec<Self> {
+        Self::of(config).into_iter().chain(Self::disused(config)).filter(|files| !files.is_stream()).collect()
+    }
+
+    /// The default log, unless it is the one in use.
+    fn disused(config: &Config) -> Option<Self> {
+        let current = config.data_dir.join(DEFAULT_NAME);
+        let is_it = |used: Self| used.current == current || is_same_file(used.current.metadata(), &current);
+        (!Self::of(config).is_some_and(is_it)).then(|| Self { current, data_dir: config.data_dir.clone() })
+    }
+
+    /// Whether it is a pipe or a device, or has the name of a process's own stream, directly or through links.
+    pub fn is_stream(&self) -> bool {
+        let target = |link: &PathBuf| Some(folder_of(link).join(link.read_link().ok()?));
+        let mut names = std::iter::successors(Some(self.current.clone()), target).take(MAX_LINKS);
+        names.any(|name| STREAMS.iter().any(|stream| name.starts_with(stream)))
+            || self.current.metadata().is_ok_and(|found| !found.is_file())
     }
 
     /// Blocks. Moves the current file aside if it has reached its size. The writer notices at its next write.
@@ -47,7 +66,11 @@ impl CostLogFiles {
         if found.len() < max_bytes.unwrap_or(DEFAULT_MAX_BYTES) || (max_bytes.is_none() && !self.is_in_data_dir()?) {
             return Ok(());
         }
-        let _lock = self.lock()?;
+        // Another replica may have rotated it meanwhile.
+        let Some(_lock) = lock(&self.current)?.filter(|file| file.metadata().is_ok_and(|now| now.len() >= found.len()))
+        else {
+            return Ok(());
+        };
         // Names stay in order, and none is used twice, whatever the clock does.
         let earliest = self.rotated()?.pop().map_or(now, |(last, _)| last + Duration::from_millis(1));
         fs::rename(&self.current, self.rotated_path(now.max(earliest)))?;
@@ -55,8 +78,20 @@ impl CostLogFiles {
         File::open(folder_of(&self.current))?.sync_all()
     }
 
+    /// Blocks. Deletes each file that holds only rows from before `cutoff`, except the one in use.
+    pub fn drop_all_before(config: &Config, cutoff: Time) -> io::Result<()> {
+        Self::all(config).iter().try_for_each(|files| files.drop_rotated_before(cutoff))?;
+        let Some(Self { current, .. }) = Self::disused(config) else { return Ok(()) };
+        if current.symlink_metadata().is_ok_and(|found| found.is_file())
+            && Tail::of(&current)?.last_id().is_some_and(|id| id.time() < cutoff)
+        {
+            if_found(fs::remove_file(current))?;
+        }
+        Ok(())
+    }
+
     /// Blocks. Deletes the files that were rotated out before `cutoff`, and so hold only rows from before it.
-    pub fn drop_rotated_before(&self, cutoff: Time) -> io::Result<()> {
+    fn drop_rotated_before(&self, cutoff: Time) -> io::Result<()> {
         let mut old = self.rotated()?.into_iter().filter(|(time, _)| *time < cutoff);
         old.try_for_each(|(_, path)| if_found(fs::remove_file(path)).map(drop))
     }
@@ -82,6 +117,26 @@ impl CostLogFiles {
     fn is_in_data_dir(&self) -> io::Result<bool> {
         Ok(folder_of(&self.current).canonicalize()?.starts_with(self.data_dir.canonicalize()?))
     }
+}
+
+/// Appending, rotating and rewriting take turns under a lock on the file itself, so replicas may share one.
+/// It is held until the result is dropped. `None` if there is no such file.
+pub(super) fn lock(path: &Path) -> io::Result<Option<File>> {
+    // NFS locks only a file that is open for writing, and a rotated one may be read-only.
+    while let Some(file) = if_found(File::options().append(true).open(path).or_else(|_| File::open(path)))? {
+        file.lock()?;
+        // Whoever had the lock may have replaced the file.
+        if is_same_file(file.metadata(), path) {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
+/// False once an open file has been rotated out, replaced or deleted.
+pub(super) fn is_same_file(file: io::Result<fs::Metadata>, path: &Path) -> bool {
+    let identity = |found: io::Result<fs::Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
+    identity(file).is_some_and(|file| Some(file) == identity(path.metadata()))
 }
 
 pub(super) fn folder_of(file: &Path) -> &Path {

@@ -7,11 +7,10 @@ mod rewrite;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 pub use self::files::CostLogFiles;
-use self::files::folder_of;
+use self::files::{folder_of, is_same_file, lock};
 use super::journal::{Journal, Position, ROW_PREFIX, Record};
 use crate::config::CostLog;
 use crate::types::{Row, RowId};
@@ -37,11 +36,11 @@ impl CostLogWriter {
         let mut writer = Self { is_off, files, file: None, copied: Position::default() };
         let Some(files) = &writer.files else { return Ok((writer, None)) };
         // Opening a pipe can block, so the lock comes after it. A write notices if the file was replaced in between.
-        let file = writer.file.insert(open_to_append(&files.current)?);
-        if !file.metadata()?.is_file() {
+        writer.file = Some(open_to_append(&files.current)?);
+        if files.is_stream() {
             return Ok((writer, None));
         }
-        let _lock = files.lock()?;
+        let _lock = lock(&files.current)?;
         let mut last_id = mend_tail(&files.current)?;
         // The operator may let the gateway write the file and not list its folder, where it then rotates nothing.
         if last_id.is_none()
@@ -100,18 +99,27 @@ impl CostLogWriter {
 
     fn write(&mut self, lines: &[u8]) -> io::Result<()> {
         let Some(files) = &self.files else { return io::stdout().write_all(lines) };
-        // A pipe can block for ever, and is never rotated or rewritten.
-        let _lock = files.current.metadata().map_or(true, |found| found.is_file()).then(|| files.lock()).transpose()?;
-        if self.file.as_ref().is_some_and(|file| !is_named(file, &files.current)) {
+        let mut file = loop {
+            let is_fresh = self.file.is_none();
+            let file = self.file.take().map_or_else(|| open_to_append(&files.current), Ok)?;
+            // A pipe can block for ever, and is never rotated or rewritten.
+            let is_regular = file.metadata()?.is_file();
+            if is_regular {
+                file.lock()?;
+            }
+            if is_same_file(file.metadata(), &files.current) || (is_fresh && files.is_stream()) {
+                break file;
+            }
             // The journal drops its rows once the open file is synced, and that is about to be another.
-            self.sync()?;
-            self.file = None;
-        }
-        let mut file = self.file.take().map_or_else(|| open_to_append(&files.current), Ok)?;
+            if is_regular {
+                file.sync_data()?;
+            }
+        };
         let length = file.metadata()?.len();
         // Cutting off a partial write lets the same lines be written again whole.
         file.write_all(lines).inspect_err(|_| drop(file.set_len(length)))?;
-        self.file = Some(file);
+        // Closing the file frees the lock too.
+        self.file = file.unlock().is_ok().then_some(file);
         Ok(())
     }
 }
@@ -119,12 +127,6 @@ impl CostLogWriter {
 fn open_to_append(path: &Path) -> io::Result<File> {
     fs::create_dir_all(folder_of(path))?;
     File::options().create(true).append(true).open(path)
-}
-
-/// False once the file has been rotated out, replaced or deleted.
-fn is_named(file: &File, path: &Path) -> bool {
-    let identity = |found: io::Result<fs::Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
-    identity(file.metadata()) == identity(path.metadata())
 }
 
 /// Drops a last line that a crash left unfinished, and reads the id on the one before.

@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::Path;
 
 use anyhow::Context;
+use tempfile::NamedTempFile;
 
 use super::MAX_ROW_BYTES;
-use super::files::{CostLogFiles, folder_of, if_found};
+use super::files::{CostLogFiles, folder_of, if_found, lock};
 
 impl CostLogFiles {
     /// Blocks. A line may be given twice, if its file is rotated out meanwhile.
@@ -34,7 +35,7 @@ impl CostLogFiles {
     pub fn rewrite(&self, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> anyhow::Result<u64> {
         let mut changed = 0;
         self.each_file(|path| {
-            let _lock = self.lock()?;
+            let Some(_lock) = lock(path)? else { return Ok(()) };
             // Through a link, it is the link's target that has the lines.
             let Some(path) = if_found(path.canonicalize())? else { return Ok(()) };
             changed += rewrite_file(&path, &edit)?;
@@ -57,36 +58,40 @@ impl CostLogFiles {
 }
 
 fn rewrite_file(path: &Path, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> io::Result<u64> {
+    // Hidden, so that no log shipper picks it up.
+    let (folder, prefix) = (folder_of(path), format!(".{}.rewriting", path.file_name().unwrap_or_default().display()));
     // A rewrite that was killed leaves its copy, with lines that this one might have changed.
-    let copy = copy_path(path);
-    if_found(fs::remove_file(&copy))?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            if_found(fs::remove_file(entry.path()))?;
+        }
+    }
     let mut changed = 0;
     read_lines(path, |line| {
         changed += u64::from(edit(line).is_some());
         Ok(())
     })?;
     if changed > 0 {
-        write_copy(path, &copy, edit).inspect_err(|_| drop(fs::remove_file(&copy)))?;
-        fs::rename(copy, path)?;
-        File::open(folder_of(path))?.sync_all()?;
+        let copy = NamedTempFile::with_prefix_in(prefix, folder)?;
+        write_copy(path, copy.as_file(), edit)?;
+        // Nothing is appended to the copy until its name is safe on disk.
+        copy.as_file().lock()?;
+        let _copy = copy.persist(path)?;
+        File::open(folder)?.sync_all()?;
     }
     Ok(changed)
 }
 
 /// The copy gets the original's owner and mode, so that the gateway can append to it even if root ran this.
-fn write_copy(path: &Path, copy: &Path, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> io::Result<()> {
-    let (original, file) = (path.metadata()?, File::options().write(true).create_new(true).mode(0o600).open(copy)?);
-    fchown(&file, Some(original.uid()), Some(original.gid()))?;
+fn write_copy(path: &Path, file: &File, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> io::Result<()> {
+    let original = path.metadata()?;
+    fchown(file, Some(original.uid()), Some(original.gid()))?;
     file.set_permissions(original.permissions())?;
-    let mut out = BufWriter::new(&file);
+    let mut out = BufWriter::new(file);
     read_lines(path, |line| out.write_all(edit(line).as_deref().unwrap_or(line)))?;
     out.flush()?;
     file.sync_all()
-}
-
-/// Hidden, so that no log shipper picks it up.
-fn copy_path(path: &Path) -> PathBuf {
-    path.with_file_name(format!(".{}.rewriting", path.file_name().unwrap_or_default().display()))
 }
 
 /// Each line has its line end, if the file gave it one. A line that is too long to be a row comes in pieces.

@@ -1,0 +1,141 @@
+//! How a replica applies erasures that were made elsewhere to its own disk.
+//!
+//! No erased id is stored, not even as a hash. A replica learns it from its own cost log or journal: the line of a row
+//! that SQL now has under a pseudonym still names the user.
+
+use std::fs;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tokio::task::spawn_blocking;
+
+use super::cost_log::field;
+use super::{AUDIT_KIND, ErasedUser, Purge, erase_from_cost_log};
+use crate::accounts::Accounts;
+use crate::config::Config;
+use crate::ledger::{CostLogFiles, Query, Reader, each_in_journal, store_edited_journal_rows};
+use crate::types::{Name, Row, RowId, Time};
+
+/// In `data_dir`. It has the pseudonym of the last erasure that this replica's cost log has been through.
+const PROGRESS_FILE: &str = "last_erasure";
+/// How many rows one reading of the cost log looks for.
+const ROWS_A_SEARCH: usize = 1_000_000;
+
+/// A pseudonym, and the time of its erasure or of its last row, whichever is later.
+type PastErasure = (String, Time);
+
+impl Accounts {
+    /// Resolves when this process has learned of an erasure since it last resolved.
+    pub async fn next_erasure(&self) {
+        self.erasure_signal.notified().await;
+    }
+
+    /// Applies the erasures that this replica's cost log hasn't been through, and returns how many lines changed.
+    /// `flush` must put every row so far into the log.
+    pub async fn catch_up_cost_log(
+        &self,
+        config: &Config,
+        flush: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<u64> {
+        let due = self.due_erasures(config).await?;
+        let Some((last, _)) = due.last().cloned() else { return Ok(0) };
+        flush.await?;
+        let (logs, mut users) = (CostLogFiles::all(config), Vec::new());
+        if !logs.iter().all(|files| files.is_empty().unwrap_or(false)) {
+            users = self.find_users(config, due).await?;
+        }
+        // This comes first, since the cost log is what a second try learns the ids from.
+        for user in &users {
+            self.erase_from_embedded("serve", config, &user.renaming(), Purge::IfChanged).await?;
+        }
+        let changed = erase_from_cost_log(logs, users).await?;
+        fs::write(config.data_dir.join(PROGRESS_FILE), last)?;
+        Ok(changed)
+    }
+
+    /// Stores under their pseudonyms the rows that a crash left in the journal, of users who have been erased since.
+    /// It must come before the journal's recovery, which would store them under their ids.
+    pub async fn store_journal_of_erased(&self, config: &Config) -> anyhow::Result<()> {
+        if !self.db.is_postgres() {
+            return Ok(());
+        }
+        let (due, mut has_rows) = (self.due_erasures(config).await?, false);
+        if !due.is_empty() {
+            each_in_journal(&config.data_dir, |_| has_rows = true)?;
+        }
+        if !has_rows {
+            return Ok(());
+        }
+        let mut users = self.find_users(config, due).await?;
+        users.sort_by_key(|user| user.until);
+        let rename = |row: Row| {
+            let user = users.iter().find(|user| row.user.as_deref() == Some(&user.id) && row.time <= user.until)?;
+            Some(user.in_row(row))
+        };
+        store_edited_journal_rows(&self.db, &config.data_dir, rename).await
+    }
+
+    /// Those that this replica's disk hasn't been through, oldest first.
+    async fn due_erasures(&self, config: &Config) -> anyhow::Result<Vec<PastErasure>> {
+        let query = sqlx::query_as("SELECT name, time FROM audit_log WHERE kind = $1 ORDER BY number");
+        let mut due: Vec<PastErasure> = query.bind(AUDIT_KIND).fetch_all(self.db.pool()).await?;
+        // Without the file, all of them are applied again, which is only slower.
+        let done = fs::read_to_string(config.data_dir.join(PROGRESS_FILE)).unwrap_or_default();
+        due.drain(..due.iter().position(|(pseudonym, _)| pseudonym == done.trim()).map_or(0, |last| last + 1));
+        Ok(due)
+    }
+
+    /// The user behind each erasure that this replica's disk has a row of.
+    async fn find_users(&self, config: &Config, mut erasures: Vec<PastErasure>) -> anyhow::Result<Vec<ErasedUser>> {
+        let (mut ids, mut rows) = (HashMap::default(), HashMap::default());
+        let pseudonyms: Arc<[_]> = erasures.iter().map(|(pseudonym, _)| Name::from(pseudonym)).collect();
+        for (index, (_, until)) in erasures.iter_mut().enumerate() {
+            let query = Query { user: Some(pseudonyms[index].clone()), ..Query::default() };
+            let mut reader = Reader::new(self.db.clone(), query);
+            while let page @ [.., newest] = &*reader.next_page().await? {
+                // Replicas' clocks differ, so a row may be dated after its erasure.
+                *until = newest.time.max(*until);
+                rows.extend(page.iter().map(|row| (row.id, index)));
+                if rows.len() >= ROWS_A_SEARCH {
+                    ids.extend(search(config, std::mem::take(&mut rows), pseudonyms.clone()).await?);
+                }
+            }
+        }
+        ids.extend(search(config, rows, pseudonyms).await?);
+        let mut users = Vec::new();
+        for (index, id) in ids {
+            let (pseudonym, until) = &erasures[index];
+            users.push(self.erased_user(config, &id, pseudonym, *until).await?);
+        }
+        Ok(users)
+    }
+}
+
+/// `rows` has the index of each row's pseudonym. Returns the users that the disk has in their place.
+async fn search(
+    config: &Config,
+    rows: HashMap<RowId, usize>,
+    pseudonyms: Arc<[Name]>,
+) -> anyhow::Result<HashMap<usize, Name>> {
+    let (logs, data_dir) = (CostLogFiles::all(config), config.data_dir.clone());
+    spawn_blocking(move || {
+        let mut ids = HashMap::default();
+        let mut note = |index: usize, user: Option<Name>| {
+            ids.extend(user.filter(|user| *user != pseudonyms[index]).map(|user| (index, user)));
+        };
+        each_in_journal(&data_dir, |row| {
+            if let Some(&index) = rows.get(&row.id) {
+                note(index, row.user.clone());
+            }
+        })?;
+        for files in logs {
+            files.each_line(|line| {
+                if let Some(&index) = field(line, br#""id":"#).and_then(|id: RowId| rows.get(&id)) {
+                    note(index, field(line, br#""user":"#));
+                }
+            })?;
+        }
+        Ok(ids)
+    })
+    .await?
+}
