@@ -42,18 +42,18 @@ impl RefusalPacer {
     /// takes little of a thread, and is never held back.
     pub fn delay(&self, principal: &Principal, bytes: usize, started: Instant) -> Duration {
         let (now, cost) = (Instant::now(), GAP.saturating_mul(1 + (bytes / BYTES_LIKE_A_REFUSAL) as u32));
-        let of_user = principal.user_subject().map(|user| (user, cost));
         let mut paces = self.0.lock();
-        let delays =
-            of_user.into_iter().chain([(principal.key_subject(), cost / USERS_LIKE_A_KEY)]).map(|(subject, cost)| {
-                let pace = paces.get(&subject).copied().unwrap_or(Pace { paid_until: now, last_answer: started });
-                let paid_until = (pace.paid_until.max(now) + cost).min(now + BURST + MAX_DELAY);
-                let overlaps = pace.last_answer > started;
-                let delay = if overlaps { (paid_until - now).saturating_sub(BURST) } else { Duration::ZERO };
-                paces.insert(subject, Pace { paid_until, last_answer: pace.last_answer.max(now + delay) });
-                delay
-            });
-        delays.max().unwrap_or_default()
+        let mut delay_of = |subject, cost| {
+            let pace = paces.get(&subject).copied().unwrap_or(Pace { paid_until: now, last_answer: started });
+            let paid_until = (pace.paid_until.max(now) + cost).min(now + BURST + MAX_DELAY);
+            let overlaps = pace.last_answer > started;
+            let delay = if overlaps { (paid_until - now).saturating_sub(BURST) } else { Duration::ZERO };
+            paces.insert(subject, Pace { paid_until, last_answer: pace.last_answer.max(now + delay) });
+            delay
+        };
+        // A user who is being slowed already doesn't count against the key, whose other users would pay for it.
+        let of_user = principal.user_subject().map(|user| delay_of(user, cost)).filter(|delay| !delay.is_zero());
+        of_user.unwrap_or_else(|| delay_of(principal.key_subject(), cost / USERS_LIKE_A_KEY))
     }
 }
 
@@ -76,11 +76,21 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_flood_is_slowed_after_its_burst_and_its_neighbour_is_not() {
         let pacer = RefusalPacer::default();
-        let flood = delays(&pacer, "eve", 5000, 0, true).await;
+        let flood = delays(&pacer, "eve", 20_000, 0, true).await;
         assert!(flood[1999].is_zero() && flood[2999].as_millis() == 999 && flood[4999] == MAX_DELAY);
         assert_eq!(delays(&pacer, "bob", 2, 0, true).await, [Duration::ZERO; 2]);
         tokio::time::advance(BURST + MAX_DELAY).await;
         assert_eq!(delays(&pacer, "eve", 2, 0, true).await, [Duration::ZERO; 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_names_a_new_user_each_time_is_slowed_too() {
+        let (pacer, started) = (RefusalPacer::default(), Instant::now());
+        tokio::time::advance(GAP).await;
+        let delay = |user: usize| {
+            pacer.delay(&Principal { key: "web".into(), user: Some(user.to_string().into()) }, 0, started)
+        };
+        assert_eq!((0..10_000).position(|user| !delay(user).is_zero()), Some(8000));
     }
 
     #[tokio::test(start_paused = true)]
