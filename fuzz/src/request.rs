@@ -19,7 +19,8 @@ use spendgate::types::{Edits, Effort, Habits, ProviderKind, Route, Shortening};
 
 const NOT_JSON: &str = "The request body is not valid JSON";
 const CAP: u64 = 7;
-const CAP_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+const CAP_FIELDS: [&str; 6] =
+    ["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"];
 /// With the caps, all that a new model and a new cap may change.
 const EDITED_FIELDS: [&str; 3] = ["model", "stream_options", "thinking"];
 const TEXT_ROUTES: [Route; 4] = [Route::Chat, Route::Responses, Route::Messages, Route::Completions];
