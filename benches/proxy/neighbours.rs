@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
@@ -27,8 +27,8 @@ const CHAT: &str = "/v1/chat/completions";
 const COUNT: &str = "/v1/messages/count_tokens";
 const CALLS: u32 = 1000;
 const GAP: Duration = Duration::from_millis(5);
-/// For the hostile user's opening burst, whose connections are made all at once.
-const HEAD_START: Duration = Duration::from_secs(2);
+/// For the hostile user's connections, which are made all at once.
+const HEAD_START: Duration = Duration::from_millis(200);
 
 /// What the hostile user does on each of so many connections, again and again.
 struct Abuse {
@@ -89,7 +89,9 @@ fn abuses() -> Vec<Abuse> {
 
 pub async fn measure() -> Result<()> {
     println!("One user's 99th percentile over {CALLS} calls, alone and then beside a user who sends:");
-    let (plain, endless) = (provide(Answer::Plain).await?, provide(Answer::EndlessStream).await?);
+    // The hostile user's provider has a thread of its own, or the honest user would wait for it and not for the gateway.
+    let apart = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let (plain, endless) = (provide(Answer::Plain).await?, apart.spawn(provide(Answer::EndlessStream)).await??);
     for abuse in abuses() {
         let proxy = gateway(plain, endless).await?;
         let (name, is_counting) = (abuse.name, abuse.is_beside_counts);
@@ -113,6 +115,7 @@ pub async fn measure() -> Result<()> {
         let (added, peak) = (beside.saturating_sub(alone), proxy.memory("VmHWM")? / 1_000_000);
         println!("  {name:<33} {alone:>8.2?} {beside:>8.2?}: {added:>8.2?} added, {peak:>4} MB at most, {statuses:?}");
     }
+    apart.shutdown_background();
     Ok(())
 }
 
@@ -170,7 +173,8 @@ impl Abuse {
             let caller = format!("x-api-key: {KEY}\r\nx-spendgate-user: {}", self.user);
             let head =
                 format!("POST {} HTTP/1.1\r\nhost: x\r\n{caller}\r\ncontent-length: 32000000\r\n\r\n", self.path);
-            socket.write_all(&[head.as_bytes(), &vec![b' '; 31_000_000]].concat()).await?;
+            socket.write_all(head.as_bytes()).await?;
+            tokio::io::copy(&mut tokio::io::repeat(b' ').take(31_000_000), &mut socket).await?;
             return std::future::pending().await;
         };
         let mut connection = Connection::open(address).await?;

@@ -1,5 +1,6 @@
 //! Reading a request's body, within bounds.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::failure::Failure;
-use crate::shares::{Pool, Principal, Share};
+use crate::shares::{MAX_BYTES_IN_PLACE, Pool, Principal, Share, Turns};
 
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 const MAX_TIME: Duration = Duration::from_secs(300);
@@ -19,6 +20,23 @@ const MAX_BYTES_IN_FLIGHT: usize = 512 << 20;
 const MAX_UNPOOLED_BYTES: usize = 8 << 10;
 const MAX_TIME_DISCARDING: Duration = Duration::from_secs(5);
 
+/// All bodies that are being discarded take turns, so that they are one piece of work to a thread however many they are.
+static DISCARDING: LazyLock<Turns> = LazyLock::new(Turns::by_cores);
+
+/// What all uploads share.
+#[derive(Debug)]
+pub(super) struct Uploads {
+    memory: Pool,
+    /// For reading each piece of a large body.
+    turns: Turns,
+}
+
+impl Default for Uploads {
+    fn default() -> Self {
+        Self { memory: Pool::default(), turns: Turns::by_cores() }
+    }
+}
+
 /// A body that is discarded if it isn't read. Many clients send all of theirs before they look for a reply, and would
 /// see a broken connection in place of our error.
 pub(super) struct Unread(Option<Incoming>);
@@ -27,7 +45,7 @@ pub(super) struct Unread(Option<Incoming>);
 pub(super) struct Upload<'a> {
     unread: Unread,
     max_bytes: usize,
-    pool: &'a Pool,
+    uploads: &'a Uploads,
     principal: Principal,
     /// Covers `reserved` bytes, unless those are too few to need it.
     share: Option<Share>,
@@ -46,11 +64,19 @@ impl Unread {
         self.0.as_ref().map_or(0, |body| usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX))
     }
 
-    /// Takes the principal's share of `pool` for all of a declared length, before any of it is read.
-    pub fn begin(self, max_bytes: usize, pool: &Pool, principal: Principal) -> Result<Upload<'_>, Failure> {
+    /// Takes the principal's share of memory for all of a declared length, before any of it is read.
+    pub fn begin(self, max_bytes: usize, uploads: &Uploads, principal: Principal) -> Result<Upload<'_>, Failure> {
         let (declared, deadline) = (self.declared_bytes(), Instant::now() + MAX_TIME);
-        let mut upload =
-            Upload { unread: self, max_bytes, pool, principal, share: None, reserved: 0, bytes: Vec::new(), deadline };
+        let mut upload = Upload {
+            unread: self,
+            max_bytes,
+            uploads,
+            principal,
+            share: None,
+            reserved: 0,
+            bytes: Vec::new(),
+            deadline,
+        };
         upload.reserve(declared).map(|()| upload)
     }
 }
@@ -60,7 +86,11 @@ impl Drop for Unread {
         if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(timeout(MAX_TIME_DISCARDING, async move { while let Some(Ok(_)) = body.frame().await {} }));
+            runtime.spawn(timeout(MAX_TIME_DISCARDING, async move {
+                while let Some(Ok(_)) = body.frame().await {
+                    DISCARDING.give_way(&Principal::default()).await;
+                }
+            }));
         }
     }
 }
@@ -83,6 +113,9 @@ impl Upload<'_> {
             }
             self.bytes.reserve(self.reserved - self.bytes.len());
             self.bytes.extend_from_slice(&chunk);
+            if self.reserved > MAX_BYTES_IN_PLACE {
+                Box::pin(self.uploads.turns.give_way(&self.principal)).await;
+            }
         }
         self.unread.0 = None;
         Ok(Some(std::mem::take(&mut self.bytes).into()))
@@ -105,7 +138,11 @@ impl Upload<'_> {
         }
         if bytes > self.reserved.max(MAX_UNPOOLED_BYTES) {
             let (more, pool_size) = (bytes - self.share.as_ref().map_or(0, |_| self.reserved), self.pool_size());
-            if !self.share.get_or_insert_with(|| self.pool.share(self.principal.clone())).grow(more, pool_size) {
+            if !self
+                .share
+                .get_or_insert_with(|| self.uploads.memory.share(self.principal.clone()))
+                .grow(more, pool_size)
+            {
                 return Err(too_much_data());
             }
         }

@@ -92,9 +92,7 @@ impl Counter<'_> {
         let (provider, gateway, principal) =
             (self.provider(model)?, self.gateway, Principal::of(&self.identity.caller));
         let rate = self.identity.settings.config.count_rate;
-        if !gateway.rates.wasted_counts.has_room(principal.user.as_deref()?, rate, gateway.clock.now()) {
-            return None;
-        }
+        gateway.rates.wasted_counts.check(principal.user.as_deref()?, 1, rate, gateway.clock.now()).ok()?;
         let known = self.known.iter().find(|known| known.model == model.name && known.rest.is_only_text()).cloned();
         let (request, model, habits) = (self.request.clone(), model.clone(), provider.habits);
         let question = gateway.meter.text_work().pass(&principal, request.body().len(), move || match known {

@@ -1,6 +1,7 @@
 //! Keeping what a provider stores to the user who owns it. Every route that takes a stored id asks here.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::exchange::Exchange;
 use super::failure::Failure;
@@ -9,7 +10,9 @@ use crate::dialect::{IdUse, ListedIds, Request};
 use crate::ledger::{Origin, Ownership};
 use crate::limits::Caller;
 use crate::meter::MeterError;
-use crate::types::Name;
+use crate::policy::RequestRate;
+use crate::shares::Rates;
+use crate::types::{Name, Time};
 
 /// A claim counts once toward `claim_rate` for each so many bytes of its id.
 const BYTES_A_CLAIM: usize = 128;
@@ -17,6 +20,9 @@ const BYTES_A_CLAIM: usize = 128;
 const CLAIMS_OF_A_KEY: i64 = 10;
 /// Looking an id up is about as much work as reading so many bytes.
 const BYTES_LIKE_A_LOOKUP: usize = 1024;
+
+/// `Rates::take`, or `Rates::check` to ask only.
+type Spend = fn(&Rates, &str, usize, RequestRate, Time) -> Result<(), Duration>;
 
 /// What a call will need in order to claim its ids, and to record those that its reply gives.
 #[derive(Default)]
@@ -51,6 +57,7 @@ impl Exchange {
         if !named.is_empty() {
             self.note_work(named.len() * BYTES_LIKE_A_LOOKUP);
             unclaimed = Box::pin(Guard::new(self, caller).check(&named)).await?;
+            self.spend_claims(claims_for(&unclaimed), Rates::check)?;
         }
         Ok(CheckedIds {
             named,
@@ -74,7 +81,7 @@ impl Exchange {
         let meter = &self.gateway.meter;
         let is_member = match meter.membership(caller).await.map_err(Failure::store)? {
             Membership::MayJoin => {
-                self.take_claims(1)?;
+                self.spend_claims(1, Rates::take)?;
                 let owner = Owner::new(self.user(), caller.org.as_deref());
                 Box::pin(meter.owners().join_org(&owner)).await.map_err(Failure::store)?
             }
@@ -83,7 +90,8 @@ impl Exchange {
         if is_member { Ok(()) } else { Err(MeterError::outsider().into()) }
     }
 
-    fn take_claims(&self, claims: usize) -> Result<(), Failure> {
+    /// Asking before admission makes the refusal a cheap one, which is folded and paced.
+    fn spend_claims(&self, claims: usize, spend: Spend) -> Result<(), Failure> {
         let (rates, rate, now) = (&self.gateway.rates, self.settings.config.claim_rate, self.gateway.clock.now());
         if claims as i64 > rate.burst {
             let message = format!(
@@ -92,8 +100,8 @@ impl Exchange {
             );
             return Err(Failure::new(429, "rate_limited", message));
         }
-        (rates.claims.take(self.user(), claims, rate, now))
-            .and_then(|()| rates.claims_by_key.take(&self.key.name, claims, rate.times(CLAIMS_OF_A_KEY), now))
+        spend(&rates.claims, self.user(), claims, rate, now)
+            .and_then(|()| spend(&rates.claims_by_key, &self.key.name, claims, rate.times(CLAIMS_OF_A_KEY), now))
             .map_err(|wait| Failure::too_fast("Calls that name new stored ids or users", wait))
     }
 
@@ -169,7 +177,7 @@ impl<'a> Guard<'a> {
     }
 
     async fn claim(self, ids: &[Name]) -> Result<(), Failure> {
-        self.exchange.take_claims(ids.iter().map(|id| id.len().div_ceil(BYTES_A_CLAIM)).sum())?;
+        self.exchange.spend_claims(claims_for(ids), Rates::take)?;
         let found = self.exchange.gateway.meter.owners().claim(ids, &self.owner).await.map_err(Failure::store)?;
         match self.unclaimed(ids, std::iter::repeat(IdUse::Reference), found)?.first() {
             Some(id) => Err(not_theirs(id, IdUse::Reference)),
@@ -216,6 +224,10 @@ impl<'a> Guard<'a> {
         };
         if is_granted { Access::Granted } else { Access::Refused }
     }
+}
+
+fn claims_for(ids: &[Name]) -> usize {
+    ids.iter().map(|id| id.len().div_ceil(BYTES_A_CLAIM)).sum()
 }
 
 /// The same for another user's response as for one that never was.

@@ -19,6 +19,8 @@ const USERS_LIKE_A_KEY: u32 = 4;
 /// So much of the rate may be used at once.
 const BURST: Duration = Duration::from_secs(2);
 const MAX_DELAY: Duration = Duration::from_secs(2);
+/// A request that begins this soon after the last answer was sent without waiting for it.
+const SHORTEST_ROUND_TRIP: Duration = Duration::from_micros(50);
 const MAX_SUBJECTS: usize = 100_000;
 
 #[derive(Debug)]
@@ -46,7 +48,7 @@ impl RefusalPacer {
         let mut delay_of = |subject, cost| {
             let pace = paces.get(&subject).copied().unwrap_or(Pace { paid_until: now, last_answer: started });
             let paid_until = (pace.paid_until.max(now) + cost).min(now + BURST + MAX_DELAY);
-            let overlaps = pace.last_answer > started;
+            let overlaps = pace.last_answer + SHORTEST_ROUND_TRIP > started;
             let delay = if overlaps { (paid_until - now).saturating_sub(BURST) } else { Duration::ZERO };
             paces.insert(subject, Pace { paid_until, last_answer: pace.last_answer.max(now + delay) });
             delay
@@ -66,7 +68,10 @@ mod tests {
         let (principal, mut started) = (Principal { key: "web".into(), user: Some(user.into()) }, Instant::now());
         let mut delays = Vec::new();
         for _ in 0..count {
-            started = if together { started } else { Instant::now() };
+            if !together {
+                tokio::time::advance(GAP).await;
+                started = Instant::now();
+            }
             tokio::time::advance(Duration::from_nanos(1)).await;
             delays.push(pacer.delay(&principal, bytes, started));
         }

@@ -25,16 +25,20 @@ impl Rates {
     /// Takes `amount` if it is there. Otherwise it gives the time until it will be.
     pub fn take(&self, user: &str, amount: usize, rate: RequestRate, now: Time) -> Result<(), Duration> {
         let mut buckets = self.0.lock();
-        let mut bucket = buckets.get(user).copied().unwrap_or_default().refilled(rate.flow, rate.burst, now);
-        let wait = bucket.wait_for(amount.max(1) as i64, rate.flow);
-        if wait.is_zero() {
-            bucket.take(amount as i64);
-        }
+        let mut bucket = with_room(buckets.get(user), amount, rate, now)?;
+        bucket.take(amount as i64);
         buckets.insert(user.into(), bucket);
-        if wait.is_zero() { Ok(()) } else { Err(wait) }
+        Ok(())
     }
 
-    pub fn has_room(&self, user: &str, rate: RequestRate, now: Time) -> bool {
-        self.take(user, 0, rate, now).is_ok()
+    /// Answers as `take` would, and takes nothing.
+    pub fn check(&self, user: &str, amount: usize, rate: RequestRate, now: Time) -> Result<(), Duration> {
+        with_room(self.0.lock().get(user), amount, rate, now).map(drop)
     }
+}
+
+fn with_room(bucket: Option<&Bucket>, amount: usize, rate: RequestRate, now: Time) -> Result<Bucket, Duration> {
+    let bucket = bucket.copied().unwrap_or_default().refilled(rate.flow, rate.burst, now);
+    let wait = bucket.wait_for(amount as i64, rate.flow);
+    if wait.is_zero() { Ok(bucket) } else { Err(wait) }
 }

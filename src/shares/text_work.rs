@@ -17,8 +17,7 @@ pub struct TextWork {
 /// One user can occupy half of the cores with each kind of work.
 impl Default for TextWork {
     fn default() -> Self {
-        let turns = || Turns::new(std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2));
-        Self { passes: turns(), small_texts: turns(), large_texts: turns() }
+        Self { passes: Turns::by_cores(), small_texts: Turns::by_cores(), large_texts: Turns::by_cores() }
     }
 }
 

@@ -27,6 +27,18 @@ impl Turns {
         Self { for_a_user, all: Arc::new(Semaphore::new(3 * for_a_user)), by_subject: <_>::default() }
     }
 
+    /// A user gets one turn for every two cores.
+    pub fn by_cores() -> Self {
+        Self::new(std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2))
+    }
+
+    /// Lets the thread serve everyone else before the work goes on. However many pieces of work a user has, only
+    /// as many go on in each round as the user has turns.
+    pub async fn give_way(&self, principal: &Principal) {
+        let _turn = self.take(principal).await;
+        tokio::task::yield_now().await;
+    }
+
     /// Work queues behind its own user's first, so a user's backlog is never ahead of anyone else.
     pub async fn take(&self, principal: &Principal) -> Turn {
         let of_user = principal.user_subject().map(|user| self.semaphore(user, self.for_a_user));
