@@ -188,7 +188,9 @@ impl Finder {
             Slot::Skill if text.decode().starts_with("skill_") => self.add(&text.decode(), IdUse::Reference),
             // Anything longer is inline data.
             Slot::Url if text.raw.len() <= 6 * MAX_ID_BYTES => match text.decode() {
-                url if url.contains("://") && googles_name(&url).is_some() => self.add(&url, IdUse::Reference),
+                url if (url.contains("://") || url.starts_with("files/")) && googles_name(&url).is_some() => {
+                    self.add(&url, IdUse::Reference)
+                }
                 _ => Ok(()),
             },
             _ => Ok(()),

@@ -23,6 +23,8 @@ const OWNER_COLUMNS: [&str; 5] = ["origin", "provider", "maker", "maker_org", "t
 /// OpenAI keeps a response and its items for 30 days.
 const KEPT_FOR: Duration = Duration::from_hours(31 * 24);
 const MONTHS_OF_HISTORY: usize = 13;
+/// Rows that wait for SQL are searched under the lock that every call takes, so only the latest are.
+const MAX_UNWRITTEN_SEARCHED: usize = 4096;
 /// How long a reply waits for the other replicas to be able to see its ids.
 const MAX_WAIT_TO_SHARE: Duration = Duration::from_millis(1500);
 /// With rows waiting for longer than this, the database is away, and no reply waits for it.
@@ -149,6 +151,12 @@ impl Ledger {
 
     /// The orgs under which the user has made calls that weren't refused, over a year. No org is an empty one.
     pub async fn past_orgs(&self, user: &str, now: Time) -> Result<Vec<String>, DbError> {
+        let mut orgs: Vec<String> = {
+            let staging = self.staged.lock();
+            let latest = staging.unwritten.iter().rev().take(MAX_UNWRITTEN_SEARCHED).map(|(row, _)| row);
+            let calls = latest.filter(|row| row.user.as_deref() == Some(user) && row.attempts > 0);
+            calls.map(|row| row.org.as_deref().unwrap_or_default().to_owned()).collect()
+        };
         let previous = |start: &Time| Some(Span::Month.around(*start - Duration::from_millis(1)).start);
         let months = std::iter::successors(Some(Span::Month.around(now).start), previous).take(MONTHS_OF_HISTORY);
         let sql = format!(
@@ -157,8 +165,9 @@ impl Ledger {
             placeholders(1, MONTHS_OF_HISTORY),
             MONTHS_OF_HISTORY + 1
         );
-        let query = months.fold(sqlx::query_scalar(AssertSqlSafe(sql)), |query, start| query.bind(start));
-        query.bind(user).fetch_all(self.db.pool()).await
+        let query = months.fold(sqlx::query_scalar::<_, String>(AssertSqlSafe(sql)), |query, start| query.bind(start));
+        orgs.extend(query.bind(user).fetch_all(self.db.pool()).await?);
+        Ok(orgs)
     }
 
     pub async fn drop_expired_owners(&self, now: Time) -> Result<(), DbError> {

@@ -310,7 +310,8 @@ async fn a_tenants_key_takes_no_user_by_asking_and_none_who_has_called_under_ano
     for (user, org) in [("of-zenith", "zenith"), ("of-acme", "acme"), ("of-nobody", "")] {
         rig.chat().user(user).naming("org", org).await;
     }
-    rig.rows(5).await;
+    assert_eq!(rig.chat().key(ACME).user("of-zenith").status().await, 403);
+    rig.rows(6).await;
     rig.pass_seconds(200 * 86_400);
     let calls = ["of-zenith", "of-acme", "of-nobody"].map(|user| rig.chat().key(ACME).user(user).status());
     assert_eq!(join_all(calls).await, [403, 200, 403]);

@@ -53,6 +53,7 @@ fn an_id_is_the_same_however_it_is_spelled() {
         let files = json!({ "a": { "image_url": { "url": format!("https://{host}/v1beta/{path}") } }, "b": { "fileUri": path } });
         assert_eq!(named(files).unwrap(), [("files/a1".into(), Reference)], "{path}");
     }
+    assert_eq!(named(json!({ "a": { "url": "files/a1" } })).unwrap(), [("files/a1".into(), Reference)]);
     let caches =
         json!({ "cached_content": "cachedContents/c1", "google": { "cachedContent": "projects/p/cachedContents/c1" } });
     assert_eq!(named(caches).unwrap(), [("cachedContents/c1".into(), Reference)]);
