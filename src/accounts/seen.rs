@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::Accounts;
 use super::cache::Cache;
-use crate::db::{Db, DbError};
+use crate::db::{Db, DbError, placeholders};
 use crate::telemetry::RateLimit;
 use crate::types::{Name, Subject, Time};
 
@@ -145,8 +145,7 @@ impl Sightings {
 }
 
 async fn insert(connection: &mut AnyConnection, rows: &[(Subject, Time)]) -> Result<(), DbError> {
-    let placeholders = |row: usize| format!("(${}, ${}, ${}, ${})", 4 * row + 1, 4 * row + 2, 4 * row + 3, 4 * row + 4);
-    let values = (0..rows.len()).map(placeholders).collect::<Vec<_>>().join(", ");
+    let values = placeholders(rows.len(), 4);
     let sql = format!("INSERT INTO subjects (kind, name, run, first_seen) VALUES {values} ON CONFLICT DO NOTHING");
     // Odd sizes would crowd the connection's cache of prepared statements.
     let mut query = sqlx::query(AssertSqlSafe(sql)).persistent(matches!(rows.len(), 1 | ROWS_PER_INSERT));

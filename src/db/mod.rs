@@ -98,3 +98,9 @@ async fn migrate(migrator: &Migrator, connection: &mut AnyConnection) -> anyhow:
         other => other.into(),
     })
 }
+
+/// The parameters of so many rows, as in `($1, $2), ($3, $4)`.
+pub fn placeholders(rows: usize, columns: usize) -> String {
+    let row = |row| (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>().join(", ");
+    format!("({})", (0..rows).map(row).collect::<Vec<_>>().join("), ("))
+}

@@ -119,7 +119,7 @@ impl Request {
     /// Every stored id in the request, each once.
     pub fn named_ids(&self) -> Result<Vec<(Name, IdUse)>, BadRequest> {
         let mut finder = Finder::default();
-        if self.needs_search() {
+        if self.needs_id_search() {
             finder.take(&mut Cursor::new(self.body()), Slot::Fields)?;
         }
         // A form spells what is nested as `mask[file_id]`, and a list as `file_ids[]`.
@@ -133,7 +133,7 @@ impl Request {
     }
 
     /// A conversation of text and the caller's own tools, which is the usual call, needs no second pass.
-    fn needs_search(&self) -> bool {
+    pub fn needs_id_search(&self) -> bool {
         use Feature::{Audio, AudioOutput, Files, ServerTools, StoredInput, Vision};
         let uses = |feature| self.facts.features.has(feature);
         self.may_name_ids

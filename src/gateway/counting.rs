@@ -40,9 +40,8 @@ pub(super) async fn serve(mut exchange: Box<Exchange>, route: Route, body: Unrea
             _ if provider.habits.kind == ProviderKind::Anthropic => "messages/count_tokens",
             // The call would be translated to chat, for which no provider counts.
             _ => {
-                let (text, tokenizer, principal) = (request.clone(), model.tokenizer, exchange.principal());
-                let count = move || text.count_input(tokenizer);
-                let count = exchange.gateway.meter.text_work().run(&principal, request.body().len(), count);
+                let principal = exchange.principal();
+                let count = exchange.gateway.meter.text_work().count_input(&principal, request, model.tokenizer);
                 let tokens = exchange.hangup.run_until_cancelled(count).await.ok_or_else(Failure::caller_left)?;
                 return Ok(reply::ok(&json!({ "input_tokens": tokens }), exchange.gateway.clock.new_id()));
             }

@@ -142,8 +142,9 @@ impl Exchange {
             row.id = self.gateway.clock.new_id();
             row.time = row.id.time();
         }
-        // A tenant's key that got no further may have named a user who is none of its own.
-        let named = || self.key.user.clone().or_else(|| labels::user(&self.headers).filter(|_| !self.key.is_tenants()));
+        // A pinned app key may have named another org's user, who must not get its row.
+        let named =
+            || self.key.user.clone().or_else(|| labels::user(&self.headers).filter(|_| !self.key.is_pinned_app_key()));
         row.user.get_or_insert_with(|| named().unwrap_or_else(|| self.key.unnamed_user()));
         row.duration_ms = self.started.elapsed().as_millis() as u64;
         failure.note_in(row, Outcome::Refused);

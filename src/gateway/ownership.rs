@@ -47,16 +47,23 @@ enum Access {
 struct Guard<'a> {
     exchange: &'a Exchange,
     owner: Owner,
+    /// Only what the user made in the key's org is open to it, since another app may call for them under another.
     is_bound_to_org: bool,
 }
 
 impl Exchange {
     /// Refuses a request that names what is another's.
     pub async fn check_ids(&self, caller: &Caller, request: &Request) -> Result<CheckedIds, Failure> {
-        let (named, mut unclaimed) = (self.pass_over(request, Request::named_ids).await?, Vec::new());
+        let (mut named, mut unclaimed) = (Vec::new(), Vec::new());
+        if request.needs_id_search() {
+            named = self.pass_over(request, Request::named_ids).await?;
+        }
         if !named.is_empty() {
             self.note_work(named.len() * BYTES_LIKE_A_LOOKUP);
             unclaimed = Box::pin(Guard::new(self, caller).check(&named)).await?;
+        }
+        // Asked before admission too, so that going over the rate is a cheap refusal, which is folded and paced.
+        if !unclaimed.is_empty() {
             self.spend_claims(claims_for(&unclaimed), Rates::check)?;
         }
         Ok(CheckedIds {
@@ -90,7 +97,7 @@ impl Exchange {
         if is_member { Ok(()) } else { Err(MeterError::outsider().into()) }
     }
 
-    /// Asking before admission makes the refusal a cheap one, which is folded and paced.
+    /// Counts claims against `claim_rate`, for the user and for the key.
     fn spend_claims(&self, claims: usize, spend: Spend) -> Result<(), Failure> {
         let (rates, rate, now) = (&self.gateway.rates, self.settings.config.claim_rate, self.gateway.clock.now());
         if claims as i64 > rate.burst {
@@ -157,8 +164,7 @@ impl Exchange {
 impl<'a> Guard<'a> {
     fn new(exchange: &'a Exchange, caller: &Caller) -> Self {
         let owner = Owner::new(exchange.user(), caller.org.as_deref());
-        // Another app may have called for the same user since, under another org.
-        let is_bound_to_org = exchange.key.is_tenants() && caller.stored_org().is_none();
+        let is_bound_to_org = exchange.key.is_pinned_app_key() && caller.stored_org().is_none();
         Self { exchange, owner, is_bound_to_org }
     }
 

@@ -20,10 +20,8 @@ impl Exchange {
     pub async fn is_within(&self, request: &Request, model: &Model, most: u64) -> bool {
         let input = self.facts_of(request).whole_input(&model.name);
         let Some(room) = most.checked_sub(input.stored_tokens).filter(|_| !input.is_unsized) else { return false };
-        let (text, tokenizer, principal) = (request.clone(), model.tokenizer, self.principal());
-        let count = move || text.count_input(tokenizer);
         input.text_bound <= room
-            || self.gateway.meter.text_work().run(&principal, request.body().len(), count).await <= room
+            || self.gateway.meter.text_work().count_input(&self.principal(), request, model.tokenizer).await <= room
     }
 
     /// Refuses an input that is over the task's largest, and puts the task's instructions first. Returns whether only

@@ -72,8 +72,7 @@ impl SentPrompt {
     ) -> BoxFuture<'a, Option<u64>> {
         match self {
             Self::Kept(prompt) => {
-                let (request, tokenizer) = (prompt.request.clone(), tokenizer_of(model));
-                text_work.run(principal, request.body().len(), move || Some(request.count_input(tokenizer))).boxed()
+                text_work.count_input(principal, &prompt.request, tokenizer_of(model)).map(Some).boxed()
             }
             Self::Counting(tokens) => tokens.clone().boxed(),
             Self::Freed => std::future::ready(None).boxed(),

@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, FromRow, Row};
 
 use super::journal::Record;
 use super::{Ledger, Span};
-use crate::db::{Db, DbError};
+use crate::db::{Db, DbError, placeholders};
 use crate::types::{Name, Time};
 
 const IDS_A_STATEMENT: usize = 256;
@@ -215,10 +215,4 @@ pub(super) async fn insert(db: &Db, owners: &UnwrittenOwners) -> Result<(), DbEr
         query.execute(&mut *transaction).await?;
     }
     transaction.commit().await
-}
-
-/// As in `($1, $2), ($3, $4)`.
-fn placeholders(rows: usize, columns: usize) -> String {
-    let row = |row| (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>().join(", ");
-    format!("({})", (0..rows).map(row).collect::<Vec<_>>().join("), ("))
 }

@@ -58,7 +58,7 @@ impl Meter {
 
     /// Whether the user is in the org that an app key is pinned to. Any other key speaks for whom it names.
     pub async fn membership(&self, caller: &Caller) -> Result<Membership, DbError> {
-        let key = caller.key.as_ref().filter(|key| key.is_tenants());
+        let key = caller.key.as_ref().filter(|key| key.is_pinned_app_key());
         let (Some(key), Some(user), Some(org)) = (key, &caller.user, &caller.org) else {
             return Ok(Membership::Joined);
         };

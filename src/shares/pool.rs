@@ -47,6 +47,7 @@ impl Pool {
         share.grow(amount, pool_size).then_some(share)
     }
 
+    #[cfg(test)]
     pub fn total(&self) -> usize {
         self.0.lock().total
     }

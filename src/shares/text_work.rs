@@ -1,6 +1,8 @@
 //! Work whose time grows with a prompt, kept off the threads that serve calls.
 
 use super::{Principal, Turns};
+use crate::dialect::Request;
+use crate::pricing::Tokenizer;
 
 /// Larger texts have turns of their own, so that they can't delay the small ones.
 const LARGE_TEXT_BYTES: usize = 64 * 1024;
@@ -31,6 +33,11 @@ impl TextWork {
     ) -> T {
         let turns = if text_bytes > LARGE_TEXT_BYTES { &self.large_texts } else { &self.small_texts };
         in_turn(turns, principal, work).await
+    }
+
+    pub async fn count_input(&self, principal: &Principal, request: &Request, tokenizer: Option<Tokenizer>) -> u64 {
+        let (bytes, request) = (request.body().len(), request.clone());
+        self.run(principal, bytes, move || request.count_input(tokenizer)).await
     }
 
     /// For one quick pass over a body, which never waits for a tokenizer. A small one is made in place.

@@ -25,7 +25,7 @@ impl Key {
     pub const UNNAMED_USER_PREFIX: &str = "key:";
 
     /// Whether it is an app key that is pinned to an org, and so is trusted to name only that org's users.
-    pub fn is_tenants(&self) -> bool {
+    pub fn is_pinned_app_key(&self) -> bool {
         self.user.is_none() && self.org.is_some()
     }
 
