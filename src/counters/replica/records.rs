@@ -85,7 +85,7 @@ impl SubjectRecord {
             }
         }
         let numbers = self.terms(&new, now);
-        if text.is_some() || numbers.iter().any(|term| term.add != 0 || term.floor.is_some()) {
+        if text.is_some() || !numbers.iter().all(Term::is_copy) {
             op.write = Some(Write { text, numbers, lifetime: Some(lifetime(&new, now)) });
         }
         Ok(op)

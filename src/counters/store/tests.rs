@@ -34,14 +34,14 @@ impl Generator {
             let index = it.0.usize(..4);
             Range { index, least: found.number(index) - it.0.i128(-1..4), most: found.number(index) + it.0.i128(-1..4) }
         };
-        let term = |it: &mut Self| Term {
-            from: it.0.choice([None, Some(0), Some(1), Some(5)]).unwrap(),
+        let term = |it: &mut Self, index| Term {
+            from: it.0.choice([Some(index), Some(index), Some(index), None, Some(0), Some(5)]).unwrap(),
             floor: it.rarely(Self::amount),
-            add: it.amount(),
+            add: if it.0.bool() { it.amount() } else { 0 },
         };
         let write = self.0.bool().then(|| Write {
             text: self.rarely(|it| (it.0.u64(1..1 << 52), "text é".repeat(it.0.usize(..3)))),
-            numbers: (0..self.0.usize(..4)).map(|_| term(self)).collect(),
+            numbers: (0..self.0.usize(..6)).map(|index| term(self, index)).collect(),
             lifetime: self.0.bool().then_some(Duration::from_secs(600)),
         });
         let stamp = self.rarely(|_| 7).filter(|_| self.0.bool()).unwrap_or(found.stamp);
@@ -131,4 +131,7 @@ async fn a_transaction_that_fails_in_redis_leaves_none_half_made() {
     count(&["sound"]).await.unwrap();
     assert!(count(&["sound", "damaged"]).await.is_err());
     assert_eq!(count(&["sound"]).await.unwrap().records[0].numbers, [1]);
+    // One that is earlier in the same batch is made whole.
+    assert!(tokio::join!(biased; count(&["sound"]), count(&["damaged"])).1.is_err());
+    assert_eq!(count(&["sound"]).await.unwrap().records[0].numbers, [3]);
 }

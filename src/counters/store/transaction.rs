@@ -126,6 +126,12 @@ impl Transaction {
     }
 }
 
+impl Term {
+    pub fn is_copy(&self) -> bool {
+        self.floor.is_none() && self.add == 0
+    }
+}
+
 impl Record {
     pub fn number(&self, index: usize) -> i128 {
         self.numbers.get(index).copied().unwrap_or(0)

@@ -3,38 +3,46 @@
 -- Lua's numbers are exact only to 2^53, so each of ours is two of them: high * BASE + low, with low in [0, BASE).
 
 local BASE, MAX_HIGH = 2 ^ 51, 2 ^ 51
-local NO_RECORD, ZERO = string.rep("\0", 12), string.rep("\0", 16)
+local NO_RECORD = string.rep("\0", 12)
 local call, pack, read, sub, concat = redis.call, struct.pack, struct.unpack, string.sub, table.concat
 local entries_key, lists_key, input = KEYS[1], KEYS[2], ARGV[1]
--- How far `input` and `KEYS` have been read.
-local at, keys_read = 1, 2
+-- How far `input`, `KEYS` and `ARGV` have been read. The arguments after `input` are the entries' bodies.
+local at, keys_read, arguments_read = 1, 2, 1
+-- A batch's transactions share records, so each is fetched once and stored once, at the end.
+-- `records` has them by key, and `lifetimes` has the keys that are to be stored.
+local records, lifetimes = {}, {}
 
 local function is_less(high, low, other_high, other_low)
   return high < other_high or high == other_high and low < other_low
 end
 
--- The packed number at an index that counts from 1. Index 0, and any past the end, is zero.
+-- The number at an index that counts from 1. Index 0, and any past the end, is zero.
 local function number(record, numbers_at, index)
   local from = numbers_at + 16 * (index - 1)
-  return index > 0 and from < #record and sub(record, from, from + 15) or ZERO
+  if index > 0 and from < #record then
+    return read("<dd", record, from)
+  end
+  return 0, 0
 end
 
 local function is_in_range(record, numbers_at)
   local index, least_high, least_low, most_high, most_low
   index, least_high, least_low, most_high, most_low, at = read("<I4dddd", input, at)
-  local high, low = read("<dd", number(record, numbers_at, index))
+  local high, low = number(record, numbers_at, index)
   return not is_less(high, low, least_high, least_low) and not is_less(most_high, most_low, high, low)
 end
 
-local function new_number(record, numbers_at)
-  local index, does_change, floor_high, floor_low, add_high, add_low
-  index, does_change, at = read("<I4B", input, at)
-  local old = number(record, numbers_at, index)
-  if does_change == 0 then
-    return old
+-- A run of numbers that are copied, or one that changes, packed.
+local function new_numbers(record, numbers_at)
+  local index, copies, floor_high, floor_low, add_high, add_low
+  index, copies, at = read("<I4I4", input, at)
+  if copies > 0 then
+    local from, length = numbers_at + 16 * (index - 1), 16 * copies
+    local run = index > 0 and sub(record, from, from + length - 1) or ""
+    return #run == length and run or run .. string.rep("\0", length - #run)
   end
   floor_high, floor_low, add_high, add_low, at = read("<dddd", input, at)
-  local high, low = read("<dd", old)
+  local high, low = number(record, numbers_at, index)
   if is_less(high, low, floor_high, floor_low) then
     high, low = floor_high, floor_low
   end
@@ -48,29 +56,32 @@ local function new_number(record, numbers_at)
   return pack("<dd", high, low)
 end
 
--- Returns whether the record meets the operation's conditions, and the record as the reply has it.
+-- Returns whether the record meets the operation's conditions, and adds the record to `reply`.
 -- What the operation would write is added to `writes`.
-local function try_record(writes)
+local function try_record(reply, writes)
   keys_read = keys_read + 1
-  local record = call("GET", KEYS[keys_read]) or NO_RECORD
+  local key = KEYS[keys_read]
+  local record = records[key] or call("GET", key) or NO_RECORD
   local stamp, text_length = read("<dI4", record)
   local numbers_at, expected_stamp, ranges, does_write = 13 + text_length
-  expected_stamp, ranges, does_write, at = read("<dI4B", input, at)
+  records[key], expected_stamp, ranges, does_write, at = record, read("<dI4B", input, at)
   local is_met = stamp == expected_stamp
   for _ = 1, ranges do
     is_met = is_in_range(record, numbers_at) and is_met
   end
   if does_write == 1 then
-    local head, lifetime, terms
-    head, lifetime, terms, at = read("<I4c0I4c0I4", input, at)
+    local head, lifetime, runs
+    head, lifetime, runs, at = read("<I4c0I4c0I4", input, at)
     local parts = { head ~= "" and head or sub(record, 1, numbers_at - 1) }
-    for term = 1, terms do
-      parts[term + 1] = new_number(record, numbers_at)
+    for run = 1, runs do
+      parts[run + 1] = new_numbers(record, numbers_at)
     end
-    writes[#writes + 1] = { KEYS[keys_read], concat(parts), lifetime }
+    writes[#writes + 1] = { key, concat(parts), lifetime }
   end
   local text = stamp == expected_stamp and "" or sub(record, 13, numbers_at - 1)
-  return is_met, pack("<dI4c0I4", stamp, #text, text, #record + 1 - numbers_at) .. sub(record, numbers_at)
+  reply[#reply + 1] = pack("<dI4c0I4", stamp, #text, text, #record + 1 - numbers_at)
+  reply[#reply + 1] = sub(record, numbers_at)
+  return is_met
 end
 
 -- An entry is stored as its stage, its lists and its body.
@@ -101,7 +112,7 @@ local function write_entries(moves)
     local id, to, lists, body, old = move[1], move[2], move[3], move[4], move[5]
     lists = old and read("<I4c0", old, 2) or lists
     if to ~= 0 then
-      call("HSET", entries_key, id, pack("<BI4c0I4c0", to, #lists, lists, #body, body))
+      call("HSET", entries_key, id, pack("<BI4c0I4", to, #lists, lists, #body) .. body)
       add_members(joining, old and "" or lists, id, "0")
     elseif old then
       removed[#removed + 1] = id
@@ -113,32 +124,40 @@ local function write_entries(moves)
   if #removed > 0 then call("HDEL", entries_key, unpack(removed)) end
 end
 
-local reply = {}
-while at <= #input do
-  local records, entries, list, if_unlisted
-  records, entries, list, if_unlisted, at = read("<I4I4I4c0B", input, at)
+local function run_transaction(reply)
+  local record_ops, entry_ops, list, if_unlisted
+  record_ops, entry_ops, list, if_unlisted, at = read("<I4I4I4c0B", input, at)
   local listed = list ~= "" and bodies_on(list) or ""
   local is_applied, first_stage, writes, moves = if_unlisted == 0 or listed == "", 0, {}, {}
-  for _ = 1, records do
-    local is_met, found = try_record(writes)
-    is_applied, reply[#reply + 1] = is_applied and is_met, found
+  for _ = 1, record_ops do
+    is_applied = try_record(reply, writes) and is_applied
   end
-  for index = 1, entries do
-    local id, is_any, from, to, lists, body
-    id, is_any, from, to, lists, body, at = read("<I4c0BBBI4c0I4c0", input, at)
+  for index = 1, entry_ops do
+    local id, is_any, from, to, lists
+    id, is_any, from, to, lists, at = read("<I4c0BBBI4c0", input, at)
     local old = call("HGET", entries_key, id)
     local stage = old and old:byte() or 0
     is_applied, first_stage = is_applied and (is_any == 1 or stage == from), index == 1 and stage or first_stage
-    moves[index] = { id, to, lists, body, old }
+    arguments_read = arguments_read + (to == 0 and 0 or 1)
+    moves[index] = { id, to, lists, to ~= 0 and ARGV[arguments_read], old }
   end
   -- Nothing is written before here, so a transaction that fails isn't left half made. Nor is it by a Redis that is
   -- out of memory, which refuses a script's first write and no later one.
   if is_applied then
-    for _, write in ipairs(writes) do
-      if write[3] == "" then call("SET", write[1], write[2]) else call("SET", write[1], write[2], "PX", write[3]) end
-    end
     write_entries(moves)
+    for _, write in ipairs(writes) do
+      records[write[1]], lifetimes[write[1]] = write[2], write[3]
+    end
   end
   reply[#reply + 1] = pack("<BBI4", is_applied and 1 or 0, first_stage, #listed) .. listed
 end
-return concat(reply)
+
+local reply, is_sound, fault = {}, true
+while is_sound and at <= #input do
+  is_sound, fault = pcall(run_transaction, reply)
+end
+-- Also after a fault, since the transactions before it have written their entries.
+for key, lifetime in pairs(lifetimes) do
+  if lifetime == "" then call("SET", key, records[key]) else call("SET", key, records[key], "PX", lifetime) end
+end
+return is_sound and concat(reply) or error(fault, 0)

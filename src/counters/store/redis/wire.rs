@@ -15,7 +15,7 @@ use crate::counters::store::transaction::{
 
 /// In every key's name. Replicas with different ones would share nothing, so a new one rules out a rolling upgrade.
 const FORMAT: u32 = 2;
-const USUAL_TRANSACTION_BYTES: usize = 2048;
+const USUAL_TRANSACTION_BYTES: usize = 1024;
 /// The bits in the low half of a number.
 const LOW_BITS: u32 = 51;
 
@@ -49,7 +49,9 @@ pub(super) fn request(script: &str, keys: &Keys, batch: &[Arc<Transaction>]) -> 
         records.iter().for_each(|op| out.record(op));
         entries.iter().for_each(|op| out.entry(op));
     }
-    call.arg(out.0);
+    let entries = batch.iter().flat_map(|transaction| &transaction.entries);
+    // Lua hashes the whole of each text that it cuts out, so the long ones are arguments of their own.
+    entries.filter(|op| op.to != Stage::Absent).fold(call.arg(out.0), |call, op| call.arg(&op.body));
     call
 }
 
@@ -76,19 +78,25 @@ impl Encoder {
         };
         // As text, since Redis is slow to print a number.
         let mut digits = itoa::Buffer::new();
-        self.text(lifetime.map_or("", |lifetime| digits.format(lifetime.as_millis()))).count(numbers.len());
-        for term in numbers {
-            let does_change = term.floor.is_some() || term.add != 0;
-            self.count(term.from.map_or(0, |index| index + 1)).byte(does_change);
-            if does_change {
-                self.number(term.floor.unwrap_or(-MAX_NUMBER)).number(term.add);
+        self.text(lifetime.map_or("", |lifetime| digits.format(lifetime.as_millis())));
+        // Most numbers stay as they are, and the script copies each run of those at once.
+        let runs = numbers
+            .chunk_by(|one, next| one.is_copy() && next.is_copy() && one.from.map(|index| index + 1) == next.from);
+        self.count(runs.clone().count());
+        for run in runs {
+            let term = &run[0];
+            self.count(term.from.map_or(0, |index| index + 1));
+            if term.is_copy() {
+                self.count(run.len());
+            } else {
+                self.count(0).number(term.floor.unwrap_or(-MAX_NUMBER)).number(term.add);
             }
         }
     }
 
     fn entry(&mut self, op: &EntryOp) {
         self.text(&op.id).byte(op.from.is_none()).byte(op.from.unwrap_or_default() as u8).byte(op.to as u8);
-        self.text(&op.lists.iter().flat_map(|list| [list, "\0"]).collect::<String>()).text(&op.body);
+        self.text(&op.lists.iter().flat_map(|list| [list, "\0"]).collect::<String>());
     }
 
     fn number(&mut self, number: i128) -> &mut Self {
