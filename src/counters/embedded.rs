@@ -137,7 +137,9 @@ impl EmbeddedCounters {
         let slot = self.prompts.get_with(user, Arc::default);
         let has_new_size = {
             let prompts = &mut *slot.lock();
-            std::mem::replace(prompts, prompt.added_to(prompts).into()).len() != prompts.len()
+            let old_size = prompts.len();
+            *prompts = prompt.added_to(prompts).into();
+            prompts.len() != old_size
         };
         // The cache weighs an entry only as it is put in.
         if has_new_size {

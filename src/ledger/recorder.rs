@@ -297,10 +297,12 @@ impl Ledger {
         // An event is staged before it is journalled, so every event in an earlier segment is among these.
         let (segment, began) = (self.journal.end().0.segment, Instant::now());
         let mut left = self.backlog.lock().len();
+        // Gives the memory back once a burst is over.
         batch.shrink_to(4 * left);
         while left > 0 {
             let oldest = self.backlog.lock().oldest(left.min(self.writer.max_batch()));
             let new = |it: AwaitingSql| NewRow { starts: it.starts, ..NewRow::new(it.event, it.is_missed) };
+            // A write that failed has left its rows here.
             batch.clear();
             batch.extend(oldest.into_iter().map(new));
             let replica = self.replica.lock().clone();

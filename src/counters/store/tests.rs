@@ -131,7 +131,7 @@ async fn a_transaction_that_fails_in_redis_leaves_none_half_made() {
     count(&["sound"]).await.unwrap();
     assert!(count(&["sound", "damaged"]).await.is_err());
     assert_eq!(count(&["sound"]).await.unwrap().records[0].numbers, [1]);
-    // One that is earlier in the same batch is made whole.
+    // A transaction that comes before the failing one in its batch is still applied.
     assert!(tokio::join!(biased; count(&["sound"]), count(&["damaged"])).1.is_err());
     assert_eq!(count(&["sound"]).await.unwrap().records[0].numbers, [3]);
 }

@@ -127,6 +127,7 @@ impl Transaction {
 }
 
 impl Term {
+    /// Whether the new number is the old one, unchanged.
     pub fn is_copy(&self) -> bool {
         self.floor.is_none() && self.add == 0
     }

@@ -32,7 +32,7 @@ local function is_in_range(record, numbers_at)
   return not is_less(high, low, least_high, least_low) and not is_less(most_high, most_low, high, low)
 end
 
--- A run of numbers that are copied, or one that changes, packed.
+-- The next of a record's new numbers, packed: either `copies` old ones as they are, or one that changes.
 local function new_numbers(record, numbers_at)
   local index, copies, floor_high, floor_low, add_high, add_low
   index, copies, at = read("<I4I4", input, at)
@@ -62,9 +62,10 @@ local function try_record(reply, writes)
   keys_read = keys_read + 1
   local key = KEYS[keys_read]
   local record = records[key] or call("GET", key) or NO_RECORD
+  records[key] = record
   local stamp, text_length = read("<dI4", record)
   local numbers_at, expected_stamp, ranges, does_write = 13 + text_length
-  records[key], expected_stamp, ranges, does_write, at = record, read("<dI4B", input, at)
+  expected_stamp, ranges, does_write, at = read("<dI4B", input, at)
   local is_met = stamp == expected_stamp
   for _ = 1, ranges do
     is_met = is_in_range(record, numbers_at) and is_met
@@ -138,8 +139,12 @@ local function run_transaction(reply)
     local old = call("HGET", entries_key, id)
     local stage = old and old:byte() or 0
     is_applied, first_stage = is_applied and (is_any == 1 or stage == from), index == 1 and stage or first_stage
-    arguments_read = arguments_read + (to == 0 and 0 or 1)
-    moves[index] = { id, to, lists, to ~= 0 and ARGV[arguments_read], old }
+    local body
+    if to ~= 0 then
+      arguments_read = arguments_read + 1
+      body = ARGV[arguments_read]
+    end
+    moves[index] = { id, to, lists, body, old }
   end
   -- Nothing is written before here, so a transaction that fails isn't left half made. Nor is it by a Redis that is
   -- out of memory, which refuses a script's first write and no later one.
@@ -156,7 +161,7 @@ local reply, is_sound, fault = {}, true
 while is_sound and at <= #input do
   is_sound, fault = pcall(run_transaction, reply)
 end
--- Also after a fault, since the transactions before it have written their entries.
+-- The records are stored even after a fault, since the transactions before it have already written their entries.
 for key, lifetime in pairs(lifetimes) do
   if lifetime == "" then call("SET", key, records[key]) else call("SET", key, records[key], "PX", lifetime) end
 end

@@ -49,9 +49,11 @@ pub(super) fn request(script: &str, keys: &Keys, batch: &[Arc<Transaction>]) -> 
         records.iter().for_each(|op| out.record(op));
         entries.iter().for_each(|op| out.entry(op));
     }
-    let entries = batch.iter().flat_map(|transaction| &transaction.entries);
-    // Lua hashes the whole of each text that it cuts out, so the long ones are arguments of their own.
-    entries.filter(|op| op.to != Stage::Absent).fold(call.arg(out.0), |call, op| call.arg(&op.body));
+    call.arg(out.0);
+    // Each entry's body is an argument of its own. Lua would hash it again if it had to cut it out of a longer text.
+    for op in batch.iter().flat_map(|transaction| &transaction.entries).filter(|op| op.to != Stage::Absent) {
+        call.arg(&op.body);
+    }
     call
 }
 
