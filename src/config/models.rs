@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::file::ModelEntry;
+use super::model_entry::ModelEntry;
 use super::provider::{ProviderMap, kinds_of, read_holds};
 use super::setting::Setting;
 use super::value::{Environment, Located, Value};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 use url::{Host, Position, Url};
 
-use super::file::{HoldsEntry, ProviderEntry, RetryEntry};
+use super::provider_entry::{HoldsEntry, ProviderEntry, RetryEntry};
 use super::setting::{Discount, Secret, Setting};
 use super::value::{Environment, Located};
 use crate::policy::PolicyError as Fault;

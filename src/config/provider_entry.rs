@@ -1,0 +1,54 @@
+//! An entry under `providers`, as it is written. The doc comments here are what an editor shows.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use super::setting::{Discount, Secret};
+use super::value::Value;
+use crate::types::Money;
+use crate::vendors::{CapField, ProviderKind};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ProviderEntry {
+    /// May be left out when it is the provider's name.
+    pub kind: Option<Value<ProviderKind>>,
+    /// Usually ends in /v1. Default: the kind's own.
+    pub base_url: Option<Value<Url>>,
+    pub api_key: Option<Value<Secret>>,
+    /// How long the provider may be silent. Default: 10min.
+    pub timeout: Option<Value<Duration>>,
+    pub retry: Option<RetryEntry>,
+    /// The field that caps output on chat. Default: the kind's own.
+    pub cap_field: Option<Value<CapField>>,
+    /// Whether to ask for usage at the end of a chat stream. Default: true, unless the kind refuses that.
+    pub ask_stream_usage: Option<Value<bool>>,
+    /// Whether it stops writing, and billing, when a stream is closed. Default: the kind's own.
+    pub stops_on_close: Option<Value<bool>>,
+    /// Taken off every price of its models. Default: 0%.
+    pub discount: Option<Value<Discount>>,
+    /// For all of its models.
+    pub holds: Option<HoldsEntry>,
+}
+
+/// Dollars to hold for what no cap bounds. A call that needs a hold and has none is refused.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HoldsEntry {
+    /// For a call with tools that the provider runs, such as web search.
+    pub server_tools: Option<Value<Money>>,
+    /// For a call that reasons, on a model whose cap leaves reasoning out.
+    pub reasoning: Option<Value<Money>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RetryEntry {
+    /// Counting the first. Default: 6.
+    pub attempts: Option<Value<u32>>,
+    /// No retry starts later than this into a call. Default: 60s.
+    pub deadline: Option<Value<Duration>>,
+}
