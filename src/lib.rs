@@ -26,6 +26,10 @@ pub mod accounting;
 
 pub mod telemetry;
 
+pub mod crypto;
+
+pub mod cloud;
+
 pub mod config;
 
 pub mod db;

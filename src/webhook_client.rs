@@ -7,7 +7,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use tokio::sync::OnceCell;
 
-use crate::provider::use_ring_for_tls;
+use crate::crypto::use_ring_for_tls;
 
 /// Its client is made when first needed, since that loads the system's certificates.
 #[derive(Debug, Default)]

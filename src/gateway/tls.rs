@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use crate::config::{LoadError, TlsFiles, read_text};
-use crate::provider::tls_crypto;
+use crate::crypto::tls_crypto;
 
 /// Empty for a listener that speaks plain HTTP.
 #[derive(Clone, Debug, Default)]

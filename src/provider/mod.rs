@@ -15,6 +15,6 @@ mod wire;
 pub use self::attempt::{Reply, Stream, blank_key, unbilled};
 pub use self::client::options_in;
 pub use self::providers::{Attempted, Attempts, Providers, Tries};
-pub use self::transport::{Delivery, tls_crypto, use_ring_for_tls};
+pub use self::transport::Delivery;
 pub use self::unmetered::{UnmeteredBody, UnmeteredReply, UnmeteredRequest};
 pub use self::upstream::{Loss, Unavailable, Upstream};

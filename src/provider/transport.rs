@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::pool::{CONNECT_TIMEOUT, IDLE_TIMEOUT, Pool, PooledBody};
 use super::wire::Wire;
+use crate::crypto::use_ring_for_tls;
 
 pub(super) type Body = Either<PooledBody, reqwest::Body>;
 
@@ -123,14 +124,4 @@ impl Transport {
         let client = self.proxied[usize::from(may_reuse)].get_or_try_init(build).await?;
         Ok(http::Response::from(client.execute(request.try_into()?).await?).map(Either::Right))
     }
-}
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-pub fn tls_crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-pub fn use_ring_for_tls() {
-    // It fails only if a provider is installed already.
-    let _ = tls_crypto().install_default();
 }

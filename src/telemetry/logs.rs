@@ -12,6 +12,9 @@ use tracing_subscriber::prelude::*;
 /// Past this, lines are dropped, so that a stalled reader of stderr stalls no call.
 const MAX_LINES_WAITING: usize = 4096;
 
+/// Even the warnings of the clouds' crates quote token servers and credential helpers, which may repeat a secret.
+const CLOUD_CRATES: [&str; 4] = ["aws_", "azure_", "google_cloud_", "typespec"];
+
 /// Follows `RUST_LOG`. With `SPENDGATE_LOG_FORMAT=json`, each line is a JSON object. Dropping the guard flushes them.
 pub fn start_logs() -> WorkerGuard {
     let (stderr, guard) =
@@ -19,6 +22,7 @@ pub fn start_logs() -> WorkerGuard {
     let wanted = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // Libraries print headers, bodies and statements at their finer levels, so those stay off whatever is asked.
     let allowed = Targets::new().with_target("spendgate", LevelFilter::TRACE).with_default(LevelFilter::WARN);
+    let allowed = allowed.with_targets(CLOUD_CRATES.map(|prefix| (prefix, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
     let lines = match std::env::var("SPENDGATE_LOG_FORMAT").is_ok_and(|format| format.eq_ignore_ascii_case("json")) {
         true => lines.json().flatten_event(true).boxed(),

@@ -18,7 +18,7 @@ fn certify(site: &Site, name: &str) -> reqwest::Client {
     );
     let made = run(Command::new("openssl").args(words.split(' ')).current_dir(site.folder.path()));
     assert_eq!(made.code, Some(0), "{made:?}");
-    spendgate::provider::use_ring_for_tls();
+    spendgate::crypto::use_ring_for_tls();
     let trusted = reqwest::Certificate::from_pem(&fs::read(site.path(&format!("{name}.crt"))).unwrap()).unwrap();
     reqwest::Client::builder().no_proxy().tls_certs_only([trusted]).pool_max_idle_per_host(0).build().unwrap()
 }
