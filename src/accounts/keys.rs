@@ -15,7 +15,7 @@ use super::page::{Page, PageRequest};
 use super::records::KeyRecord;
 use super::secrets::{generate, hash_text};
 use super::store::Accounts;
-use crate::config::Settings;
+use crate::config::{Settings, check_listed_model};
 use crate::db::{self, to_json};
 use crate::types::{Name, Time};
 
@@ -33,7 +33,7 @@ pub struct NewKey {
     pub plan: Option<String>,
     /// The tasks it may name; the first is its default. Absent allows all.
     pub tasks: Option<Vec<String>>,
-    /// Absent allows all.
+    /// Names, or patterns such as `gpt-*`. Absent allows all.
     pub models: Option<Vec<String>>,
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
@@ -66,8 +66,9 @@ impl NewKey {
         if let Some(task) = self.tasks.iter().flatten().find(|task| !policy.tasks.contains_key(task.as_str())) {
             return Err(unknown("task", task, policy.tasks.keys().map(Name::as_str)));
         }
-        if let Some(model) = self.models.iter().flatten().find(|model| config.catalogue.get(model).is_none()) {
-            return Err(AccountError::invalid("models", config.catalogue.explain_missing(model)));
+        for model in self.models.iter().flatten() {
+            check_id("models", model)?;
+            check_listed_model(model, &config.catalogue).map_err(|problem| AccountError::invalid("models", problem))?;
         }
         if self.tags.len() > MAX_TAGS {
             return Err(AccountError::invalid("tags", format!("a key may have at most {MAX_TAGS}")));

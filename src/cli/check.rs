@@ -78,6 +78,7 @@ pub async fn run(_args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         note_unsynced_limit(&mut worst_cases, fleet.unsynced_limit);
     }
     let Review { problems, mut warnings } = policy.review(&config.catalogue, now);
+    warnings.extend(settings.pattern_warnings());
     warnings.extend(settings.model_warnings(now));
     if config.providers.is_empty() {
         let advice = "Set OPENAI_API_KEY, or add `providers` to the config";

@@ -10,8 +10,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::file::{AdminEntry, KeyEntry};
-use super::models::known_models;
-use super::references::{Reference, Referent};
+use super::references::{Reference, Referent, read_model_list};
 use super::role::Role;
 use super::setting::{Secret, Setting};
 use super::value::{Environment, Value};
@@ -96,7 +95,7 @@ impl<'a> AccessReader<'a> {
             org: environment.optional(&entry.org)?,
             plan: environment.optional(&entry.plan)?,
             tasks: environment.filled_list(&entry.tasks)?,
-            models: known_models(&entry.models, || catalogue.names(), environment)?,
+            models: read_model_list(&entry.models, catalogue, environment)?,
             tags: tags.collect::<Result<_, Fault>>()?,
             expires_at: None,
         };

@@ -156,7 +156,7 @@ pub(super) struct KeyEntry {
     /// The tasks it may name. The first is its default.
     #[serde(default, deserialize_with = "not_blank")]
     pub tasks: Option<Located<Vec<Value<Name>>>>,
-    /// The models it may call.
+    /// The models it may call, by name or by a pattern such as `gpt-*`.
     #[serde(default, deserialize_with = "not_blank")]
     pub models: Option<Vec<Value<Name>>>,
     /// Added to each of its ledger rows.

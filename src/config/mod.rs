@@ -41,6 +41,7 @@ pub use imported::read_price_map;
 pub use live::LiveSettings;
 pub use load::read_text;
 pub use provider::{Provider, Retry};
+pub use references::check_listed_model;
 pub use role::Role;
 pub use traces::Collector;
 pub use webhook::Webhook;

@@ -278,6 +278,30 @@ fn a_policy_may_name_a_model_that_is_off_but_not_one_that_is_unknown() {
 }
 
 #[test]
+fn another_name_for_a_model_is_refused_with_the_plain_one() {
+    let key = |model: &str| format!("keys: [{{ name: a, secret: b, models: ['{model}'] }}]");
+    for providers in ["", "providers: { openai: { api_key: k } }\n"] {
+        for alias in ["openai/gpt-6-luna", "gpt-6-luna-2026-01-01"] {
+            let policy = format!("default_plan: free\nplans: {{ free: {{ models: [{alias}] }} }}");
+            for message in [refusal(providers, &policy), refusal(&format!("{providers}{}", key(alias)), POLICY)] {
+                assert!(message.contains("line") && message.contains("`gpt-6-luna`"), "{message}");
+            }
+        }
+    }
+    assert!(refusal(&key("g*t*"), POLICY).starts_with("config: line 1: the pattern `g*t*` has more than one"));
+}
+
+#[test]
+fn a_pattern_that_matches_no_model_is_only_a_warning() {
+    let config = "keys: [{ name: web, secret: b, models: [claude-*, lama*] }]";
+    let policy = "default_plan: free\nplans: { free: { models: [gpt-*, openai/*] } }";
+    let warnings = Settings::from_text(config, policy, Path::new("")).unwrap().pattern_warnings();
+    let starts: Vec<_> =
+        warnings.iter().filter_map(|warning| Some(warning.split_once(" matches no model")?.0)).collect();
+    assert_eq!(starts, ["policy, line 2: the pattern `openai/*`", "key `web`: the pattern `lama*`"]);
+}
+
+#[test]
 fn a_bad_policy_is_reported_once_and_leaves_the_last_good_one() {
     let files = Files::new("policy: policy.yaml\nkeys: [{ name: a, secret: b, plan: pro }]");
     let live = LiveSettings::new(files.load(&[]).unwrap());

@@ -10,7 +10,7 @@ use crate::facts::CallFacts;
 use crate::ledger::{Query, Reader, call_of, rows_at_risk, stored_policy};
 use crate::policy::{Budget, Limits, Policy, Schedule, Step};
 use crate::pricing::Catalogue;
-use crate::types::{Decimal, Money, Name, RowId, Scope, Unit, Usage};
+use crate::types::{Decimal, Money, Name, RowId, Scope, Unit, Usage, allows_model};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -105,8 +105,7 @@ impl RowExplainer<'_> {
         let (policy, row) = (self.policy?, self.row);
         let (model, plan, task) = (row.model_requested.as_ref()?, row.plan.as_ref()?, row.task.as_ref()?);
         let lists = [("plan", plan, &policy.plans.get(plan)?.models), ("task", task, &policy.tasks.get(task)?.models)];
-        let (what, name, _) =
-            lists.iter().find(|(.., list)| list.as_ref().is_some_and(|list| !list.contains(model)))?;
+        let (what, name, _) = lists.iter().find(|(.., list)| !allows_model(list.as_deref(), model))?;
         Some(format!("the {what} `{name}` doesn't list that model"))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::policy::{Plan, Policy};
-use crate::types::{Account, Key, Name, Override, Scope, Subject, Time};
+use crate::types::{Account, Key, Name, Override, Scope, Subject, Time, allows_model};
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -49,8 +49,8 @@ impl Caller {
 
     /// Whether the key's and the plan's lists both allow a model.
     pub fn may_use(&self, model: &str) -> bool {
-        let lists = [self.key.as_ref().and_then(|key| key.models.as_ref()), self.plan.models.as_ref()];
-        lists.into_iter().flatten().all(|list| list.iter().any(|allowed| allowed == model))
+        let of_key = self.key.as_ref().and_then(|key| key.models.as_deref());
+        allows_model(of_key, model) && allows_model(self.plan.models.as_deref(), model)
     }
 
     pub fn subject(&self, scope: Scope) -> Option<Subject> {

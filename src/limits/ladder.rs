@@ -43,7 +43,7 @@ pub(super) fn swap_candidates<'a>(cx: &Context<'a>, levels: &LadderLevels) -> Ve
     let asked = &cx.call.model.name;
     let mut swaps: Vec<_> = active_steps(cx, levels, asked)
         .flat_map(|(budget, steps)| {
-            steps.iter().rev().filter_map(move |step| Some(StepValue { value: step.model.get(asked)?, budget }))
+            steps.iter().rev().filter_map(move |step| Some(StepValue { value: step.swap_for(asked)?, budget }))
         })
         .collect();
     swaps.sort_by_key(|swap| {

@@ -12,7 +12,7 @@ use crate::events::{Attribution, Outcome, Row};
 use crate::limits::{Caller, EffectiveLimits, Purpose};
 use crate::policy::{Plan, Policy, Task, unknown_name};
 use crate::telemetry::Clock;
-use crate::types::{Key, Name, Subject, Time};
+use crate::types::{Key, Name, Subject, Time, allows_model};
 
 /// What a call says about who is behind it.
 #[derive(Clone, Debug, Default)]
@@ -43,8 +43,7 @@ pub struct Identity {
 impl Identity {
     /// Whether the key's, the plan's and the task's lists all allow a model.
     pub fn may_use(&self, model: &str) -> bool {
-        let by_task = self.task.models.as_ref().is_none_or(|list| list.iter().any(|allowed| allowed == model));
-        by_task && self.caller.may_use(model)
+        allows_model(self.task.models.as_deref(), model) && self.caller.may_use(model)
     }
 
     /// Writes what can change while a call waits.

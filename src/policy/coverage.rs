@@ -1,9 +1,7 @@
 //! The kinds of call that a plan allows, and which of its dollar budgets count each.
 
-use std::collections::BTreeSet;
-
-use super::{Budget, Limits, Measure, Plan, Policy, Task};
-use crate::types::Name;
+use super::{Budget, Filter, Limits, Measure, Plan, Policy, Task};
+use crate::types::{Name, intersect_models};
 
 /// A plan, or the `global` section.
 #[derive(Clone, Copy)]
@@ -13,18 +11,18 @@ pub(super) struct Section<'a> {
     pub limits: &'a Limits,
 }
 
-/// A class of calls that every filter treats alike: one task, and one model or all unnamed ones.
-#[derive(Clone, Copy)]
+/// The calls of one task to one allowed model, or to all the models of an allowed pattern.
+#[derive(Clone)]
 pub(super) struct CallKind<'a> {
     pub task: &'a str,
-    /// `None` stands for all the models that no filter names.
-    pub model: Option<&'a str>,
+    pub model: Name,
 }
 
 impl CallKind<'_> {
-    pub fn is_counted_by(self, budget: &Budget) -> bool {
-        let filter = &budget.filter;
-        filter.has_task(self.task) && self.model.map_or(filter.models.is_none(), |model| filter.has_model(model))
+    /// Whether the budget counts all of these calls. Narrower filters never add up to a whole pattern, since a model
+    /// may yet be added that none of them matches.
+    pub fn is_counted_by(&self, budget: &Budget) -> bool {
+        budget.filter.has_task(self.task) && budget.filter.has_model(&self.model)
     }
 }
 
@@ -48,24 +46,23 @@ impl<'a> Section<'a> {
         self.policy.tasks.values().map(AsRef::as_ref).filter(move |task| self.plan.is_none() || !task.unlimited)
     }
 
-    pub fn allows(self, task: &'a Task, model: &str) -> bool {
-        self.allow_lists(task).all(|list| list.iter().any(|name| name == model))
-    }
-
     pub fn call_kinds(self) -> Vec<CallKind<'a>> {
         self.tasks().flat_map(|task| self.call_kinds_of(task)).collect()
     }
 
     pub fn call_kinds_of(self, task: &'a Task) -> Vec<CallKind<'a>> {
-        let filtered = self.dollar_budgets().flat_map(|budget| budget.filter.models.iter().flatten());
-        let filtered: BTreeSet<&str> = filtered.map(Name::as_str).collect();
-        let named = filtered.iter().copied().filter(|model| self.allows(task, model));
-        let allows_others = (self.allow_lists(task).next())
-            .is_none_or(|list| list.iter().any(|model| self.allows(task, model) && !filtered.contains(model.as_str())));
-        named.map(Some).chain(allows_others.then_some(None)).map(|model| CallKind { task: &task.name, model }).collect()
+        self.allowed_models(task).into_iter().map(|model| CallKind { task: &task.name, model }).collect()
     }
 
-    fn allow_lists(self, task: &'a Task) -> impl Iterator<Item = &'a Vec<Name>> {
-        self.plan.and_then(|plan| plan.models.as_ref()).into_iter().chain(&task.models)
+    /// The names and patterns that both the plan and the task allow.
+    pub fn allowed_models(self, task: &Task) -> Vec<Name> {
+        let lists = self.plan.and_then(|plan| plan.models.as_ref()).into_iter().chain(&task.models);
+        lists.fold(vec!["*".into()], |allowed, list| intersect_models(&allowed, list))
+    }
+
+    /// Whether a filter counts any call that this task may make.
+    pub fn counts_some(self, filter: &Filter, task: &Task) -> bool {
+        let overlaps = |models: &Vec<Name>| !intersect_models(models, &self.allowed_models(task)).is_empty();
+        filter.has_task(&task.name) && filter.models.as_ref().is_none_or(overlaps)
     }
 }

@@ -50,7 +50,7 @@ pub(super) struct TaskFile {
     pub max_wait: Option<Scalar>,
     /// With `document`, each `<document>…</document>` is a passage that `keep_passages` may drop.
     pub passage_tag: Option<Scalar>,
-    /// The only models that this task may use. Default: all.
+    /// The only models that this task may use, by name or by a pattern such as `gpt-*`. Default: all.
     pub models: Option<Vec<Scalar>>,
     /// A call with more input gets a 413.
     pub max_input_tokens: Option<Scalar>,
@@ -89,7 +89,7 @@ pub(super) struct PlanFile {
     pub price: Option<Scalar>,
     /// Where a refusal sends the user to buy more.
     pub upgrade_url: Option<Scalar>,
-    /// The only models that this plan may use. Default: all.
+    /// The only models that this plan may use, by name or by a pattern such as `gpt-*`. Default: all.
     pub models: Option<Vec<Scalar>>,
     /// Amounts that may be used in each period. A spent one gives a 402.
     #[serde(default)]
@@ -130,7 +130,7 @@ macro_rules! limit_file {
             tasks: Option<Vec<Scalar>>,
             /// Count all tasks but these.
             except_tasks: Option<Vec<Scalar>>,
-            /// Count only these models. Default: all.
+            /// Count only these models, by name or by a pattern such as `gpt-*`. Default: all.
             models: Option<Vec<Scalar>>,
         }
 
@@ -200,7 +200,7 @@ limit_file! {
 pub(super) struct StepFile {
     /// The share of the budget from which this step applies, such as 80%.
     pub at: Scalar,
-    /// For each model asked for, the cheaper one to use.
+    /// For each model asked for, the cheaper one to use. An exact name wins, then the longest pattern.
     #[serde(default)]
     pub model: Entries<Scalar>,
     /// Cap the output. Skips calls with tools or structured output.

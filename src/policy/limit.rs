@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Flow, Measure, Percent, Schedule};
 use crate::facts::Effort;
-use crate::types::{Name, Scope, Unit};
+use crate::types::{Name, Scope, Unit, allows_model, match_pattern};
 
 /// The limits of one plan, or the global ones. Each list is in the order of the file.
 #[derive(Clone, Debug, Default)]
@@ -63,7 +63,7 @@ impl Filter {
     }
 
     pub fn has_model(&self, model: &str) -> bool {
-        self.models.as_ref().is_none_or(|names| names.iter().any(|name| name == model))
+        allows_model(self.models.as_deref(), model)
     }
 }
 
@@ -157,7 +157,7 @@ fn signature(name: &str, measure: &Measure, filter: &Filter) -> u64 {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub at: Percent,
-    /// Swaps, from the model asked for to the one to use.
+    /// Swaps, from the model asked for, or a pattern, to the one to use.
     pub model: BTreeMap<Name, Name>,
     pub max_tokens: Option<u64>,
     pub reasoning_effort: Option<Effort>,
@@ -165,6 +165,17 @@ pub struct Step {
     pub keep_passages: Option<u64>,
     /// The rate to which calls are slowed, in requests.
     pub pace: Option<Flow>,
+}
+
+impl Step {
+    /// The model to use in place of `asked`. An exact name wins, then the longest pattern, then the first by alphabet.
+    pub fn swap_for(&self, asked: &str) -> Option<&Name> {
+        let by_pattern = || {
+            let matching = self.model.iter().rev().filter(|(from, _)| match_pattern(from, asked).is_some());
+            matching.max_by_key(|(from, _)| from.len()).map(|(_, target)| target)
+        };
+        self.model.get(asked).or_else(by_pattern).filter(|target| *target != asked)
+    }
 }
 
 /// A rate limit, enforced by a token bucket.

@@ -10,7 +10,7 @@ use super::amount::AmountParser;
 use super::file::{CreditFile, LoopsFile, PlanFile, PolicyFile, TaskFile};
 use super::load_limits::{LimitLoader, not_negative, positive_count};
 use super::number::{parse_count, parse_duration, parse_period_ms, show_duration};
-use super::scalar::{Scalar, by_name, names, optional};
+use super::scalar::{Scalar, by_name, model_list, optional};
 use super::yaml::{parse_yaml, quoted, unknown_name};
 use super::{Credit, DEFAULT_TASK, Limits, LoopRule, Measure, Plan, Policy, PolicyError, Task};
 use crate::types::{Money, Name};
@@ -75,7 +75,7 @@ fn task(name: Name, file: &TaskFile) -> Result<Arc<Task>, PolicyError> {
         background: file.background.unwrap_or(false),
         max_wait: optional(&file.max_wait, max_wait)?.unwrap_or(DEFAULT_MAX_WAIT),
         passage_tag: optional(&file.passage_tag, passage_tag)?,
-        models: names(&file.models)?,
+        models: model_list(&file.models)?,
         max_input_tokens: optional(&file.max_input_tokens, |text| positive_count(text, "tokens"))?,
         instructions: file.instructions.clone().filter(|text| !text.trim().is_empty()),
     }))
@@ -108,7 +108,7 @@ fn plan(
         name,
         price: price.map(Money::from_nanodollars),
         upgrade_url: optional(&file.upgrade_url, upgrade_url)?,
-        models: names(&file.models)?,
+        models: model_list(&file.models)?,
         limits: Limits { loops: file.loops.as_ref().map(loop_rule).transpose()?, ..limits },
     }))
 }

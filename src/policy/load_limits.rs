@@ -7,12 +7,12 @@ use super::amount::{AmountParser, MAX_PARTS};
 use super::file::{BudgetFile, CommonFields, ConcurrencyFile, GovernorFile, StepFile};
 use super::limit::Selector;
 use super::number::parse_count;
-use super::scalar::{Entries, Keyword, Scalar, by_name, names, optional};
+use super::scalar::{Entries, Keyword, Scalar, by_name, model_list, names, optional};
 use super::yaml::{quoted, unknown_name};
 use super::{
     Budget, Concurrency, Filter, Governor, Limits, Measure, Mode, Overdraft, Percent, PolicyError, Schedule, Step, Task,
 };
-use crate::types::{Name, Scope};
+use crate::types::{Name, Scope, is_pattern};
 
 const DEFAULT_WARN_AT: Percent = Percent::new(80);
 const PLAN_SCOPES: &[Scope] = &[Scope::User, Scope::Org, Scope::Key, Scope::Run];
@@ -151,7 +151,7 @@ impl<'a> LimitLoader<'a> {
         let tokens = |text: &str| positive_count(text, "tokens");
         let step = Step {
             at: file.at.read(str::parse)?,
-            model: by_name(&file.model, |_, target| target.name())?,
+            model: by_name(&file.model, swap_target)?,
             max_tokens: optional(&file.max_tokens, tokens)?,
             reasoning_effort: file.reasoning_effort.as_ref().map(Keyword::read).transpose()?,
             max_input_tokens: optional(&file.max_input_tokens, tokens)?,
@@ -214,7 +214,7 @@ impl<'a> LimitLoader<'a> {
         }
         except_tasks.sort_unstable();
         except_tasks.dedup();
-        Ok((per, mode, Filter { tasks: self.task_names(file.tasks)?, except_tasks, models: names(file.models)? }))
+        Ok((per, mode, Filter { tasks: self.task_names(file.tasks)?, except_tasks, models: model_list(file.models)? }))
     }
 
     fn task_names(&self, list: &Option<Vec<Scalar>>) -> Result<Option<Vec<Name>>, PolicyError> {
@@ -223,6 +223,16 @@ impl<'a> LimitLoader<'a> {
             None => names(list),
         }
     }
+}
+
+fn swap_target(from: &Scalar, target: &Scalar) -> Result<Name, PolicyError> {
+    from.model()?;
+    if is_pattern(&target.text) {
+        return Err(
+            target.error(format!("a swap needs one model to swap to, not the pattern {}", quoted(&target.text)))
+        );
+    }
+    target.name()
 }
 
 fn scope(keyword: &Keyword<Scope>, allowed: &[Scope]) -> Result<Scope, PolicyError> {

@@ -54,7 +54,7 @@ fn escape(section: Section<'_>, task: &Task) -> Option<String> {
     let escaping = kinds.iter().find(|kind| !is_counted(kind, false))?;
     let how = if is_counted(escaping, true) {
         " when a call names no run. Add a budget that isn't `per: run`"
-    } else if kinds.iter().any(|kind| is_counted(kind, true)) {
+    } else if section.dollar_budgets().any(|budget| section.counts_some(&budget.filter, task)) {
         " on some models. Add a budget without `models`, or limit the plan's `models`"
     } else if section.plan.is_some() {
         ". Count it in one, or mark the task `unlimited: true`"
@@ -70,9 +70,7 @@ fn idle_limits(section: Section<'_>) -> impl Iterator<Item = String> {
     let governors = section.limits.governors.iter().map(|limit| (&limit.name, &limit.filter));
     let caps = section.limits.concurrency.iter().map(|limit| (&limit.name, &limit.filter));
     budgets.chain(governors).chain(caps).filter_map(move |(name, filter)| {
-        let is_used = section.tasks().filter(|task| filter.has_task(&task.name)).any(|task| {
-            filter.models.as_ref().is_none_or(|models| models.iter().any(|model| section.allows(task, model)))
-        });
+        let is_used = section.tasks().any(|task| section.counts_some(filter, task));
         let why = "its tasks are all unlimited or excepted, or may not use its models";
         (!is_used).then(|| format!("{}: `{name}` counts no calls, since {why}", section.title()))
     })

@@ -13,9 +13,11 @@ use serde_saphyr::Spanned;
 use super::yaml::{quoted, unknown_name};
 use super::{Mode, PolicyError};
 use crate::facts::Effort;
-use crate::types::{Name, Scope};
+use crate::types::{Name, Scope, check_pattern, is_pattern};
 
 const MAX_NAME_BYTES: usize = 256;
+/// In one list. `check` compares each of a plan's patterns with each of a task's.
+const MAX_PATTERNS: usize = 256;
 
 /// The text of a YAML scalar, and its line. Numbers are parsed from the text, so they never pass through a float.
 #[derive(Debug, Deserialize)]
@@ -48,6 +50,12 @@ impl Scalar {
         }
         Ok(self.text.as_str().into())
     }
+
+    /// Reads the text as a model's name, or a pattern of names.
+    pub fn model(&self) -> Result<Name, PolicyError> {
+        let name = self.name()?;
+        self.read(check_pattern).map(|()| name)
+    }
 }
 
 /// Reads a field that may be absent.
@@ -60,6 +68,13 @@ pub(super) fn optional<T>(
 
 pub(super) fn names(list: &Option<Vec<Scalar>>) -> Result<Option<Vec<Name>>, PolicyError> {
     list.as_ref().map(|list| list.iter().map(Scalar::name).collect()).transpose()
+}
+
+pub(super) fn model_list(list: &Option<Vec<Scalar>>) -> Result<Option<Vec<Name>>, PolicyError> {
+    if let Some(extra) = list.iter().flatten().filter(|model| is_pattern(&model.text)).nth(MAX_PATTERNS) {
+        return Err(extra.error(format!("a list of models may have at most {MAX_PATTERNS} patterns")));
+    }
+    list.as_ref().map(|list| list.iter().map(Scalar::model).collect()).transpose()
 }
 
 /// Gives a type a schema that is written in place wherever the type is used.

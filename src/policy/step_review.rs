@@ -1,48 +1,82 @@
 //! Finds the parts of a ladder that can never apply, given the models in the catalogue.
 
+use std::sync::Arc;
+
 use super::coverage::Section;
 use super::{Budget, Step};
 use crate::facts::{CallFacts, Effort, Route};
 use crate::pricing::{Catalogue, Model};
-use crate::types::Time;
+use crate::types::{Name, Time, allows_model, intersect_models, is_pattern};
+
+/// Stands for the star, to make one of the models of a pattern.
+const ANY_TEXT: &str = "…";
 
 pub(super) struct LadderReview<'a> {
     section: Section<'a>,
     budget: &'a Budget,
     catalogue: &'a Catalogue,
     now: Time,
+    /// The names and patterns that the budget's tasks may use.
+    allowed: Vec<Name>,
     /// The models that write text, and that a step of this ladder could apply to.
-    models: Vec<&'a Model>,
+    models: Vec<Arc<Model>>,
 }
 
 impl<'a> LadderReview<'a> {
     pub fn new(section: Section<'a>, budget: &'a Budget, catalogue: &'a Catalogue, now: Time) -> Self {
-        let review = Self { section, budget, catalogue, now, models: Vec::new() };
-        let models = catalogue.iter().map(AsRef::as_ref).filter(|model| {
-            let is_counted = budget.filter.has_model(&model.name) || review.is_target(model);
-            is_counted && writes_text(model) && review.is_allowed(&model.name)
-        });
-        Self { models: models.collect(), ..review }
+        let tasks = section.tasks().filter(|task| budget.filter.has_task(&task.name));
+        let allowed = tasks.flat_map(|task| section.allowed_models(task)).collect();
+        let review = Self { section, budget, catalogue, now, allowed, models: Vec::new() };
+        let mut names = review.counted("*");
+        names.extend(review.swaps().map(|(_, target)| target.clone()).filter(|target| review.is_allowed(target)));
+        Self { models: review.served(&names).into_iter().filter(|model| writes_text(model)).collect(), ..review }
     }
 
     pub fn warnings(&self) -> Vec<String> {
+        let ladder = format!("{}, budget `{}`", self.section.title(), self.budget.name);
         let mut warnings = Vec::new();
         for step in &self.budget.degrade {
             let swaps = step.model.iter().filter_map(|(from, to)| {
-                Some(format!("the swap of `{from}` for `{to}` can never apply. {}", self.against_swap(from, to)?))
+                let fault = if is_pattern(from) { self.against_pattern(from, to) } else { self.against_swap(from, to) };
+                Some(format!("the swap of `{from}` for `{to}` can never apply. {}", fault?))
             });
             let others = [self.cap(step), self.effort(step), self.trim(step), self.passages(step)];
-            let place = format!("{}, budget `{}`, step at {}", self.section.title(), self.budget.name, step.at);
-            warnings.extend(swaps.chain(others.into_iter().flatten()).map(|fault| format!("{place}: {fault}")));
+            let faults = swaps.chain(others.into_iter().flatten());
+            warnings.extend(faults.map(|fault| format!("{ladder}, step at {}: {fault}", step.at)));
         }
+        warnings.extend(self.unreachable_swaps().map(|fault| format!("{ladder}: {fault}")));
         warnings
+    }
+
+    /// Finds a ladder that was written for other providers than the configured ones.
+    fn unreachable_swaps(&self) -> Option<String> {
+        let sources: Vec<&str> = self.swaps().map(|(from, _)| from.as_str()).collect();
+        let known = self.known(&sources);
+        let has_provider = !self.served(&self.known(&["*"])).is_empty();
+        (has_provider && !known.is_empty() && self.served(&known).is_empty()).then(|| {
+            let sources = intersect_models(&sources, &["*"]).join("`, `");
+            format!("the ladder's swaps match no model that can be called, since no provider serves `{sources}`.")
+        })
+    }
+
+    /// A swap from a pattern is of use if it applies to any one model.
+    fn against_pattern(&self, from: &str, to: &str) -> Option<String> {
+        let known = self.known(&[from]);
+        if known.is_empty() {
+            return Some("The pattern matches no model.".to_owned());
+        }
+        self.served(&known).first()?;
+        let counted = self.served(&self.counted(from));
+        let others = counted.iter().filter(|model| model.name != to);
+        let faults: Vec<String> = others.map(|model| self.against_swap(&model.name, to)).collect::<Option<_>>()?;
+        let none = || "The pattern matches no other model that the plan may use and the budget counts.".to_owned();
+        Some(faults.into_iter().next().unwrap_or_else(none))
     }
 
     fn against_swap(&self, from: &str, to: &str) -> Option<String> {
         let Some(asked) = self.catalogue.get(from) else {
             // Nobody can ask for a model whose provider isn't configured, so its swap is unused but not a mistake.
-            let is_known = self.catalogue.names().any(|name| name == from);
-            return (!is_known).then(|| self.catalogue.explain_missing(from));
+            return self.known(&[from]).is_empty().then(|| self.catalogue.explain_missing(from));
         };
         let Some(target) = self.catalogue.get(to) else { return Some(self.catalogue.explain_missing(to)) };
         let (old, new) = (asked.prices_at(self.now), target.prices_at(self.now));
@@ -109,11 +143,31 @@ impl<'a> LadderReview<'a> {
     }
 
     fn is_allowed(&self, model: &str) -> bool {
-        self.section.tasks().any(|task| self.counts_task(&task.name) && self.section.allows(task, model))
+        allows_model(Some(&self.allowed), model)
+    }
+
+    fn swaps(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.budget.degrade.iter().flat_map(|step| &step.model)
+    }
+
+    /// The part of these names and patterns that is in the catalogue, with a provider or without.
+    fn known(&self, names: &[impl AsRef<str>]) -> Vec<Name> {
+        intersect_models(names, &self.catalogue.names().collect::<Vec<_>>())
+    }
+
+    /// The part of a pattern that is in the catalogue, allowed, and counted by the budget.
+    fn counted(&self, pattern: &str) -> Vec<Name> {
+        let allowed = self.known(&intersect_models(&[pattern], &self.allowed));
+        self.budget.filter.models.iter().fold(allowed, |allowed, models| intersect_models(&allowed, models))
+    }
+
+    /// The models among these that can be called, with one example for each pattern.
+    fn served(&self, names: &[Name]) -> Vec<Arc<Model>> {
+        names.iter().filter_map(|name| self.catalogue.get(&name.replace('*', ANY_TEXT)).cloned()).collect()
     }
 
     fn is_target(&self, model: &Model) -> bool {
-        self.budget.degrade.iter().any(|step| step.model.values().any(|target| *target == model.name))
+        self.swaps().any(|(_, target)| *target == model.name)
     }
 }
 

@@ -60,7 +60,18 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
         // Text pasted from a web page often has non-breaking spaces, which are invisible.
         let is_pasted = (1..).zip(text.lines()).any(|(number, text)| number == line && text.contains('\u{a0}'));
         let hint = if is_pasted { " (the line has a non-breaking space: use a plain one)" } else { "" };
+        let hint =
+            if is_at_a_star(text, &error) { ". If this is a pattern, put it in quotes: \"*-mini\"" } else { hint };
         PolicyError::at(line, cause(error.original_error()) + hint)
+    })
+}
+
+/// Whether the error is at a `*`, which YAML reads as the start of an alias.
+fn is_at_a_star(text: &str, error: &Error) -> bool {
+    let is_bad_alias = matches!(error.original_error(), Error::UnknownAnchor { .. } | Error::ExternalMessage { .. });
+    error.location().filter(|_| is_bad_alias).is_some_and(|at| {
+        let line = text.lines().nth((at.line() as usize).saturating_sub(1)).unwrap_or_default();
+        line.chars().nth((at.column() as usize).saturating_sub(1)) == Some('*')
     })
 }
 

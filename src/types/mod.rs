@@ -14,7 +14,7 @@ pub use account::{Account, Grant, Key, Override};
 pub use decimal::{Decimal, Unit};
 pub use id::RowId;
 pub use money::Money;
-pub use pattern::{check_pattern, is_pattern, match_pattern};
+pub use pattern::{allows_model, check_pattern, intersect_models, is_pattern, match_pattern};
 pub use risk::{AtRisk, Risk};
 pub use subject::{Scope, Subject};
 pub use time::{Time, Window, describe_reset};

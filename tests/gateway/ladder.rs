@@ -52,6 +52,23 @@ async fn swaps_do_not_chain_or_go_to_a_dearer_model() {
 }
 
 #[tokio::test]
+async fn patterns_pick_the_models_that_are_allowed_counted_and_swapped() {
+    let swap = "degrade: [{ at: 0%, model: { '*': cheap } }]";
+    let budgets = format!("all: {{ limit: $9, {swap} }}, free: {{ limit: 1 requests, models: [fr*] }}");
+    let policy = plan(&format!("models: [stand*, '*e', ch*p, think*], budgets: {{ {budgets} }}"));
+    let keys = json!([{ "name": "web", "secret": APP_KEY, "models": ["*d", "c*", "free", "read*"] }]);
+    let rig = Rig::configured(policy, json!({ "keys": keys })).await;
+    assert_eq!(rig.chat().await.degraded(), Some("model=cheap"));
+    assert_eq!(rig.chat().model("cheap").await.degraded(), None);
+    rig.chat().model("free").await;
+    rig.chat().model("free").await.fails_with(402, "budget_exceeded");
+    for barred in ["reader", "thinker"] {
+        rig.chat().model(barred).await.fails_with(403, "forbidden");
+    }
+    assert_eq!(rig.sent_models(), ["cheap", "cheap", "free"]);
+}
+
+#[tokio::test]
 async fn a_swap_is_skipped_when_its_target_cannot_take_the_call() {
     let changes = json!({ "models": { "cheap": { "features": ["tools"], "max_input_tokens": 1000 } } });
     let rig = Rig::configured(always("model: { standard: cheap }"), changes).await;

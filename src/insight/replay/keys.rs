@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::db::{Db, DbError};
 use crate::events::Row;
 use crate::pricing::Catalogue;
-use crate::types::{Key, Name, Time};
+use crate::types::{Key, Name, Time, allows_model};
 
 /// By name and user, oldest first.
 pub(super) struct Keys(HashMap<(Name, Option<Name>), Vec<PastKey>>);
@@ -54,7 +54,7 @@ impl PastKey {
     fn could_have_made(&self, row: &Row, catalogue: &Catalogue) -> bool {
         let has_models = |list: &Vec<Name>| {
             let mut models = [&row.model_requested, &row.model].into_iter().flatten();
-            models.all(|name| catalogue.get(name).is_none_or(|model| list.contains(&model.name)))
+            models.all(|name| catalogue.get(name).is_none_or(|model| allows_model(Some(list), &model.name)))
         };
         (self.created_at..=self.revoked_at.unwrap_or(Time::FAR_FUTURE)).contains(&row.time)
             && self.key.plan.as_ref().is_none_or(|plan| row.plan.as_ref() == Some(plan))

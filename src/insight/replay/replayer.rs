@@ -23,7 +23,7 @@ use crate::limits::{
 };
 use crate::policy::{Limits, Mode, Schedule, Task};
 use crate::pricing::Model;
-use crate::types::{AtRisk, RowId, Scope, Time, Unit};
+use crate::types::{AtRisk, RowId, Scope, Time, Unit, allows_model};
 
 /// The longest billing period: 31 days, and an hour of daylight saving.
 const BILLING_LEAD_IN: Duration = Duration::from_hours(31 * 24 + 1);
@@ -239,9 +239,8 @@ impl<'a> Replayer<'a> {
         let mut facts = request.facts(route, name, row.stream, asked.overhead_tokens);
         let size = self.sizes.of(row, request);
         let (failed, to_fail) = request.fallback.as_ref().map_or((&[][..], &[][..]), |it| it.failed.split_at(tried));
-        let is_allowed = |model: &Model| {
-            caller.may_use(&model.name) && task.models.as_ref().is_none_or(|list| list.contains(&model.name))
-        };
+        let is_allowed =
+            |model: &Model| caller.may_use(&model.name) && allows_model(task.models.as_deref(), &model.name);
         if !is_allowed(asked) {
             return Err(None);
         }

@@ -13,7 +13,7 @@ use crate::limits::{
 };
 use crate::policy::{DEFAULT_TASK, Flow, Policy};
 use crate::pricing::{Capability, Catalogue, Model, Prices, Rate, Tokenizer};
-use crate::types::{Money, Time};
+use crate::types::{Money, Time, allows_model};
 
 const NOW: Time = Time::from_unix_ms(1_800_000_000_000);
 /// More than any case needs: a few texts, each for a few models.
@@ -224,7 +224,7 @@ impl Case {
                 is_fallback: self.is_fallback,
                 task: &self.policy.tasks[DEFAULT_TASK],
                 catalogue: &CATALOGUE,
-                may_use: &|model| self.policy.default_plan.models.as_ref().is_none_or(|all| all.contains(&model.name)),
+                may_use: &|model| allows_model(self.policy.default_plan.models.as_deref(), &model.name),
                 can_count: &|model| model.name == "counted",
                 degrade_off: self.degrade_off,
                 is_last_try: self.is_last_try,
