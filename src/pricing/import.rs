@@ -6,7 +6,7 @@ use super::names::without_date;
 use super::price_map::{IMPORTED_AT, PriceMapEntry, Skip};
 use super::{Capability, LongContext, Model, PriceMap, Prices, Rate, Retirement};
 use crate::facts::Route;
-use crate::types::{Name, Time};
+use crate::types::{Name, Time, is_pattern};
 use crate::vendors::ProviderKind;
 
 const FEATURES: [(&str, Capability); 4] = [
@@ -15,6 +15,9 @@ const FEATURES: [(&str, Capability); 4] = [
     ("supports_response_schema", Capability::JsonSchema),
     ("supports_reasoning", Capability::Reasoning),
 ];
+
+/// Where an Azure deployment may process calls, as in `azure/eu/gpt-4o`. Each has its own prices.
+const AZURE_ZONES: [&str; 6] = ["global", "global-standard", "us", "us-gov", "eu", "apac"];
 
 impl PriceMap {
     /// Applies every entry to `models`. Returns each key with the name of the model that it priced, or why it was
@@ -61,11 +64,14 @@ impl Import<'_> {
         }
 
         let undated = without_date(&blank.name).and_then(|name| self.models.get(name));
+        let is_same_price = |model: &Model| (model.prices.input, model.prices.output) == (given.input, given.output);
+        // A zone's snapshot is sent upstream by its own name, and a fine-tune's id names its snapshot's entry.
+        let keeps_its_name = without_azure_zone(key).is_some() || key.starts_with("ft:");
         let mut model = match (self.models.get(&blank.name), undated) {
             (Some(known), _) if known.provider != blank.provider => return Err(Skip::NameTaken),
             (Some(known), _) => known.clone(),
             // A snapshot at its base model's price gets no entry, so plans and ladders go on treating it as that model.
-            (None, Some(model)) if (model.prices.input, model.prices.output) == (given.input, given.output) => {
+            (None, Some(model)) if is_same_price(model) && !keeps_its_name => {
                 return Err(Skip::Snapshot);
             }
             (None, Some(model)) if model.provider == blank.provider => {
@@ -87,17 +93,28 @@ impl Import<'_> {
         let provider = configured.cloned().unwrap_or(provider);
         let kind = self.providers.get(&provider).copied().or_else(|| ProviderKind::named(&provider));
         let kind = kind.ok_or(Skip::OtherProvider)?;
-        let own_name = key.strip_prefix(provider.as_str()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(key);
-        // Keys such as `low/1024-x-1024/gpt-image-1` and `azure/eu/gpt-4o` price one variant of a model, and aren't
-        // models.
+        // The map lists these clouds' models under other ids, for each region, and for APIs that aren't served.
+        if matches!(kind.as_str(), "bedrock" | "vertex") {
+            return Err(Skip::Cloud);
+        }
+        let zonal = without_azure_zone(key).filter(|_| provider.eq_ignore_ascii_case("azure"));
+        let own_name = zonal.or_else(|| key.strip_prefix(provider.as_str())?.strip_prefix('/')).unwrap_or(key);
+        // Keys such as `low/1024-x-1024/gpt-image-1` price one variant of a model, and aren't models.
         let is_a_variant =
             matches!(provider.as_str(), "openai" | "azure") && own_name.contains('/') || own_name.contains("-x-");
-        if is_a_variant || own_name.is_empty() || own_name.contains(char::is_control) {
+        // Only the config may price a pattern, which would let in models that nobody listed.
+        if is_a_variant || own_name.is_empty() || own_name.contains(char::is_control) || is_pattern(key) {
             return Err(Skip::NotAModel);
         }
-        let name = if self.vendors.contains(&provider) { own_name } else { key };
+        let name = if self.vendors.contains(&provider) && zonal.is_none() { own_name } else { key };
         Ok(Model { upstream_name: own_name.into(), ..Model::of_kind(name.into(), provider, kind) })
     }
+}
+
+/// The model in a key such as `azure/eu/gpt-4o`.
+fn without_azure_zone(key: &str) -> Option<&str> {
+    let (zone, model) = key.strip_prefix("azure/")?.split_once('/')?;
+    AZURE_ZONES.contains(&zone).then_some(model)
 }
 
 fn routes_of(mode: &str) -> Option<&'static [Route]> {
@@ -161,4 +178,50 @@ fn describe(model: &mut Model, entry: &PriceMapEntry) -> Result<(), Skip> {
         model.retirement = Some(Retirement { on, successor });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pricing::bundled_models;
+
+    /// Imports these keys, all at one price. Gives each one's name and upstream name, or why it was skipped.
+    fn import(provider: &str, keys: &[&str]) -> Vec<String> {
+        let entry =
+            format!(r#"{{"litellm_provider":"{provider}","input_cost_per_token":1e-6,"output_cost_per_token":2e-6}}"#);
+        let entries: Vec<_> = keys.iter().map(|key| format!("{key:?}: {entry}")).collect();
+        let map: PriceMap = serde_json::from_str(&format!("{{{}}}", entries.join(","))).unwrap();
+        let mut models = bundled_models();
+        let outcomes: BTreeMap<_, _> = map.apply(&mut models, &BTreeMap::new(), Time::EPOCH).into_iter().collect();
+        let shown = |key: &&str| match &outcomes[&Name::from(*key)] {
+            Ok(name) => format!("{name} as {}", models[name].upstream_name),
+            Err(skip) => skip.to_string(),
+        };
+        keys.iter().map(shown).collect()
+    }
+
+    #[test]
+    fn azures_zones_are_models_and_its_sizes_are_not() {
+        let zonal = ["azure/eu/gpt-4o", "azure/eu/gpt-4o-2024-08-06", "azure/global-standard/o3", "azure/us-gov/o3"];
+        let expected = zonal.map(|key| format!("{key} as {}", key.rsplit('/').next().unwrap()));
+        assert_eq!(import("azure", &zonal), expected);
+        let variants =
+            ["azure/hd/1024-x-1024/dall-e-3", "azure/eu/low/1024-x-1024/gpt-image-1", "azure/eu/", "azure/low/a"];
+        assert_eq!(import("azure", &variants), ["not a model"; 4]);
+    }
+
+    #[test]
+    fn a_fine_tune_keeps_its_name_and_a_pattern_is_no_model() {
+        let keys = ["ft:gpt-4o-mini", "ft:gpt-4o-mini-2024-07-18"];
+        assert_eq!(import("openai", &keys), keys.map(|key| format!("{key} as {key}")));
+        assert_eq!(import("openai", &["gpt-*", "*"]), ["not a model"; 2]);
+    }
+
+    #[test]
+    fn the_other_clouds_entries_are_skipped() {
+        for provider in ["bedrock", "bedrock_converse", "vertex", "vertex_ai", "vertex_ai-anthropic_models"] {
+            let outcome = import(provider, &["anthropic.claude-v9"]).remove(0);
+            assert!([Skip::Cloud, Skip::OtherProvider].iter().any(|skip| skip.to_string() == outcome), "{outcome}");
+        }
+    }
 }

@@ -23,7 +23,7 @@ const OFF_PEAK: &str = "off_peak_pricing";
 pub(super) const IMPORTED_AT: &str = "spendgate_imported_at";
 
 /// A price map. Its entries are kept as JSON text, so that no float rounds a price.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PriceMap(pub(super) BTreeMap<Name, Box<RawValue>>);
 
@@ -49,6 +49,23 @@ impl PriceMap {
             self.0.insert(key.clone(), serde_json::value::to_raw_value(&entry)?);
         }
         Ok(())
+    }
+
+    /// Gives each entry that is the same in `older` its time of import there. Returns whether the maps still differ.
+    pub fn keep_import_times(&mut self, older: &Self) -> bool {
+        let content = |json: &RawValue| {
+            let mut entry: PriceMapEntry = serde_json::from_str(json.get()).ok()?;
+            entry.0.remove(IMPORTED_AT);
+            serde_json::to_string(&entry).ok()
+        };
+        let mut differs = self.0.len() != older.0.len();
+        for (key, json) in &mut self.0 {
+            match older.0.get(key).filter(|old| content(old) == content(json)) {
+                Some(old) => json.clone_from(old),
+                None => differs = true,
+            }
+        }
+        differs
     }
 }
 
@@ -216,6 +233,8 @@ pub enum Skip {
     Snapshot,
     #[error("its provider is neither a known kind nor in the config")]
     OtherProvider,
+    #[error("Bedrock and Vertex take the prices of their models' vendors")]
+    Cloud,
     #[error("another provider has a model of that name")]
     NameTaken,
     #[error("its route is not served")]
