@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::removed_plans::removed_plan_warnings;
 use super::{Context, Format, output};
 use crate::config::Settings;
 use crate::gateway::Tls;
@@ -79,6 +80,7 @@ pub async fn run(_args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     }
     let Review { problems, mut warnings } = policy.review(&config.catalogue, now);
     warnings.extend(settings.pattern_warnings());
+    warnings.extend(removed_plan_warnings(&settings, now).await);
     warnings.extend(settings.model_warnings(now));
     if config.providers.is_empty() {
         let advice = "Set OPENAI_API_KEY, or add `providers` to the config";

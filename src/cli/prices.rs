@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
 use jiff::civil::Date;
 use serde::Serialize;
 
+use super::price_feed::fetch_price_map;
 use super::{BadUsage, Context, Format, output};
 use crate::config::{Config, read_price_map};
-use crate::pricing::{Model, Per, Prices, Rate, Skip};
+use crate::pricing::{Model, Per, PriceMap, Prices, Rate, Skip};
 use crate::telemetry::Clock;
 use crate::types::{Money, Name, Time};
 
@@ -25,8 +26,8 @@ pub enum Command {
     List,
     /// Take new prices from a map in LiteLLM's format, and show what changed. A running gateway picks them up
     Import {
-        /// Such as model_prices_and_context_window.json
-        file: PathBuf,
+        /// Such as model_prices_and_context_window.json [default: fetch the config's `prices_url`]
+        file: Option<PathBuf>,
         /// Show what would change, and change nothing
         #[arg(long)]
         dry_run: bool,
@@ -59,7 +60,16 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
     let (config, now) = (context.config()?, Clock::system().now());
     match command {
         Command::List => list(&config, now, context.format.unwrap_or_default())?,
-        Command::Import { file, dry_run } => import(&config, now, context.format.unwrap_or_default(), &file, dry_run)?,
+        Command::Import { file, dry_run } => {
+            let (map, source) = match (file, &config.prices_url) {
+                (Some(file), _) => (read_price_map(&file)?, file.display().to_string()),
+                (None, Some(url)) => {
+                    (fetch_price_map(url).await.context("can't fetch `prices_url`")?, "`prices_url`".to_owned())
+                }
+                (None, None) => return Err(BadUsage("name a file, or set `prices_url` in the config".into()).into()),
+            };
+            import(&config, now, context.format.unwrap_or_default(), &map, &source, dry_run)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -83,8 +93,15 @@ fn list(config: &Config, now: Time, format: Format) -> anyhow::Result<()> {
     output::print_list(format, &listed.collect::<Vec<_>>())
 }
 
-fn import(config: &Config, now: Time, format: Format, file: &Path, dry_run: bool) -> anyhow::Result<()> {
-    let (outcomes, prices) = config.try_import(&read_price_map(file)?, now)?;
+fn import(
+    config: &Config,
+    now: Time,
+    format: Format,
+    map: &PriceMap,
+    source: &str,
+    dry_run: bool,
+) -> anyhow::Result<()> {
+    let (outcomes, prices) = config.try_import(map, now)?;
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     let (mut lines, mut shown) = (Vec::new(), BTreeSet::new());
     for (key, outcome) in &outcomes {
@@ -104,13 +121,14 @@ fn import(config: &Config, now: Time, format: Format, file: &Path, dry_run: bool
         };
         *counts.entry(heading).or_default() += 1;
         // The whole map has thousands of entries for services that this gateway doesn't call.
-        let is_noise =
-            format == Format::Table && outcomes.len() > MAX_SHOWN_WHOLE && matches!(outcome, Err(Skip::OtherProvider));
+        let is_noise = format == Format::Table
+            && outcomes.len() > MAX_SHOWN_WHOLE
+            && matches!(outcome, Err(Skip::OtherProvider | Skip::Cloud));
         lines.extend((!line.detail.is_empty() && !is_noise).then_some(line));
     }
     let summary: String = counts.iter().map(|(heading, count)| format!("{count:>6} {heading}\n")).collect();
     if !outcomes.iter().any(|(_, outcome)| matches!(outcome, Ok(_) | Err(Skip::Snapshot))) {
-        return Err(BadUsage(format!("{} has no usable price, so nothing changed\n{summary}", file.display())).into());
+        return Err(BadUsage(format!("{source} has no usable price, so nothing changed\n{summary}")).into());
     }
 
     let saved = config.imported_prices.display();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -14,13 +14,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::call_threads::CallThreads;
 use super::listeners::Listeners;
 use super::migrate::refuse_to_leave_data_behind;
+use super::price_feed::keep_prices_current;
+use super::reload::Reloader;
 use super::retention::{drop_old_cost_logs, keep_dropping_old_rows, keep_rotating_cost_log};
 use super::startup::Startup;
 use super::{erase, first_secrets};
 use crate::accounts::{self, Accounts};
 use crate::admin::{self, AdminState};
 use crate::alerts::{AlertDispatcher, Trigger};
-use crate::config::{Config, LiveSettings, LoadError, Settings};
+use crate::config::{Config, LiveSettings, Settings};
 use crate::db::Db;
 use crate::gateway::{Gateway, Tls};
 use crate::ledger::store_policy;
@@ -42,8 +44,7 @@ pub struct Running {
     pub accounts: Arc<Accounts>,
     pub meter: Arc<Meter>,
     pub db: Db,
-    tls: Tls,
-    admin_tls: Tls,
+    reloader: Reloader,
     gateway: Arc<Gateway>,
     _call_threads: CallThreads,
     stop_accepting: CancellationToken,
@@ -107,7 +108,9 @@ impl Running {
         });
 
         let mut background_tasks = JoinSet::new();
-        background_tasks.spawn(follow_policy(settings.clone(), meter.clone()));
+        let reloader = Reloader { settings: settings.clone(), meter: meter.clone(), certificates: [tls, admin_tls] };
+        background_tasks.spawn(reloader.clone().follow_files());
+        background_tasks.spawn(keep_prices_current(settings.clone(), state.clock.clone()));
         background_tasks.spawn(keep_dropping_old_rows(settings.clone(), meter.clone(), state.clock.clone()));
         background_tasks.spawn(keep_rotating_cost_log(settings.clone(), state.clock.clone()));
         background_tasks.spawn(keep_policies(settings.clone(), db.clone()));
@@ -128,8 +131,7 @@ impl Running {
             accounts,
             meter,
             db,
-            tls,
-            admin_tls,
+            reloader,
             gateway,
             _call_threads: call_threads,
             stop_accepting,
@@ -143,21 +145,7 @@ impl Running {
 
     /// Reloads both files and the certificates, and reopens the cost log.
     pub async fn reload(&self) {
-        let settings = self.settings.clone();
-        match spawn_blocking(move || settings.reload_all()).await {
-            Ok(Err(error)) => {
-                tracing::error!(%error, "the reload failed, so the last good settings stay in force");
-                note_failed_reload(&self.meter, &error);
-            }
-            _ => tracing::info!("reloaded the config and the policy"),
-        }
-        let config = &self.settings.current().config;
-        for (tls, files) in [(&self.tls, &config.tls), (&self.admin_tls, &config.admin_tls)] {
-            if let Err(error) = tls.reload(files.as_ref()) {
-                tracing::error!(%error, "the new certificate is refused, so the listener stays as it was");
-                note_failed_reload(&self.meter, &error);
-            }
-        }
+        self.reloader.reload_all().await;
         self.meter.ledger.reopen_cost_log().await;
     }
 
@@ -198,36 +186,6 @@ impl Running {
 /// What apps are given, for a gateway that listens at `address`.
 pub(super) fn base_url(config: &Config, address: SocketAddr) -> String {
     format!("{}://{address}/v1", if config.tls.is_some() { "https" } else { "http" })
-}
-
-async fn follow_policy(settings: Arc<LiveSettings>, meter: Arc<Meter>) {
-    loop {
-        tokio::time::sleep(POLL_PERIOD).await;
-        let live = settings.clone();
-        match spawn_blocking(move || live.reload_policy()).await {
-            Ok(Ok(true)) => {
-                tracing::info!(version = settings.current().policy.version.as_str(), "loaded the changed policy")
-            }
-            Ok(Err(error)) => {
-                tracing::error!(%error, "the changed policy is refused, so the last good one stays in force");
-                note_failed_reload(&meter, &error);
-            }
-            Ok(Ok(false)) | Err(_) => {}
-        }
-        let live = settings.clone();
-        match spawn_blocking(move || live.reload_prices()).await {
-            Ok(Ok(true)) => tracing::info!("loaded the imported prices"),
-            Ok(Err(error)) => {
-                tracing::error!(%error, "the imported prices are refused, so the last ones stay in force")
-            }
-            Ok(Ok(false)) | Err(_) => {}
-        }
-    }
-}
-
-fn note_failed_reload(meter: &Meter, error: &LoadError) {
-    meter.metrics.failed_reloads.inc();
-    meter.alerts.note(&Trigger::ReloadFailed(&error.to_string()));
 }
 
 /// The dispatcher stops last, so that it stores the alerts of the last calls.

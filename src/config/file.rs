@@ -41,6 +41,8 @@ pub(super) struct ConfigFile {
     pub policy: Option<Value<PathBuf>>,
     /// Where `spendgate prices import` keeps its prices. Default: `prices.json` in `data_dir`.
     pub imported_prices: Option<Value<PathBuf>>,
+    /// A price map in LiteLLM's format, which `serve` imports at its start and then daily. Default: none.
+    pub prices_url: Option<Value<WebhookUrl>>,
     /// A file, `stdout` or `off`. Default: `cost.jsonl` in `data_dir`.
     pub cost_log: Option<Value<PathBuf>>,
     /// The size at which the cost log's file is rotated. Default: 100MB for a file in `data_dir`, and never for any other.

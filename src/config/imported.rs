@@ -7,27 +7,30 @@ use std::time::SystemTime;
 
 use super::provider::kinds_of;
 use super::{Config, LoadError};
-use crate::policy::PolicyError as Fault;
 use crate::pricing::{Model, PriceMap, Skip, bundled_models};
 use crate::types::{Name, Time};
 
 /// The largest price map that is read. LiteLLM's whole map is about 5 MB.
-const MAX_MAP_BYTES: u64 = 64_000_000;
+pub const MAX_MAP_BYTES: u64 = 64_000_000;
 
 /// What became of one entry of a price map: its model before and after, or why it was skipped.
 pub type Imported = (Name, Result<(Option<Model>, Model), Skip>);
 
 pub fn read_price_map(file: &Path) -> Result<PriceMap, LoadError> {
-    let refuse = |message: String| LoadError { place: file.display().to_string(), fault: Fault::at(0, message) };
+    let refuse = |message| LoadError::of_file(file, message);
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_MAP_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| refuse(format!("can't read it: {error}")))?;
+    parse_price_map(&bytes).map_err(refuse)
+}
+
+pub fn parse_price_map(bytes: &[u8]) -> Result<PriceMap, String> {
     if bytes.len() as u64 > MAX_MAP_BYTES {
-        return Err(refuse(format!("the file is too large: the most is {MAX_MAP_BYTES} bytes")));
+        return Err(format!("the file is too large: the most is {MAX_MAP_BYTES} bytes"));
     }
-    serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|error| {
-        refuse(format!("not a price map in LiteLLM's format, a JSON object with an entry for each model: {error}"))
+    serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0).map_err(|error| {
+        format!("not a price map in LiteLLM's format, a JSON object with an entry for each model: {error}")
     })
 }
 
@@ -68,12 +71,15 @@ impl Config {
 
     /// Saves imported prices. The file is replaced atomically, so a running gateway never reads half of it.
     pub fn save_prices(&self, prices: &PriceMap) -> io::Result<()> {
-        let folder = self.imported_prices.parent().unwrap_or(Path::new(""));
-        fs::create_dir_all(folder)?;
-        let draft = self.imported_prices.with_extension(format!("{}.tmp", std::process::id()));
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(prices)?)?;
-        file.sync_all()?;
-        fs::rename(draft, &self.imported_prices)
+        let text = serde_json::to_vec_pretty(prices)?;
+        if text.len() as u64 > MAX_MAP_BYTES {
+            return Err(io::Error::other(format!("it would pass {MAX_MAP_BYTES} bytes, and could not be read again")));
+        }
+        fs::create_dir_all(self.imported_prices.parent().unwrap_or(Path::new("")))?;
+        // Replicas in containers may share both the folder and a process id.
+        let draft = self.imported_prices.with_extension(format!("{:x}.tmp", fastrand::u64(..)));
+        let write = |mut file: File| file.write_all(&text).and_then(|()| file.sync_all());
+        let saved = File::create(&draft).and_then(write).and_then(|()| fs::rename(&draft, &self.imported_prices));
+        saved.inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 }

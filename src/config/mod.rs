@@ -2,6 +2,7 @@
 
 mod access;
 mod error;
+mod fetched_prices;
 mod file;
 mod fleet;
 mod imported;
@@ -19,6 +20,7 @@ mod setting;
 mod tests;
 mod traces;
 mod value;
+mod watch;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -37,13 +39,14 @@ pub use access::{AdminToken, ConfiguredKey, SecretHash};
 pub use error::LoadError;
 pub use file::json_schema;
 pub use fleet::{Fleet, RedisUrl, ServerUrl};
-pub use imported::read_price_map;
+pub use imported::{MAX_MAP_BYTES, parse_price_map, read_price_map};
 pub use live::LiveSettings;
 pub use load::read_text;
 pub use provider::{Provider, Retry};
 pub use references::check_listed_model;
 pub use role::Role;
 pub use traces::Collector;
+pub use watch::{FileWatcher, Reload};
 pub use webhook::Webhook;
 
 /// Where the config is looked for when none is named, from the working directory.
@@ -74,6 +77,8 @@ pub struct Config {
     /// The stores that replicas share. `None` in the embedded mode.
     pub fleet: Option<Fleet>,
     pub imported_prices: PathBuf,
+    /// Where prices are fetched from. It may hold a token.
+    pub prices_url: Option<SecretString>,
     pub cost_log: CostLog,
     /// The size at which the cost log is rotated. With `None`, the default depends on where the file is.
     pub cost_log_max_size: Option<u64>,

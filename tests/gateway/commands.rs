@@ -137,3 +137,37 @@ async fn demo_tells_its_story_then_serves_the_printed_call_and_leaves_nothing_be
     assert_eq!(demo.stop_with("INT").await, Some(0));
     assert_eq!(fs::read_dir(home.path()).unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn check_counts_who_is_on_a_removed_plan_beside_a_gateway_and_after_it() {
+    let rig = Rig::start(roomy().and_plan("gold", &monthly("limit: $5"))).await;
+    for (customer, plan) in [("users/ada", "gold"), ("users/bob", "gold"), ("users/eve", "free"), ("orgs/acme", "gold")]
+    {
+        rig.administer(&format!("PATCH /admin/{customer}"), json!({ "plan": plan })).await;
+    }
+    rig.ask("keys create --name kept --plan gold --models gpt-*").await;
+    let revoked = rig.ask("keys create --name revoked --plan gold").await;
+    rig.ask(&format!("keys revoke {}", revoked["id"].as_str().unwrap())).await;
+    assert!(!rig.site.run("check").stderr.contains("gold"));
+
+    rig.site.write_policy(&roomy());
+    let beside = rig.site.run("check");
+    rig.running.stop().await.unwrap();
+    let files = rig.site.files_in("data").len();
+    for checked in [beside, rig.site.run("check")] {
+        let warning = "warning: plan `gold` is not in the policy, but is stored for 2 users, 1 org, 1 key.";
+        assert!(checked.code == Some(0) && checked.stderr.contains(warning), "{checked:?}");
+    }
+    assert_eq!(rig.site.files_in("data").len(), files);
+}
+
+#[tokio::test]
+async fn check_makes_no_database_and_does_not_fail_for_a_silent_one() {
+    let mut site = Site::new(roomy(), json!({})).await;
+    assert!(!site.run("check").stderr.contains("database") && !site.path("data").exists());
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    site.change_config(json!({ "database": format!("postgres://me:MARKER@{}/it", silent.local_addr().unwrap()) }));
+    let checked = site.run("check");
+    assert!(checked.code == Some(0) && checked.stderr.contains("gave no answer"), "{checked:?}");
+    assert!(!checked.stderr.contains("MARKER"));
+}

@@ -50,6 +50,7 @@ mod prices;
 mod process;
 mod proxy;
 mod queues;
+mod reloads;
 mod replay;
 mod replicas;
 mod reports;

@@ -64,6 +64,19 @@ async fn each_listener_has_its_certificate_and_a_reload_takes_only_a_sound_one()
 }
 
 #[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_config_that_names_another_certificate_is_loaded_once_that_is_there() {
+    let site = Site::new(roomy(), json!({ "tls": { "cert": "old.crt", "key": "old.key" } })).await;
+    let old = certify(&site, "old");
+    let mut rig = Rig::open(site, Clock::system()).await;
+    rig.site.change_config(json!({ "tls": { "cert": "new.crt", "key": "new.key" } }));
+    eventually("the refusal", async || rig.running.meter.metrics.failed_reloads.get() == 1).await;
+    assert!(is_answered(&old, rig.address, "/v1/models").await);
+    let new = certify(&rig.site, "new");
+    eventually("the new certificate", async || is_answered(&new, rig.address, "/v1/models").await).await;
+}
+
+#[tokio::test]
 async fn a_certificate_that_cannot_be_read_stops_the_start() {
     for (cert, reason) in [("missing.pem", "can't read it"), ("policy.yaml", "holds no certificate")] {
         let refused = Site::new(roomy(), json!({ "tls": { "cert": cert, "key": "key.pem" } })).await.run("serve");
