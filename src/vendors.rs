@@ -33,10 +33,23 @@ pub enum OnClose {
     Finishes,
     /// It stops if its address is local. Self-hosted model servers stop, but a vendor with the same API may not.
     StopsIfLocal,
+    /// It is a model server, wherever it is. It stops, and does so for a plain call too.
+    StopsAnyCall,
+}
+
+/// What a provider takes from its limit on tokens a minute when a call arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Debit {
+    LargerOfInputAndCap,
+    InputAndCap,
+    /// Its output counts only as it is written.
+    UncachedInput,
 }
 
 const KEY_REFUSED: u16 = 401;
 const NO_CREDIT: u16 = 402;
+const FLAGGED: u16 = 400;
+const RATE_LIMITED: u16 = 429;
 const OVERLOADED: u16 = 503;
 
 #[derive(Debug)]
@@ -68,8 +81,16 @@ pub struct KindFacts {
     pub billed_rejections: &'static [&'static str],
     /// How long it keeps a prompt in its cache: by default, and when the call asks for the long lifetime.
     pub cache_lifetimes: [Duration; 2],
-    /// Errors that come with a misleading status. Each has that status, a part of the message, and the status meant.
+    /// Errors that come with a misleading status. Each has that status, a part of the error's message or of its codes,
+    /// and the status meant. The first that matches applies.
     pub errors: &'static [(u16, &'static str, u16)],
+    pub debit: Debit,
+    /// A free `GET` route that needs a key, for `check --live`.
+    pub key_check: &'static str,
+    /// The other vendors whose bundled models it sells.
+    pub resells: &'static [ProviderKind],
+    /// What callers put before a model's name to mean this kind, beside the kind's own name.
+    pub aliases: &'static [&'static str],
 }
 
 const USUAL: KindFacts = KindFacts {
@@ -90,7 +111,13 @@ const USUAL: KindFacts = KindFacts {
     billed_rejections: &[],
     cache_lifetimes: [Duration::from_mins(5), Duration::from_hours(1)],
     errors: &[],
+    debit: Debit::LargerOfInputAndCap,
+    key_check: "models",
+    resells: &[],
+    aliases: &[],
 };
+
+const GOOGLE_REJECTS: &[&str] = &["store", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_options"];
 
 macro_rules! kinds {
     ($($kind:ident { $($field:ident: $value:expr),* $(,)? })+) => {
@@ -133,6 +160,9 @@ kinds! {
         overhead_tokens: 0,
         on_close: OnClose::Stops,
         billed_rejections: &["content_filter", "context_length_exceeded"],
+        debit: Debit::InputAndCap,
+        resells: &[ProviderKind::Openai, ProviderKind::Anthropic],
+        aliases: &["azure_ai"],
         cache_lifetimes: [Duration::from_mins(30), Duration::from_hours(12)],
     }
     Anthropic {
@@ -144,13 +174,31 @@ kinds! {
         counts_input: true,
         on_close: OnClose::Stops,
         errors: &[(400, "credit balance is too low", NO_CREDIT), (400, "API usage limits", NO_CREDIT)],
+        debit: Debit::UncachedInput,
+    }
+    Bedrock {
+        name: "bedrock",
+        key_variable: Some("AWS_BEARER_TOKEN_BEDROCK"),
+        cap_field: CapField::MaxCompletionTokens,
+        errors: &[(400, "ServiceQuotaExceeded", RATE_LIMITED), (400, "ThrottlingException", RATE_LIMITED)],
+        debit: Debit::InputAndCap,
+        resells: &[ProviderKind::Anthropic, ProviderKind::Openai],
+        aliases: &["bedrock_mantle"],
+    }
+    Vertex {
+        name: "vertex",
+        tool_history: Some(ToolHistory::Signed),
+        rejects: GOOGLE_REJECTS,
+        resells: &[ProviderKind::Anthropic, ProviderKind::Gemini],
+        aliases: &["vertex_ai"],
     }
     Gemini {
         name: "gemini",
         base_url: Some("https://generativelanguage.googleapis.com/v1beta/openai"),
         key_variable: Some("GEMINI_API_KEY"),
         tool_history: Some(ToolHistory::Signed),
-        rejects: &["store", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_options"],
+        rejects: GOOGLE_REJECTS,
+        aliases: &["google"],
         errors: &[(400, "API key not valid", KEY_REFUSED), (400, "API key expired", KEY_REFUSED)],
     }
     Groq {
@@ -175,6 +223,7 @@ kinds! {
         base_url: Some("https://api.mistral.ai/v1"),
         key_variable: Some("MISTRAL_API_KEY"),
         tool_history: Some(ToolHistory::ShortIds),
+        aliases: &["mistralai"],
         rejects: &[
             "stream_options", "user", "safety_identifier", "seed", "store", "prompt_cache_options", "verbosity",
         ],
@@ -190,24 +239,33 @@ kinds! {
         reports_charge: true,
         on_close: OnClose::Stops,
         errors: &[(400, "Incorrect API key", KEY_REFUSED), (429, "available credits", NO_CREDIT)],
+        aliases: &["x-ai"],
     }
     Openrouter {
         name: "openrouter",
         base_url: Some("https://openrouter.ai/api/v1"),
         key_variable: Some("OPENROUTER_API_KEY"),
         reports_charge: true,
+        errors: &[
+            (402, "openrouter_in_flight_budget", RATE_LIMITED),
+            (403, "limit exceeded", NO_CREDIT),
+            (403, "", FLAGGED),
+        ],
+        key_check: "key",
     }
     Ollama {
         name: "ollama",
         base_url: Some("http://127.0.0.1:11434/v1"),
-        on_close: OnClose::Stops,
+        on_close: OnClose::StopsAnyCall,
     }
 }
 
 /// How one configured provider wants to be called: its kind's defaults, with the config's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProviderQuirks {
+    /// Whose API it speaks. For Claude on a cloud, that is Anthropic's.
     pub kind: ProviderKind,
+    pub counts_input: bool,
     pub cap_field: CapField,
     pub ask_stream_usage: bool,
 }
@@ -225,14 +283,24 @@ impl ProviderKind {
         let facts = self.facts();
         ProviderQuirks {
             kind: self,
+            counts_input: facts.counts_input,
             cap_field: facts.cap_field,
             ask_stream_usage: !facts.rejects.contains(&"stream_options"),
         }
     }
 
-    /// The status that most providers would have given this error.
-    pub fn status_meant(self, status: u16, message: &str) -> u16 {
-        let known = self.facts().errors.iter().find(|(its, words, _)| *its == status && message.contains(words));
+    /// Whether it sells this vendor's bundled models.
+    pub fn sells(self, vendor: Self) -> bool {
+        self == vendor || self.facts().resells.contains(&vendor)
+    }
+
+    pub fn is_called(self, name: &str) -> bool {
+        self.as_str() == name || self.facts().aliases.contains(&name)
+    }
+
+    /// The status that most providers would have given an error. `mentions` says whether the error has some words.
+    pub fn status_meant(self, status: u16, mentions: impl Fn(&str) -> bool) -> u16 {
+        let known = self.facts().errors.iter().find(|(its, words, _)| *its == status && mentions(words));
         known.map_or(status, |&(.., meant)| meant)
     }
 }

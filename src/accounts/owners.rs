@@ -38,10 +38,26 @@ impl Owner {
         entry.org_digest.as_ref().is_none_or(|org| self.org_digest == *org)
     }
 
-    pub fn entry(&self, id: Name, origin: Origin, provider: &str, month_starts: Option<Time>) -> Arc<Ownership> {
+    /// `home` is the provider that has it, and the id of the key that it was made under.
+    pub fn entry(
+        &self,
+        id: Name,
+        origin: Origin,
+        home: Option<(&str, u32)>,
+        month_starts: Option<Time>,
+    ) -> Arc<Ownership> {
         let (user_digest, org_digest) = (self.user_digest.clone(), Some(self.org_digest.clone()));
-        let provider = provider.into();
-        Arc::new(Ownership { id, origin, provider, user_digest, org_digest, is_repeated: false, month_starts })
+        let (provider, provider_key) = home.map(|(name, key)| (name.into(), Some(key))).unwrap_or_default();
+        Arc::new(Ownership {
+            id,
+            origin,
+            provider,
+            provider_key,
+            user_digest,
+            org_digest,
+            is_repeated: false,
+            month_starts,
+        })
     }
 
     /// The id under which the user belongs to an org. No id that a call may name has a tab in it.
@@ -99,7 +115,7 @@ impl Owners {
 
     /// Gives `owner` each of the ids that still has none, and then answers as `find` does.
     pub async fn claim(&self, ids: &[Name], owner: &Owner) -> Result<Vec<Option<Arc<Ownership>>>, DbError> {
-        let entries: Vec<_> = ids.iter().map(|id| owner.entry(id.clone(), Origin::Claim, "", None)).collect();
+        let entries: Vec<_> = ids.iter().map(|id| owner.entry(id.clone(), Origin::Claim, None, None)).collect();
         self.ledger.owners.claim(&entries).await?;
         self.find(ids).await
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::events::Settlement;
 use crate::limits::{EffectiveBudget, LimitExceeded};
 use crate::policy::Mode;
+use crate::provider::{FAILURES_TO_OPEN, KEY_RETRY};
 use crate::telemetry::AlertType;
 use crate::types::{Name, Subject, Time, Window, describe_reset};
 
@@ -35,10 +36,21 @@ pub enum Trigger<'a> {
         times: u32,
         is_blocked: bool,
     },
-    /// The call met at least one 429.
+    /// An attempt met a 429. Here and below, `deployment` is the provider's name, unless that is ambiguous.
     ProviderLimited {
+        deployment: &'a str,
+    },
+    KeyRefused {
         provider: &'a str,
-        times: u32,
+        /// Which of its keys, in words.
+        key: &'a str,
+        model: &'a str,
+        lacks_credit: bool,
+    },
+    ProviderDown {
+        deployment: &'a str,
+        model: &'a str,
+        cause: &'a str,
     },
     AboveHold(&'a Settlement),
     StoreFailed(&'a str),
@@ -74,16 +86,19 @@ impl Trigger<'_> {
             Self::GovernorRefused(refusal) => (AlertType::Runaway, refusal.subject.clone()),
             Self::Loop { user, .. } => (AlertType::Loop, Subject::User(user.clone())),
             Self::ProviderLimited { .. } => (AlertType::ProviderLimits, Subject::Global),
+            Self::KeyRefused { .. } => (AlertType::KeyRefused, Subject::Global),
+            Self::ProviderDown { .. } => (AlertType::ProviderDown, Subject::Global),
             Self::AboveHold(_) => (AlertType::AboveHold, Subject::Global),
             Self::StoreFailed(_) => (AlertType::StoreFailure, Subject::Global),
             Self::ReloadFailed(_) => (AlertType::ReloadFailure, Subject::Global),
             Self::MissingPlan(_) => (AlertType::MissingPlan, Subject::Global),
         };
         let about = match *self {
-            Self::ReloadFailed(mistake) => mistake,
-            _ => self.limit().map(Name::as_str).or(self.culprit()).unwrap_or_default(),
+            Self::ReloadFailed(mistake) => mistake.into(),
+            Self::KeyRefused { provider, key, .. } => [provider, key].join(" ").into(),
+            _ => self.limit().map(Name::as_str).or(self.culprit()).unwrap_or_default().into(),
         };
-        Topic { kind, subject, about: about.into(), period_start: self.period().map_or(Time::EPOCH, |it| it.start) }
+        Topic { kind, subject, about, period_start: self.period().map_or(Time::EPOCH, |it| it.start) }
     }
 
     /// The period in which it is raised only once.
@@ -108,7 +123,7 @@ impl Trigger<'_> {
     pub(super) fn streak(&self) -> Option<Streak> {
         let (amount, borne, within) = match self {
             Self::GovernorRefused(refusal) => (refusal.asked, refusal.limit_amount, RUNAWAY_WITHIN),
-            Self::ProviderLimited { times, .. } => ((*times).into(), PROVIDER_LIMITS_BORNE, PROVIDER_LIMITS_WITHIN),
+            Self::ProviderLimited { .. } => (1, PROVIDER_LIMITS_BORNE, PROVIDER_LIMITS_WITHIN),
             _ => return None,
         };
         Some(Streak { amount, borne, within })
@@ -124,8 +139,11 @@ impl Trigger<'_> {
     /// The provider, model or plan that it is about.
     pub(super) fn culprit(&self) -> Option<&str> {
         match *self {
-            Self::ProviderLimited { provider, .. } => Some(provider),
-            Self::AboveHold(settlement) => settlement.call.decision.model.as_deref(),
+            Self::ProviderLimited { deployment } | Self::ProviderDown { deployment, .. } => Some(deployment),
+            Self::KeyRefused { provider, .. } => Some(provider),
+            Self::AboveHold(Settlement { call, .. }) => {
+                call.decision.pattern.as_ref().or(call.decision.model.as_ref()).map(Name::as_str)
+            }
             Self::MissingPlan(plan) => Some(plan),
             _ => None,
         }
@@ -176,13 +194,28 @@ impl Trigger<'_> {
             ),
             Self::ProviderLimited { .. } => format!(
                 "The provider {culprit} answered 429 more than {PROVIDER_LIMITS_BORNE} times in {} minutes. \
-                 Calls are being retried, which slows them; ask it for a higher limit.",
+                 Calls are being moved or retried, which may slow them; ask it for a higher limit.",
                 PROVIDER_LIMITS_WITHIN.as_secs() / 60,
             ),
+            Self::KeyRefused { key, model, lacks_credit, .. } => format!(
+                "The provider {culprit} refused {key} for {}, as it {}. Calls that have anywhere else to go leave it \
+                 out, and try it again every {} minutes.",
+                quoted(model),
+                if lacks_credit { "has no credit" } else { "is not valid or lacks access" },
+                KEY_RETRY.as_secs() / 60,
+            ),
+            Self::ProviderDown { model, cause, .. } => format!(
+                "The provider {culprit} failed {FAILURES_TO_OPEN} calls to {} in a row ({cause}). Calls go elsewhere, or \
+                 wait, until it answers one. `spendgate check --live` may show why.",
+                quoted(model),
+            ),
             Self::AboveHold(Settlement { call, charge, .. }) => format!(
-                "A call to {culprit} cost {}, but only {} was held, so a budget could be overrun. \
+                "A call to {culprit} on {} cost {}, but only {} was held, so a budget could be overrun. \
                  See `spendgate explain {}`.",
-                charge.cost, call.decision.hold, call.id
+                quoted(call.decision.deployment.as_ref().or(call.decision.provider.as_ref()).map_or("", Name::as_str)),
+                charge.cost,
+                call.decision.hold,
+                call.id
             ),
             Self::StoreFailed(cause) => format!("Spend can't be checked or recorded: {}", quoted(cause)),
             Self::ReloadFailed(mistake) => {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::check_live::{LiveRow, call_deployments};
 use super::removed_plans::removed_plan_warnings;
 use super::{Context, Format, output};
 use crate::config::Settings;
@@ -20,7 +21,11 @@ calls that it failed, since those never count against a customer.
 ";
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Also make one free request to each deployment under each key, and show its result and delay. Exits with 1 if any fails
+    #[arg(long)]
+    live: bool,
+}
 
 #[derive(Serialize)]
 struct CheckReport<'a> {
@@ -29,6 +34,8 @@ struct CheckReport<'a> {
     worst_cases: &'a [WorstCase],
     problems: &'a [String],
     warnings: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    live: Option<&'a [LiveRow<'a>]>,
 }
 
 /// A worst case, formatted for the table.
@@ -64,7 +71,7 @@ impl<'a> WorstCaseRow<'a> {
     }
 }
 
-pub async fn run(_args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let (settings, now) = (context.settings()?, Clock::system().now());
     let Settings { config, policy } = &settings;
     for files in [&config.tls, &config.admin_tls] {
@@ -86,8 +93,10 @@ pub async fn run(_args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         let advice = "Set OPENAI_API_KEY, or add `providers` to the config";
         warnings.push(format!("no provider is configured, so ladders weren't checked against models. {advice}"));
     }
+    let live = if args.live { Some(call_deployments(&settings).await?) } else { None };
     let report = CheckReport {
-        ok: problems.is_empty(),
+        ok: problems.is_empty() && live.iter().flatten().all(|row| row.ok),
+        live: live.as_deref(),
         policy: &policy.version,
         worst_cases: &worst_cases,
         problems: &problems,
@@ -143,10 +152,14 @@ impl CheckReport<'_> {
     fn print(&self, format: Format) -> anyhow::Result<()> {
         match format {
             Format::Json => output::print_one(format, self),
-            Format::Csv => output::print_list(format, self.worst_cases),
+            Format::Csv => self
+                .live
+                .map_or_else(|| output::print_list(format, self.worst_cases), |live| output::print_list(format, live)),
             Format::Table => {
                 output::print_list(format, &self.worst_cases.iter().map(WorstCaseRow::of).collect::<Vec<_>>())?;
-                output::print_text(FOOTNOTE)
+                output::print_text(FOOTNOTE)?;
+                self.live
+                    .map_or(Ok(()), |live| output::print_text("\n").and_then(|()| output::print_list(format, live)))
             }
         }
     }

@@ -117,6 +117,7 @@ impl Running {
         if config.fleet.is_some() {
             background_tasks.spawn(erase::follow_erasures(state.clone()));
         }
+        background_tasks.spawn(follow_logins(gateway.clone()));
         background_tasks.spawn(follow_releases(state.clone()));
         background_tasks.spawn(follow_accounts(state));
         let stop_alerts = CancellationToken::new();
@@ -215,6 +216,14 @@ async fn keep_policies(settings: Arc<LiveSettings>, db: Db) {
             stored = result.is_ok().then(|| policy.version.clone());
             storing.note(result);
         }
+    }
+}
+
+/// Has the credentials of each cloud in the config fetched ahead of its calls, also after a reload.
+async fn follow_logins(gateway: Arc<Gateway>) {
+    loop {
+        gateway.keep_logins_fresh();
+        tokio::time::sleep(POLL_PERIOD).await;
     }
 }
 

@@ -1,6 +1,8 @@
 //! The config file: loading it with its policy, checking each against the other, and reloading both.
 
 mod access;
+mod address;
+mod deployment;
 mod error;
 mod fetched_prices;
 mod file;
@@ -9,9 +11,13 @@ mod imported;
 mod live;
 mod load;
 mod model_entry;
+mod model_fields;
 mod models;
 mod provider;
 mod provider_entry;
+mod provider_headers;
+#[cfg(test)]
+mod provider_tests;
 mod references;
 mod review;
 mod role;
@@ -42,7 +48,7 @@ pub use fleet::{Fleet, RedisUrl, ServerUrl};
 pub use imported::{MAX_MAP_BYTES, parse_price_map, read_price_map};
 pub use live::LiveSettings;
 pub use load::read_text;
-pub use provider::{Provider, Retry};
+pub use provider::{Credential, Provider, ProviderKey, Retry};
 pub use references::check_listed_model;
 pub use role::Role;
 pub use traces::Collector;

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::provider_entry::HoldsEntry;
+use super::setting::Rank;
 use super::value::{Located, Value};
 use crate::facts::{Effort, Route};
 use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer};
@@ -15,10 +16,18 @@ use crate::types::{Money, Name};
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ModelEntry {
-    /// Needed unless the model is bundled.
+    /// Needed unless the model is bundled, or has `deployments`.
     pub provider: Option<Value<Name>>,
     /// What the provider calls it. Default: its name here.
     pub upstream_name: Option<Value<Name>>,
+    /// A bundled model whose prices and limits it starts from. Default: the one of its name, or of its `upstream_name`.
+    pub base_model: Option<Value<Name>>,
+    /// The places that serve it. Each has a `provider`, and may set any of its model's other fields but `fallbacks`.
+    pub deployments: Option<Located<Vec<Located<ModelEntry>>>>,
+    /// In a deployment: its share of users, among those of the same priority. Default: 1.
+    pub weight: Option<Value<Rank>>,
+    /// In a deployment: it gets calls only while those with a lower number can't take them. Default: 1.
+    pub priority: Option<Value<Rank>>,
     pub input: Option<Value<Rate>>,
     /// Default: `input`.
     pub cached_input: Option<Value<Rate>>,
@@ -72,7 +81,7 @@ pub(super) struct ModelEntry {
     pub default_effort: Option<Value<Effort>>,
     /// What it answers with a 400. Default: `sampling` and `output_controls` if it reasons, else nothing.
     pub refuses: Option<Vec<Value<Refused>>>,
-    /// Models to try, in order, when its provider stays unavailable.
+    /// Models to try, in order, when it can't take a call within 2 seconds.
     pub fallbacks: Option<Vec<Value<Name>>>,
 }
 

@@ -2,211 +2,205 @@
 
 use std::collections::BTreeMap;
 
+use super::deployment::{DeploymentReader, Listed, place_on, upstream_of_pattern};
 use super::model_entry::ModelEntry;
-use super::provider::{ProviderMap, kinds_of, read_holds};
+use super::model_fields::has_own_rates;
+use super::provider::{Provider, ProviderMap, kinds_of};
 use super::setting::Setting;
 use super::value::{Environment, Located, Value};
-use crate::policy::{PolicyError as Fault, unknown_name};
-use crate::pricing::{
-    Capability, Catalogue, ImageTokens, LongContext, Model, OffPeak, Per, PriceMap, Prices, Rate, bundled_models,
-};
-use crate::types::{Money, Name, Time};
+use crate::policy::PolicyError as Fault;
+use crate::pricing::{Catalogue, Model, PriceMap, bundled_models};
+use crate::types::{Name, Time, check_pattern, is_pattern, match_pattern};
 use crate::vendors::ProviderKind;
 
+/// A call keeps a bit for each, to say which can serve it.
+const MAX_DEPLOYMENTS: usize = 128;
+
+type Entries = BTreeMap<String, Located<ModelEntry>>;
+
 pub(super) fn read_catalogue(
-    entries: &BTreeMap<String, Located<ModelEntry>>,
+    entries: &Entries,
     imported: &PriceMap,
     providers: &ProviderMap,
     environment: Environment,
 ) -> Result<Catalogue, Fault> {
-    let mut models = bundled_models();
-    imported.apply(&mut models, &kinds_of(providers), Time::EPOCH);
-    let names: Vec<Name> = models.keys().cloned().chain(entries.keys().map(Name::from)).collect();
-    let mut with_own_models = Vec::new();
-    for (name, entry) in entries {
-        let mut model = starting_point(name, entry, &models, providers, environment)?;
-        if entry.value.provider.is_some() {
-            with_own_models.push(model.provider.clone());
-        }
-        override_prices(&mut model, &entry.value, environment)?;
-        override_limits(&mut model, &entry.value, environment)?;
-        override_swap_rules(&mut model, &entry.value, environment)?;
-        let fallbacks = known_models(&entry.value.fallbacks, || names.iter().map(Name::as_str), environment)?;
-        model.fallbacks = fallbacks.unwrap_or_default();
-        if let Some(contradiction) = contradiction(&model, &entry.value) {
-            return Err(entry.fault(format!("model `{name}` {contradiction}")));
-        }
-        models.insert(model.name.clone(), model);
-    }
-    for kind in ProviderKind::ALL {
-        if let Some(provider) = stand_in_for_vendor(kind, providers, &with_own_models) {
-            let vendors = models.values_mut().filter(|model| model.provider == kind.as_str());
-            vendors.for_each(|model| model.provider = provider.clone());
-        }
-    }
+    let mut listed = bundled_models();
+    imported.apply(&mut listed, &kinds_of(providers), Time::EPOCH);
+    choose_stand_ins(&mut listed, entries, providers, environment)?;
+    let names = listed.keys().map(Name::as_str).chain(entries.keys().map(String::as_str)).collect();
+    let reader = ModelReader { deployments: DeploymentReader { listed: &listed, providers, environment }, names };
+
+    let mut models = listed.clone();
     for model in models.values_mut() {
-        if let Some(provider) = providers.get(&model.provider) {
-            model.paid = provider.paid;
-            model.charges_as_reported = provider.quirks.kind.facts().reports_charge;
-            model.holds = model.holds.or(provider.holds);
-        }
+        providers.get(&model.provider).inspect(|provider| place_on(provider, model, None, false));
+    }
+    // A longer pattern is read later, and so wins. An entry for one name wins over them all.
+    let mut in_order: Vec<_> = entries.iter().collect();
+    in_order.sort_by_key(|(name, _)| if is_pattern(name) { name.len() } else { usize::MAX });
+    for (name, entry) in in_order {
+        let name = Name::parse(name).and_then(|name| check_pattern(&name).map(|()| name));
+        let name = name.map_err(|message| entry.fault(message))?;
+        let read = if is_pattern(&name) { reader.pattern(&name, entry)? } else { vec![reader.model(&name, entry)?] };
+        models.extend(read.into_iter().map(|model| (model.name.clone(), model)));
     }
     Ok(Catalogue::new(models.into_values(), |provider| providers.contains_key(provider)))
 }
 
-/// Reads a list of model names, each of which must be one of `names`.
-pub(super) fn known_models<'a, Names: Iterator<Item = &'a str>>(
-    list: &Option<Vec<Value<Name>>>,
-    names: impl Fn() -> Names,
-    environment: Environment,
-) -> Result<Option<Vec<Name>>, Fault> {
-    let read = |value| {
-        let model: Name = environment.read(value)?;
-        if names().any(|name| name == model) { Ok(model) } else { Err(value.unknown("model", names())) }
-    };
-    list.as_ref().map(|list| list.iter().map(read).collect()).transpose()
+struct ModelReader<'a> {
+    deployments: DeploymentReader<'a>,
+    /// Of every model and pattern.
+    names: Vec<&'a str>,
 }
 
-/// Finds the provider to serve a vendor's bundled models when none has the vendor's name: the only one of that kind. A
-/// provider at another address with models of its own doesn't qualify, since it may not charge list prices.
-fn stand_in_for_vendor<'a>(
-    kind: ProviderKind,
-    providers: &'a ProviderMap,
-    with_own_models: &[Name],
-) -> Option<&'a Name> {
-    if providers.contains_key(kind.as_str()) {
-        return None;
+impl ModelReader<'_> {
+    fn model(&self, name: &str, entry: &Located<ModelEntry>) -> Result<Model, Fault> {
+        let model = self.pool(name, None, self.deployments.listed.get(name), entry)?;
+        if model.fallbacks.contains(&model.name) {
+            return Err(entry.fault(format!("model `{name}` can't be its own fallback")));
+        }
+        Ok(model)
     }
-    let mut candidates = providers.values().filter(|provider| {
-        provider.quirks.kind == kind && (provider.is_at_its_vendor() || !with_own_models.contains(&provider.name))
-    });
-    candidates.next().filter(|_| candidates.next().is_none()).map(|provider| &provider.name)
+
+    /// The pattern itself, if it names a provider, and the listed models that it serves.
+    fn pattern(&self, pattern: &str, entry: &Located<ModelEntry>) -> Result<Vec<Model>, Fault> {
+        let DeploymentReader { listed, providers, .. } = self.deployments;
+        let places_models = entry.value.provider.is_some() || entry.value.deployments.is_some();
+        let is_priced = has_own_rates(&entry.value) || deployments_of(entry).any(|it| has_own_rates(&it.value));
+        let own = places_models.then(|| self.pool(pattern, Some((pattern, "*")), None, entry)).transpose()?;
+        // Its prices are for the models that have none. Those of the list keep theirs.
+        if places_models && is_priced {
+            return Ok(Vec::from_iter(own));
+        }
+        let is_sold = |model: &Model| {
+            let sells = |deployment: &Model| deployment.host.zip(model.vendor).is_some_and(|(it, of)| it.sells(of));
+            own.as_ref().is_none_or(|own| own.each_deployment().all(sells))
+        };
+        let is_prefix = upstream_of_pattern(pattern, listed) == "*";
+        let mut models = Vec::new();
+        for model in listed.values().filter(|model| is_sold(model)) {
+            // An imported model may have the prefix already, as `azure/gpt-4o` does, and then has the better price.
+            let needs_prefix = is_prefix && match_pattern(pattern, &model.name).is_none();
+            let name = if needs_prefix { pattern.replacen('*', &model.name, 1) } else { model.name.to_string() };
+            let is_taken = needs_prefix && listed.get(name.as_str()).is_some_and(is_sold)
+                || places_models && pattern == "*" && providers.contains_key(&model.provider);
+            let Some(star) = match_pattern(pattern, &name).filter(|_| !is_taken) else { continue };
+            let made = self.pool(&name, Some((pattern, star)), Some(model), entry)?;
+            // On OpenAI, `openai/gpt-4o` is only another name for `gpt-4o`, and stays one model for every limit.
+            let is_alias = name.strip_suffix(model.name.as_str()).and_then(|prefix| prefix.strip_suffix('/'));
+            let is_alias = is_alias.is_some_and(|prefix| made.host.is_some_and(|host| host.is_called(prefix)))
+                && made.deployments.is_empty()
+                && made.provider == model.provider;
+            let name = if is_alias { &model.name } else { &made.name };
+            models.push(Model { name: name.clone(), ..made });
+        }
+        if own.is_none() && (is_prefix && pattern != "*" || models.is_empty()) {
+            return Err(
+                entry.fault(format!("the pattern `{pattern}` matches no bundled model, so it needs a `provider`"))
+            );
+        }
+        Ok(models.into_iter().chain(own).collect())
+    }
+
+    /// The model of this name, with all of its deployments. `matched` is its pattern, and what the star stands for.
+    fn pool(
+        &self,
+        name: &str,
+        matched: Option<(&str, &str)>,
+        listed: Option<&Model>,
+        entry: &Located<ModelEntry>,
+    ) -> Result<Model, Fault> {
+        check_shape(entry)?;
+        let fallbacks = self.fallbacks(&entry.value.fallbacks)?;
+        let read = |own| {
+            let deployment = self.deployments.read(name, matched, listed, entry, own)?;
+            Ok(Model { fallbacks: fallbacks.clone(), ..deployment })
+        };
+        let mut deployments = deployments_of(entry).map(Some).map(read).collect::<Result<Vec<_>, Fault>>()?;
+        label(&mut deployments, entry)?;
+        Model::pooled(deployments).map_or_else(|| read(None), Ok)
+    }
+
+    fn fallbacks(&self, list: &Option<Vec<Value<Name>>>) -> Result<Vec<Name>, Fault> {
+        let read = |value| {
+            let model: Name = self.deployments.environment.read(value)?;
+            if is_pattern(&model) {
+                return Err(value.fault("a fallback is one model, and can't be a pattern"));
+            }
+            let is_known = self.names.iter().any(|name| match_pattern(name, &model).is_some());
+            if is_known { Ok(model) } else { Err(value.unknown("model", &self.names)) }
+        };
+        list.iter().flatten().map(read).collect()
+    }
 }
 
-/// The bundled model of this name, or a new one, on the provider that the entry names.
-fn starting_point(
-    name: &str,
-    entry: &Located<ModelEntry>,
-    models: &BTreeMap<Name, Model>,
+fn deployments_of(entry: &Located<ModelEntry>) -> impl Iterator<Item = &Located<ModelEntry>> {
+    entry.value.deployments.iter().flat_map(|list| &list.value)
+}
+
+/// A model and a deployment have the same fields in the file, but a few belong to only one of them.
+fn check_shape(entry: &Located<ModelEntry>) -> Result<(), Fault> {
+    if let Some(rank) = entry.value.weight.as_ref().or(entry.value.priority.as_ref()) {
+        return Err(rank.fault("`weight` and `priority` belong in an item of `deployments`"));
+    }
+    match &entry.value.deployments {
+        Some(list) if !(1..=MAX_DEPLOYMENTS).contains(&list.value.len()) => {
+            Err(list.fault(format!("a model has from 1 to {MAX_DEPLOYMENTS} `deployments`")))
+        }
+        _ => match deployments_of(entry).find(|it| it.value.deployments.is_some() || it.value.fallbacks.is_some()) {
+            Some(item) => Err(item.fault("`deployments` and `fallbacks` belong to the model, not to one deployment")),
+            None => Ok(()),
+        },
+    }
+}
+
+/// Labels the deployments that their provider's name doesn't tell apart.
+fn label(deployments: &mut [Model], entry: &Located<ModelEntry>) -> Result<(), Fault> {
+    for (index, item) in deployments_of(entry).enumerate() {
+        let Model { provider, upstream_name, .. } = &deployments[index];
+        let neighbours = || deployments.iter().filter(|other| other.provider == provider);
+        if deployments[..index].iter().any(|it| (&it.provider, &it.upstream_name) == (provider, upstream_name)) {
+            return Err(item.fault("this deployment is listed twice: give it a larger `weight` instead"));
+        }
+        let label = (neighbours().count() > 1).then(|| format!("{provider}/{upstream_name}").into());
+        deployments[index].placement.label = label;
+    }
+    Ok(())
+}
+
+/// Gives a vendor's bundled models to another provider, when none has the vendor's name.
+fn choose_stand_ins(
+    listed: &mut Listed,
+    entries: &Entries,
     providers: &ProviderMap,
     environment: Environment,
-) -> Result<Model, Fault> {
-    let name = Name::parse(name).map_err(|message| entry.fault(message))?;
-    let bundled = models.get(&name).cloned();
-    let Some(named) = &entry.value.provider else {
-        let unknown = || unknown_name("bundled model", &name, models.keys());
-        return bundled.ok_or_else(|| entry.fault(format!("{} A model of your own needs a `provider`", unknown())));
-    };
-    let provider = environment.read(named)?;
-    // With no provider configured, naming a vendor is not a mistake: only its key variable is missing.
-    let kind = providers.get(&provider).map(|provider| provider.quirks.kind).or_else(|| {
-        ProviderKind::named(&provider).filter(|kind| kind.facts().key_variable.is_some() && providers.is_empty())
-    });
-    let kind = kind.ok_or_else(|| named.unknown("provider", providers.keys()))?;
-    Ok(match bundled {
-        Some(mut bundled) => {
-            // Another host of the model doesn't have its vendor's off-peak rates.
-            bundled.prices.off_peak.take_if(|_| kind.as_str() != bundled.provider && provider != bundled.provider);
-            Model { provider, ..bundled }
+) -> Result<(), Fault> {
+    let items = entries.values().flat_map(|entry| deployments_of(entry).chain([entry]));
+    let named = items.filter_map(|item| environment.optional(&item.value.provider).transpose());
+    let with_own_models = named.collect::<Result<Vec<_>, _>>()?;
+    for vendor in ProviderKind::ALL.into_iter().filter(|vendor| !providers.contains_key(vendor.as_str())) {
+        if let Some(provider) = stand_in_for(vendor, providers, &with_own_models) {
+            let vendors = listed.values_mut().filter(|model| model.provider == vendor.as_str());
+            vendors.for_each(|model| model.provider = provider.name.clone());
         }
-        None => Model::of_kind(name, provider, kind),
-    })
+    }
+    Ok(())
 }
 
-fn override_prices(model: &mut Model, entry: &ModelEntry, environment: Environment) -> Result<(), Fault> {
-    let long_context = entry.long_context.as_ref().map(|long| {
-        let (input, output) = (environment.read(&long.input)?, environment.read(&long.output)?);
-        Ok::<_, Fault>(LongContext { above: environment.read(&long.above)?, input, output })
-    });
-    let off_peak = entry.off_peak.as_ref().map(|off_peak| {
-        Ok::<_, Fault>(OffPeak {
-            input: environment.optional(&off_peak.input)?,
-            cached_input: environment.optional(&off_peak.cached_input)?,
-            output: environment.optional(&off_peak.output)?,
-            hours: off_peak.hours.iter().map(|hours| environment.read(hours)).collect::<Result<_, _>>()?,
-        })
-    });
-    let each = |price: &Option<Value<Money>>| {
-        Ok::<_, Fault>(environment.optional(price)?.map(|price| Rate::listed(price, Per::One)))
+/// The only provider of the vendor's kind, or with none of those, the only cloud that has all of its models under known
+/// names. One at another address with models of its own doesn't qualify, since it may not charge list prices.
+fn stand_in_for<'a>(
+    vendor: ProviderKind,
+    providers: &'a ProviderMap,
+    with_own_models: &[Name],
+) -> Option<&'a Provider> {
+    let of_kinds = |kinds: &[ProviderKind]| -> Vec<&Provider> {
+        let qualifies = |it: &&Provider| it.address.is_at_vendor || !with_own_models.contains(&it.name);
+        providers.values().map(AsRef::as_ref).filter(|it| kinds.contains(&it.kind)).filter(qualifies).collect()
     };
-    let tiers = entry.service_tiers.iter().flatten().map(|(tier, factor)| Ok((tier.into(), environment.read(factor)?)));
-    let given = Prices {
-        input: environment.optional(&entry.input)?,
-        cached_input: environment.optional(&entry.cached_input)?,
-        cache_write: environment.optional(&entry.cache_write)?,
-        output: environment.optional(&entry.output)?,
-        flex_cached_input: environment.optional(&entry.flex_cached_input)?,
-        audio_input: environment.optional(&entry.audio_input)?,
-        audio_output: environment.optional(&entry.audio_output)?,
-        image_input: environment.optional(&entry.image_input)?,
-        cached_audio_input: environment.optional(&entry.cached_audio_input)?,
-        cached_image_input: environment.optional(&entry.cached_image_input)?,
-        characters: environment.optional(&entry.characters)?,
-        per_second: each(&entry.per_second)?,
-        per_image: each(&entry.per_image)?,
-        web_search: each(&entry.web_search)?,
-        file_search: each(&entry.file_search)?,
-        long_context: long_context.transpose()?,
-        off_peak: off_peak.transpose()?,
-        service_tiers: tiers.collect::<Result<_, Fault>>()?,
+    let candidates = match (of_kinds(&[vendor]), vendor) {
+        (own, ProviderKind::Anthropic) if own.is_empty() => of_kinds(&[ProviderKind::Bedrock, ProviderKind::Vertex]),
+        (own, ProviderKind::Gemini) if own.is_empty() => of_kinds(&[ProviderKind::Vertex]),
+        (own, _) => own,
     };
-    for prices in model.price_changes.iter_mut().map(|(_, prices)| prices).chain([&mut model.prices]) {
-        prices.overlay(&given);
-    }
-    model.holds = read_holds(&entry.holds, environment)?;
-    Ok(())
-}
-
-fn override_limits(model: &mut Model, entry: &ModelEntry, environment: Environment) -> Result<(), Fault> {
-    replace(&mut model.upstream_name, environment.optional(&entry.upstream_name)?);
-    model.max_input_tokens = environment.above_zero(&entry.max_input_tokens)?.or(model.max_input_tokens);
-    model.max_output_tokens = environment.above_zero(&entry.max_output_tokens)?.or(model.max_output_tokens);
-    model.output_floor = environment.above_zero(&entry.min_output_tokens)?;
-    model.tokenizer = environment.optional(&entry.tokenizer)?.or(model.tokenizer);
-    replace(&mut model.overhead_tokens, environment.optional(&entry.overhead_tokens)?);
-    replace(&mut model.cap_covers_reasoning, environment.optional(&entry.cap_covers_reasoning)?);
-    if let Some(image) = &entry.image_tokens {
-        let (low, high) = (environment.read(&image.low)?, environment.read(&image.high)?);
-        model.image_tokens = ImageTokens { low, high, auto: environment.read(&image.auto)? };
-    }
-    Ok(())
-}
-
-fn override_swap_rules(model: &mut Model, entry: &ModelEntry, environment: Environment) -> Result<(), Fault> {
-    replace(&mut model.features, environment.list(entry.features.as_ref())?);
-    replace(&mut model.routes, environment.list(entry.routes.as_ref())?);
-    replace(&mut model.efforts, environment.filled_list(&entry.efforts)?.map(Some));
-    replace(&mut model.refuses, environment.list(entry.refuses.as_ref())?.map(Some));
-    model.default_effort = environment.optional(&entry.default_effort)?.or(model.default_effort);
-    Ok(())
-}
-
-fn replace<T>(field: &mut T, given: Option<T>) {
-    if let Some(given) = given {
-        *field = given;
-    }
-}
-
-fn contradiction(model: &Model, entry: &ModelEntry) -> Option<&'static str> {
-    let default_effort_refused =
-        model.efforts.as_ref().zip(model.default_effort).is_some_and(|(efforts, effort)| !efforts.contains(&effort));
-    let prices = &model.prices;
-    let is_dearer_off_peak = prices.off_peak.as_ref().filter(|_| entry.off_peak.is_some()).is_some_and(|off_peak| {
-        off_peak.input > prices.input
-            || off_peak.output > prices.output
-            || off_peak.cached_input > prices.cached_input.or(prices.input)
-    });
-    if is_dearer_off_peak {
-        Some("has an `off_peak` rate above its usual one")
-    } else if model.output_floor.zip(model.max_output_tokens).is_some_and(|(least, most)| least > most) {
-        Some("has a `min_output_tokens` above its `max_output_tokens`")
-    } else if (entry.efforts.is_some() || entry.default_effort.is_some()) && !model.can(Capability::Reasoning) {
-        Some("has efforts, so needs `reasoning` in its `features`")
-    } else if default_effort_refused {
-        Some("has a `default_effort` that is not in its `efforts`")
-    } else if model.fallbacks.contains(&model.name) {
-        Some("can't be its own fallback")
-    } else {
-        None
-    }
+    if let [only] = candidates[..] { Some(only) } else { None }
 }

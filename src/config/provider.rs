@@ -4,34 +4,64 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::SecretString;
-use url::{Host, Position, Url};
+use http::HeaderMap;
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use twox_hash::XxHash3_64;
 
+use super::address::{Address, AddressReader};
 use super::provider_entry::{HoldsEntry, ProviderEntry, RetryEntry};
+use super::provider_headers::read_headers;
 use super::setting::{Discount, Secret, Setting};
-use super::value::{Environment, Located};
+use super::value::{Environment, Located, OneOrMany};
+use crate::cloud::{Cloud, Login, names_entra_identity};
 use crate::policy::PolicyError as Fault;
-use crate::pricing::{ConfiguredHolds, Factor};
+use crate::pricing::{ConfiguredHolds, Factor, Market, Model};
 use crate::types::Name;
 use crate::vendors::{OnClose, ProviderKind, ProviderQuirks};
 
+/// Every key of a provider is looked at when the usual one is busy.
+const MAX_KEYS: usize = 100;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 const DEFAULT_RETRY: Retry = Retry { attempts: 6, deadline: Duration::from_mins(1) };
 
 #[derive(Clone, Debug)]
 pub struct Provider {
     pub name: Name,
-    pub quirks: ProviderQuirks,
-    pub base_url: Url,
-    pub api_key: Option<SecretString>,
+    /// A hash of its name and address, which is the same on every replica.
+    pub id: u64,
+    pub kind: ProviderKind,
+    quirks: ProviderQuirks,
+    pub address: Address,
+    /// Never empty: a provider with no API key has one entry all the same.
+    pub keys: Vec<ProviderKey>,
+    pub headers: HeaderMap,
     /// How long the provider may send nothing before the call fails.
     pub timeout: Duration,
     pub retry: Retry,
     /// Whether closing a stream stops the provider's work, and its billing.
     pub stops_on_close: bool,
+    /// Whether closing a plain call does so too, as on a model server.
+    pub stops_plain_calls: bool,
     /// The fraction of list prices that is paid, after its discount.
     pub paid: Factor,
     pub holds: ConfiguredHolds,
+}
+
+/// One way to be let in by a provider. Each has rate limits and stored ids of its own.
+#[derive(Clone, Debug)]
+pub struct ProviderKey {
+    /// Four bytes of a hash of the API key, or 0. It follows a key that moves in the list, and is safe to store.
+    pub id: u32,
+    pub credential: Credential,
+}
+
+#[derive(Clone, Debug)]
+pub enum Credential {
+    None,
+    ApiKey(SecretString),
+    /// A cloud's usual chain of credentials.
+    Login(Login),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,16 +72,57 @@ pub struct Retry {
 }
 
 impl Provider {
-    /// The address of a route such as `chat/completions`. It keeps the base URL's query.
-    pub fn url_for(&self, route_path: &str) -> String {
-        let base = &self.base_url;
-        let (before, query) = (&base[..Position::AfterPath], &base[Position::AfterPath..Position::AfterQuery]);
-        [before.trim_end_matches('/'), "/", route_path, query].concat()
+    /// How it wants to be called for this model. A cloud serves Claude through Anthropic's API.
+    pub fn quirks(&self, model: &Model) -> ProviderQuirks {
+        if self.address.cloud.is_some() && model.is_claude() {
+            ProviderQuirks { counts_input: self.kind != ProviderKind::Bedrock, ..ProviderKind::Anthropic.quirks() }
+        } else {
+            self.quirks
+        }
     }
 
-    /// Whether it is the vendor's own service, and not another with the same API.
-    pub(super) fn is_at_its_vendor(&self) -> bool {
-        vendor_url(self.quirks.kind).is_some_and(|url| url.origin() == self.base_url.origin())
+    /// The quirks of each API that it has.
+    pub fn every_quirks(&self) -> impl Iterator<Item = ProviderQuirks> {
+        [self.quirks].into_iter().chain(self.address.cloud.as_ref().map(|_| ProviderKind::Anthropic.quirks()))
+    }
+
+    /// The headers that carry an API key, each with what goes before the key in it.
+    pub fn key_headers(&self, is_messages: bool) -> &'static [(&'static str, &'static str)] {
+        match self.market().filter(|_| is_messages) {
+            Some(Market::Azure(_)) => &[("x-api-key", ""), ("api-key", "")],
+            Some(Market::Bedrock { is_mantle: false, .. }) => &[("x-api-key", "")],
+            _ => std::slice::from_ref(&self.kind.facts().key_header),
+        }
+    }
+
+    /// The place in `keys` of the key with this id.
+    pub fn find_key(&self, id: u32) -> Option<usize> {
+        self.keys.iter().position(|key| key.id == id)
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        self.keys.iter().find_map(|key| if let Credential::Login(login) = &key.credential { Some(login) } else { None })
+    }
+
+    /// What operators call one of its keys.
+    pub fn describe_key(&self, index: usize) -> String {
+        match &self.keys[index].credential {
+            Credential::None => "no key".to_owned(),
+            Credential::ApiKey(_) => format!("key {} of {}", index + 1, self.keys.len()),
+            Credential::Login(_) => "cloud credentials".to_owned(),
+        }
+    }
+
+    pub(super) fn market(&self) -> Option<Market> {
+        self.address.cloud.as_ref().map(|&(_, market)| market)
+    }
+}
+
+impl ProviderKey {
+    fn new(credential: Credential) -> Self {
+        let Credential::ApiKey(key) = &credential else { return Self { id: 0, credential } };
+        let hash = Sha256::digest(key.expose_secret());
+        Self { id: u32::from_be_bytes(std::array::from_fn(|index| hash[index])), credential }
     }
 }
 
@@ -67,7 +138,7 @@ pub(super) fn read_providers(
         providers.push(read_provider(name, &entry.value, |message| entry.fault(message), environment)?);
     }
     if entries.is_empty() {
-        for kind in ProviderKind::ALL {
+        for kind in ProviderKind::ALL.into_iter().filter(|kind| kind.facts().base_url.is_some()) {
             if vendor_key(kind, environment)?.is_some() {
                 let unplaced = |message| Fault::at(0, message);
                 providers.push(read_provider(kind.as_str().into(), &ProviderEntry::default(), unplaced, environment)?);
@@ -86,30 +157,75 @@ fn read_provider(
     let kind = environment.optional(&entry.kind)?.or_else(|| ProviderKind::parse(&name).ok()).ok_or_else(|| {
         fault(format!("provider `{name}` needs a `kind`: {}", ProviderKind::ALL.map(ProviderKind::as_str).join(", ")))
     })?;
-    let base_url = environment.optional(&entry.base_url)?.or_else(|| vendor_url(kind));
-    let base_url = base_url.ok_or_else(|| fault(format!("provider `{name}` needs a `base_url`")))?;
+    let needs = |what: &str| fault(format!("provider `{name}` needs {what}"));
+    let address = AddressReader { kind, entry, environment, needs: &needs }.read()?;
     let (usual, on_close) = (kind.quirks(), kind.facts().on_close);
-    let usually_stops = on_close == OnClose::Stops || on_close == OnClose::StopsIfLocal && is_local(&base_url);
-    let mut provider = Provider {
-        base_url,
-        name,
-        stops_on_close: environment.optional(&entry.stops_on_close)?.unwrap_or(usually_stops),
+    let is_model_server = on_close == OnClose::StopsAnyCall || on_close == OnClose::StopsIfLocal && address.is_local();
+    let stops_on_close = environment.optional(&entry.stops_on_close)?;
+    let stops_on_close = stops_on_close.unwrap_or(is_model_server || on_close == OnClose::Stops);
+    Ok(Provider {
+        id: XxHash3_64::oneshot([name.as_str(), address.base_url.as_str()].join("\n").as_bytes()),
+        kind,
+        stops_on_close,
+        stops_plain_calls: stops_on_close && is_model_server,
         quirks: ProviderQuirks {
             cap_field: environment.optional(&entry.cap_field)?.unwrap_or(usual.cap_field),
             ask_stream_usage: environment.optional(&entry.ask_stream_usage)?.unwrap_or(usual.ask_stream_usage),
             ..usual
         },
-        api_key: environment.optional(&entry.api_key)?.map(|Secret(key)| key),
+        keys: match &entry.api_key {
+            Some(keys) => read_keys(keys, environment)?,
+            None => vec![ProviderKey::new(usual_credential(kind, &address, entry, environment)?)],
+        },
+        headers: entry.headers.as_ref().map_or(Ok(HeaderMap::new()), |it| read_headers(it, kind, environment))?,
         timeout: environment.above_zero(&entry.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
         retry: entry.retry.as_ref().map_or(Ok(DEFAULT_RETRY), |retry| read_retry(retry, environment))?,
         paid: environment.optional(&entry.discount)?.map_or(Factor::ONE, |Discount(paid)| paid),
         holds: read_holds(&entry.holds, environment)?,
-    };
-    // The vendor's key is never sent to another address unless the config says so.
-    if provider.api_key.is_none() && provider.is_at_its_vendor() {
-        provider.api_key = vendor_key(kind, environment)?;
+        address,
+        name,
+    })
+}
+
+fn read_keys(OneOrMany(list): &OneOrMany<Secret>, environment: Environment) -> Result<Vec<ProviderKey>, Fault> {
+    if !(1..=MAX_KEYS).contains(&list.value.len()) {
+        return Err(list.fault(format!("`api_key` takes from 1 to {MAX_KEYS} keys")));
     }
-    Ok(provider)
+    let mut keys: Vec<ProviderKey> = Vec::new();
+    for value in &list.value {
+        let key = ProviderKey::new(Credential::ApiKey(environment.read(value)?.0));
+        if let Some(earlier) = keys.iter().position(|other| other.id == key.id) {
+            return Err(value.fault(format!("keys {} and {} of `api_key` are the same", earlier + 1, keys.len() + 1)));
+        }
+        keys.push(key);
+    }
+    Ok(keys)
+}
+
+/// For a provider with no `api_key`. Neither the vendor's key nor the machine's identity is sent to another address
+/// unless the config says so.
+fn usual_credential(
+    kind: ProviderKind,
+    address: &Address,
+    entry: &ProviderEntry,
+    environment: Environment,
+) -> Result<Credential, Fault> {
+    if address.is_at_vendor
+        && let Some(key) = vendor_key(kind, environment)?
+    {
+        return Ok(Credential::ApiKey(key));
+    }
+    let may_use_metadata = environment.optional(&entry.machine_identity)?.unwrap_or(address.is_at_vendor);
+    Ok(match address.cloud.clone() {
+        // Something in front of Azure may add the key.
+        Some((Cloud::Azure, _))
+            if !address.is_at_vendor && !may_use_metadata && !names_entra_identity(environment.0) =>
+        {
+            Credential::None
+        }
+        Some((cloud, _)) => Credential::Login(Login { cloud, may_use_metadata }),
+        None => Credential::None,
+    })
 }
 
 fn read_retry(entry: &RetryEntry, environment: Environment) -> Result<Retry, Fault> {
@@ -127,23 +243,7 @@ pub(super) fn read_holds(entry: &Option<HoldsEntry>, environment: Environment) -
 }
 
 pub(super) fn kinds_of(providers: &ProviderMap) -> BTreeMap<Name, ProviderKind> {
-    providers.values().map(|provider| (provider.name.clone(), provider.quirks.kind)).collect()
-}
-
-/// Whether the address is on this machine or its own network.
-fn is_local(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_private(),
-        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unique_local(),
-        Some(Host::Domain(name)) => {
-            name.rsplit_once('.').is_none_or(|(_, last)| matches!(last, "localhost" | "local" | "internal" | "svc"))
-        }
-        None => false,
-    }
-}
-
-fn vendor_url(kind: ProviderKind) -> Option<Url> {
-    kind.facts().base_url?.parse().ok()
+    providers.values().map(|provider| (provider.name.clone(), provider.kind)).collect()
 }
 
 fn vendor_key(kind: ProviderKind, environment: Environment) -> Result<Option<SecretString>, Fault> {

@@ -1,14 +1,17 @@
 //! An entry under `providers`, as it is written. The doc comments here are what an editor shows.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use http::HeaderValue;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
 use super::setting::{Discount, Secret};
-use super::value::Value;
-use crate::types::Money;
+use super::value::{OneOrMany, Value};
+use crate::pricing::Zone;
+use crate::types::{Money, Name};
 use crate::vendors::{CapField, ProviderKind};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -18,7 +21,19 @@ pub(super) struct ProviderEntry {
     pub kind: Option<Value<ProviderKind>>,
     /// Usually ends in /v1. Default: the kind's own.
     pub base_url: Option<Value<Url>>,
-    pub api_key: Option<Value<Secret>>,
+    /// A key, or a list of keys to spread calls over. On a cloud, the default is the cloud's usual credentials.
+    pub api_key: Option<OneOrMany<Secret>>,
+    /// Sent with every call, as in `{ openai-project: proj_1 }`.
+    pub headers: Option<BTreeMap<String, Value<HeaderValue>>>,
+    /// On `bedrock`, such as us-east-1. Default: AWS_REGION. On `vertex`, such as us-east5. Default: global.
+    pub region: Option<Value<Name>>,
+    /// On `vertex`, the Google Cloud project. Default: GOOGLE_CLOUD_PROJECT.
+    pub project: Option<Value<Name>>,
+    /// On `azure`, the data zone of its deployments, which sets their premium over list prices. Default: global.
+    pub zone: Option<Value<Zone>>,
+    /// Whether a cloud's credentials may come from this machine's metadata server. Default: true at the cloud's own
+    /// addresses, and false at any other.
+    pub machine_identity: Option<Value<bool>>,
     /// How long the provider may be silent. Default: 10min.
     pub timeout: Option<Value<Duration>>,
     pub retry: Option<RetryEntry>,

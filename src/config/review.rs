@@ -1,4 +1,5 @@
-//! What `check` says about providers and models: where no cap bounds the bill, and what is being retired.
+//! What `check` says about providers and models: what can't work, where no cap bounds the bill, and what is
+//! being retired.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,27 +8,85 @@ use jiff::tz::TimeZone;
 
 use super::Settings;
 use super::references::models_named_by;
+use crate::facts::Route;
 use crate::pricing::{Model, Retirement};
-use crate::types::{Name, Time};
+use crate::types::{Name, Time, is_pattern};
 
 const NOTICE_DAYS: i64 = 90;
 
 impl Settings {
     pub fn model_warnings(&self, now: Time) -> Vec<String> {
         let mut groups: BTreeMap<(&Name, String), Vec<&str>> = BTreeMap::new();
-        for model in self.config.catalogue.iter() {
+        for model in self.deployments() {
             for finding in beyond_the_cap(model) {
                 groups.entry((&model.provider, finding)).or_default().push(&model.name);
             }
         }
         let unbounded = groups.into_iter().map(|((provider, finding), models)| {
-            let served = self.config.catalogue.iter().filter(|model| model.provider == provider).count();
+            let served = self.deployments().filter(|model| model.provider == provider).count();
             let which = if served > 1 && models.len() == served { "every model".into() } else { models.join(", ") };
             format!("provider `{provider}` ({which}): {finding}")
         });
         let retiring =
-            self.named_models().into_iter().filter_map(|name| retiring(self.config.catalogue.get(name)?, now));
-        unbounded.chain(retiring).collect()
+            self.named_models().into_iter().filter_map(|name| retiring(&*self.config.catalogue.get(name)?, now));
+        let faults = self.idle_providers().chain(self.unpriced_deployments()).chain(self.useless_fallbacks());
+        faults.chain(unbounded).chain(retiring).collect()
+    }
+
+    /// What `check --live` calls: each deployment of the models that the config or the policy mentions, and one model of
+    /// any other provider.
+    pub fn deployments_in_use(&self) -> Vec<&Model> {
+        let (named, mut in_use) = (self.named_models(), Vec::new());
+        in_use.extend(self.deployments().filter(|model| named.contains(&model.name)));
+        for model in self.deployments().filter(|model| model.serves(Route::Chat)).chain(self.deployments()) {
+            if in_use.iter().all(|other| other.provider != model.provider) {
+                in_use.push(model);
+            }
+        }
+        in_use
+    }
+
+    /// Every deployment of every model and pattern that can be called.
+    fn deployments(&self) -> impl Iterator<Item = &Model> {
+        let deployments = self.config.catalogue.entries().flat_map(Model::each_deployment);
+        deployments.filter(|model| self.config.providers.contains_key(&model.provider))
+    }
+
+    fn idle_providers(&self) -> impl Iterator<Item = String> {
+        let is_used = |name: &Name| self.deployments().any(|model| model.provider == name && model.is_priced());
+        self.config.providers.keys().filter(move |name| !is_used(name)).map(|name| {
+            format!(
+                "provider `{name}` serves no priced model. Add one under `models`, or a pattern for all of them: \
+                 \"{name}/*\": {{ provider: {name}, input: $X, output: $Y }}"
+            )
+        })
+    }
+
+    /// A pattern with no price is no mistake: it serves the bundled models that it matches.
+    fn unpriced_deployments(&self) -> impl Iterator<Item = String> {
+        self.deployments().filter(|model| !model.is_priced() && !is_pattern(&model.name)).map(|model| {
+            format!(
+                "model `{}` has no price on `{}`, so no call is sent there. Give it an `input` and an `output`, or a \
+                 `base_model`",
+                model.name,
+                model.deployment_name()
+            )
+        })
+    }
+
+    /// Each fault once, since a pattern gives its fallbacks to many models.
+    fn useless_fallbacks(&self) -> impl Iterator<Item = String> {
+        let (catalogue, mut seen) = (&self.config.catalogue, BTreeSet::new());
+        let models = catalogue.entries().filter(|model| self.config.providers.contains_key(&model.provider));
+        let pairs = models.flat_map(|model| model.fallbacks.iter().map(move |name| (model, name)));
+        pairs.filter_map(move |(model, name)| {
+            let cause = match catalogue.get(name) {
+                None => catalogue.explain_missing(name),
+                Some(fallback) => against_fallback(model, &fallback)?.to_owned(),
+            };
+            let warning = format!("model `{}`: its fallback `{name}` can never take a call. {cause}", model.name);
+            seen.insert((name, cause)).then_some(warning)
+        })
     }
 
     /// The models that the config or the policy mentions. The catalogue has many more that nobody may be using.
@@ -36,6 +95,19 @@ impl Settings {
         let of_keys = config.keys.iter().flat_map(|configured| configured.key.models.iter().flatten());
         let fallbacks = config.catalogue.iter().flat_map(|model| &model.fallbacks);
         config.own_models.iter().chain(of_keys).chain(fallbacks).chain(models_named_by(&self.policy)).collect()
+    }
+}
+
+fn against_fallback(model: &Model, fallback: &Model) -> Option<&'static str> {
+    let shared: Vec<_> = model.routes.iter().filter(|&&route| fallback.serves(route)).collect();
+    if !fallback.each_deployment().any(Model::is_priced) {
+        Some("It has no price.")
+    } else if shared.is_empty() {
+        Some("They share no route.")
+    } else if !shared.iter().any(|route| route.takes_cap()) && model.upstream_name != fallback.upstream_name {
+        Some("Only a model that writes text falls back to one with another `upstream_name`.")
+    } else {
+        None
     }
 }
 

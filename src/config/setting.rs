@@ -16,7 +16,7 @@ use url::Url;
 use super::Role;
 use crate::facts::{Effort, Route};
 use crate::policy::{Percent, RequestRate, parse_count, parse_dollars, parse_duration, parse_size, unknown_name};
-use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer};
+use crate::pricing::{Capability, Factor, Hours, Rate, Refused, Tokenizer, Zone};
 use crate::telemetry::AlertType;
 use crate::types::{Decimal, Money, Name};
 use crate::vendors::{CapField, ProviderKind};
@@ -167,6 +167,18 @@ impl Setting for u32 {
     }
 }
 
+/// A deployment's weight or priority.
+pub(super) struct Rank(pub u32);
+
+impl Setting for Rank {
+    const EXPECTED: &str = "a whole number from 1 to 1000000";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let rank = text.parse().ok().filter(|rank| (1..=1_000_000).contains(rank));
+        rank.map(Self).ok_or_else(|| format!("a `weight` or a `priority` is {}, and not `{text}`", Self::EXPECTED))
+    }
+}
+
 impl Setting for bool {
     const EXPECTED: &str = "true or false";
 
@@ -274,6 +286,7 @@ keywords! {
     Role: "role",
     Route: "route",
     Tokenizer: "tokenizer",
+    Zone: "zone",
 }
 
 pub(super) struct WebhookUrl(pub SecretString);

@@ -8,6 +8,7 @@ use super::value::Environment;
 use super::*;
 use crate::facts::CallFacts;
 use crate::policy::DEFAULT_POLICY;
+use crate::pricing::Model;
 use crate::types::{Time, Usage};
 use crate::vendors::CapField;
 
@@ -57,8 +58,8 @@ fn with_no_file_the_vendors_key_is_all_it_takes() {
     let lookup = |name: &str| (name == "OPENAI_API_KEY").then(|| format!("{SECRET}\n"));
     let Settings { config, policy } = Settings::load_with(None, Environment(&lookup)).unwrap();
     let openai = &config.providers["openai"];
-    assert_eq!(openai.url_for("chat/completions"), "https://api.openai.com/v1/chat/completions");
-    assert_eq!(openai.api_key.as_ref().unwrap().expose_secret(), SECRET);
+    assert_eq!(openai.address.openai_url("chat/completions"), "https://api.openai.com/v1/chat/completions");
+    assert!(matches!(&openai.keys[0].credential, Credential::ApiKey(key) if key.expose_secret() == SECRET));
     assert_eq!(provider_of(&config, "gpt-6-luna").unwrap(), "openai");
     assert_eq!((config.listen.to_string().as_str(), &*policy.text), ("127.0.0.1:8080", DEFAULT_POLICY));
     assert_eq!(config.cost_log, CostLog::File("data/cost.jsonl".into()));
@@ -68,7 +69,7 @@ fn with_no_file_the_vendors_key_is_all_it_takes() {
 #[test]
 fn each_vendors_key_turns_it_on() {
     let config = config("", &[("ANTHROPIC_API_KEY", SECRET), ("GROQ_API_KEY", SECRET)]);
-    let urls: Vec<_> = config.providers.values().map(|provider| provider.base_url.as_str()).collect();
+    let urls: Vec<_> = config.providers.values().map(|provider| provider.address.base_url.as_str()).collect();
     assert_eq!(urls, ["https://api.anthropic.com/v1", "https://api.groq.com/openai/v1"]);
     assert_eq!([provider_of(&config, "claude-opus-5"), provider_of(&config, "o3")], [Some("anthropic".into()), None]);
 }
@@ -220,14 +221,18 @@ providers:
   direct: { kind: openai }";
     let config = config(text, &[("OPENAI_API_KEY", SECRET)]);
     let [openai, local, direct] = ["openai", "local", "direct"].map(|name| &config.providers[name]);
-    assert_eq!(openai.url_for("responses"), "http://127.0.0.1:1/v1/responses?version=2");
-    assert_eq!(local.url_for("responses"), "http://127.0.0.1:2/responses");
+    assert_eq!(openai.address.openai_url("responses"), "http://127.0.0.1:1/v1/responses?version=2");
+    assert_eq!(local.address.openai_url("responses"), "http://127.0.0.1:2/responses");
     assert_eq!(openai.retry, Retry { attempts: 2, deadline: Duration::from_mins(1) });
-    let cap_fields = [openai, local, direct].map(|provider| provider.quirks.cap_field);
+    let model = Model::new("any".into(), "any".into());
+    let cap_fields = [openai, local, direct].map(|provider| provider.quirks(&model).cap_field);
     assert_eq!(cap_fields, [CapField::MaxTokens, CapField::MaxTokens, CapField::MaxCompletionTokens]);
-    assert_eq!((local.quirks.ask_stream_usage, local.timeout.as_secs()), (false, 1));
+    assert_eq!((local.quirks(&model).ask_stream_usage, local.timeout.as_secs()), (false, 1));
     // The vendor's key goes only to the vendor's address.
-    assert_eq!([openai, local, direct].map(|provider| provider.api_key.is_some()), [false, false, true]);
+    assert_eq!(
+        [openai, local, direct].map(|provider| matches!(provider.keys[0].credential, Credential::ApiKey(_))),
+        [false, false, true]
+    );
 }
 
 #[test]

@@ -3,10 +3,12 @@
 //! Expansion follows parsing, so a variable's text is never read as YAML and comments are never expanded.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::marker::PhantomData;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
 use super::setting::Setting;
@@ -83,6 +85,93 @@ impl<T: Setting> JsonSchema for Value<T> {
             Some(choices) => json_schema!({ "anyOf": [choices, { "type": "string", "pattern": "\\$\\{" }] }),
             None => json_schema!({ "type": ["string", "number", "boolean"] }),
         }
+    }
+}
+
+/// One value, or a list of them.
+#[derive(Deserialize)]
+#[serde(try_from = "Spanned<Scalars>", bound = "")]
+pub(super) struct OneOrMany<T>(pub Located<Vec<Value<T>>>);
+
+enum Scalars {
+    One(String),
+    /// YAML has read it as a number or a boolean. This is its usual spelling, if it has one.
+    Typed(Option<String>),
+    Many(Vec<Located<String>>),
+}
+
+impl<T> TryFrom<Spanned<Scalars>> for OneOrMany<T> {
+    type Error = &'static str;
+
+    fn try_from(Spanned { value, referenced, defined }: Spanned<Scalars>) -> Result<Self, Self::Error> {
+        let line = referenced.line();
+        let scalars = match value {
+            Scalars::One(value) => vec![Located { value, line }],
+            Scalars::Typed(Some(value)) if value.len() as u64 == defined.span().len() => vec![Located { value, line }],
+            Scalars::Typed(_) => return Err("YAML reads this as a number or a boolean: put it in quotes"),
+            Scalars::Many(scalars) => scalars,
+        };
+        let value = scalars.into_iter().map(|written| Value { written, of: PhantomData }).collect();
+        Ok(Self(Located { value, line }))
+    }
+}
+
+impl<'de> Deserialize<'de> for Scalars {
+    fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
+        yaml.deserialize_any(ScalarsVisitor)
+    }
+}
+
+struct ScalarsVisitor;
+
+impl<'de> Visitor<'de> for ScalarsVisitor {
+    type Value = Scalars;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a value, or a list of them")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Scalars, E> {
+        Ok(Scalars::One(text.to_owned()))
+    }
+
+    // The default errors of these would quote the value, which may be a secret.
+    fn visit_bool<E>(self, word: bool) -> Result<Scalars, E> {
+        Ok(Scalars::Typed(Some(word.to_string())))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Scalars, E> {
+        Ok(Scalars::Typed(Some(number.to_string())))
+    }
+
+    fn visit_u128<E>(self, number: u128) -> Result<Scalars, E> {
+        Ok(Scalars::Typed(Some(number.to_string())))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Scalars, E> {
+        Ok(Scalars::Typed(Some(number.to_string())))
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Scalars, E> {
+        Ok(Scalars::Typed(None))
+    }
+
+    fn visit_seq<List: SeqAccess<'de>>(self, list: List) -> Result<Scalars, List::Error> {
+        Deserialize::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Scalars::Many)
+    }
+}
+
+impl<T: Setting> JsonSchema for OneOrMany<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "OneOrMany".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [generator.subschema_for::<Value<T>>(), generator.subschema_for::<Vec<Value<T>>>()] })
     }
 }
 

@@ -56,7 +56,7 @@ const COUNTERS: [(&str, &str, &[&str]); 2] = [
 /// Whether this kind of provider has a route that can count such a call's input.
 pub fn can_be_counted(route: Route, features: Features, quirks: &ProviderQuirks) -> bool {
     let speaks_messages = quirks.kind == ProviderKind::Anthropic;
-    quirks.kind.facts().counts_input
+    quirks.counts_input
         && match route {
             Route::Responses => !speaks_messages,
             Route::Chat | Route::Messages => speaks_messages || features.has(Feature::Files),

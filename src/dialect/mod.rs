@@ -25,6 +25,7 @@ mod shorten;
 mod tests;
 mod tokens;
 mod translate;
+mod vertex;
 
 pub use counting::{can_be_counted, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
@@ -33,3 +34,4 @@ pub use notice::CutNotice;
 pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, ReplySummary, StreamWatcher};
 pub use request::{Outgoing, Request};
+pub use vertex::body_for_vertex;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attribution, GrantDraw, Outcome, RequestRecord, UsageSource, WouldHave};
+use super::{Attribution, GrantDraw, Outcome, PassedOver, RequestRecord, UsageSource, WouldHave};
 use crate::policy::{Flow, Measure};
 use crate::types::{AtRisk, Decimal, Money, Name, RowId, Scope, Subject, Usage};
 
@@ -70,6 +70,10 @@ pub struct RequestInfo {
 pub struct Decision {
     pub provider: Option<Name>,
     pub model: Option<Name>,
+    /// Where the model has several deployments on that provider, which one.
+    pub deployment: Option<Name>,
+    /// The pattern that the model was made from, which metrics have in place of a caller's own name. No row keeps it.
+    pub pattern: Option<Name>,
     /// The worst case.
     pub hold: Money,
     /// The same if the provider's cache hits, where that is less.
@@ -104,8 +108,11 @@ pub struct CallResult {
     pub limit: Option<Box<LimitReading>>,
     /// The gateway's cap cut the answer.
     pub truncated: bool,
+    /// At every deployment.
     pub attempts: u32,
+    /// At the decision's deployment alone.
     pub provider_rate_limits: u32,
+    pub passed_over: Vec<PassedOver>,
     pub provider_request_id: Option<Name>,
     pub wait_ms: u64,
     pub first_byte_ms: Option<u64>,

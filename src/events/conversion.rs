@@ -121,6 +121,7 @@ fn add_call(row: &mut Row, request: &RequestInfo, decision: &Decision, result: &
     RequestInfo { route: row.route, stream: row.stream, model: row.model_requested, record: row.request } =
         request.clone();
     (row.provider, row.model) = (decision.provider.clone(), decision.model.clone());
+    (row.deployment, row.passed_over) = (decision.deployment.clone(), result.passed_over.clone());
     (row.hold_usd, row.expected_usd, row.cap) = (decision.hold, decision.expected, decision.cap);
     (row.degraded, row.would_have) = (decision.degraded.clone(), decision.would_have.clone());
     LimitReading { name: row.limit, scope: row.scope, amount: row.limit_amount, used: row.used, held: row.held } =
@@ -222,6 +223,8 @@ fn call_parts(row: Row) -> (RequestInfo, Decision, CallResult) {
     let decision = Decision {
         provider: row.provider,
         model: row.model,
+        deployment: row.deployment,
+        pattern: None,
         hold: row.hold_usd,
         expected: row.expected_usd,
         cap: row.cap,
@@ -243,6 +246,7 @@ fn call_parts(row: Row) -> (RequestInfo, Decision, CallResult) {
         truncated: row.truncated,
         attempts: row.attempts,
         provider_rate_limits: row.provider_rate_limits,
+        passed_over: row.passed_over,
         provider_request_id: row.provider_request_id,
         wait_ms: row.wait_ms,
         first_byte_ms: row.first_byte_ms,

@@ -16,6 +16,6 @@ pub use call::{
 };
 pub use event::Event;
 pub use record::{Fallback, RequestRecord};
-pub use row::{GrantDraw, NotReturned, Outcome, Row, UsageSource, WouldHave};
+pub use row::{GrantDraw, NotReturned, Outcome, PassedOver, Row, UsageSource, WouldHave};
 pub use row_json::RowForm;
 pub use standalone::{Adjustment, Correction, CreditSpend, RiskRelease};

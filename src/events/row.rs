@@ -70,6 +70,20 @@ pub struct WouldHave {
     pub cap: Option<u64>,
 }
 
+/// A deployment that a call was sent to before the one in its row, and that didn't serve it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PassedOver {
+    pub provider: Name,
+    pub model: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<Name>,
+    /// What its last attempt met.
+    pub cause: Name,
+    pub attempts: u32,
+    pub rate_limits: u32,
+}
+
 /// The part of a row that a grant paid for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GrantDraw {
@@ -133,6 +147,9 @@ pub struct Row {
     pub policy: Name,
 
     pub run: Option<Name>,
+    /// `PROVIDER/UPSTREAM_NAME`, where the model has several deployments on that provider.
+    pub deployment: Option<Name>,
+    pub passed_over: Vec<PassedOver>,
     pub provider_request_id: Option<Name>,
     pub service_tier: Option<Name>,
     pub units: Units,

@@ -7,7 +7,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
 
-use super::{GrantDraw, NotReturned, Outcome, RequestRecord, Row, UsageSource, WouldHave};
+use super::{GrantDraw, NotReturned, Outcome, PassedOver, RequestRecord, Row, UsageSource, WouldHave};
 use crate::types::{AtRisk, Decimal, Money, Name, RowId, Scope, Time, Unit, Units, is_default};
 
 const FORMAT_VERSION: u32 = 1;
@@ -66,7 +66,7 @@ impl Row {
         fields!(@one run, has_columns && self.run.is_some());
         fields!(where_set: provider_request_id, service_tier, units, request, scope, limit_amount, used, held);
         fields!(where_set: would_have, grant_draws, credit, budget, amount, unit, not_returned, reason, idempotency);
-        fields!(where_set: at_risk, expected_usd, corrects, releases, grant_draws_estimated);
+        fields!(where_set: at_risk, expected_usd, corrects, releases, grant_draws_estimated, deployment, passed_over);
         match out.get_mut(start) {
             Some(first_comma) => *first_comma = b'{',
             None => out.push(b'{'),
@@ -113,7 +113,8 @@ impl<'de> Visitor<'de> for Fields<'_> {
             error_code, limit, degraded, cap, truncated, attempts, provider_rate_limits, wait_ms,
             first_byte_ms, duration_ms, policy, run, provider_request_id, service_tier, units,
             request, scope, limit_amount, used, held, would_have, grant_draws, credit, budget,
-            amount, unit, not_returned, reason, idempotency, at_risk, expected_usd, corrects, releases, grant_draws_estimated
+            amount, unit, not_returned, reason, idempotency, at_risk, expected_usd, corrects, releases,
+            grant_draws_estimated, deployment, passed_over
         }
         Ok(())
     }
@@ -170,7 +171,7 @@ values! {
         }
     };
     bool, String, Time, Scope, Unit, Units, RequestRecord, Box<WouldHave>, BTreeMap<Name, Name>, Vec<Name>,
-        Vec<GrantDraw>, Vec<NotReturned> => |value, out| by_serde(value, out);
+        Vec<GrantDraw>, Vec<NotReturned>, Vec<PassedOver> => |value, out| by_serde(value, out);
 }
 
 impl<T: Value> Value for Option<T> {

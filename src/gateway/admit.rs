@@ -4,39 +4,44 @@ use std::sync::Arc;
 
 use super::context::RequestContext;
 use super::counting::count_at_provider;
+use super::failover::Failover;
 use super::failure::Failure;
-use super::fallback::Fallbacks;
 use super::flight::Admitted;
 use super::read::ParsedCall;
+use super::routing::Routing;
 use crate::dialect::Request;
-use crate::events::Fallback;
 use crate::facts::{CallFacts, Feature};
 use crate::limits::{Measured, Measurement, Question};
 use crate::meter::{AdmissionRequest, Denial, PendingAdmission, Progress};
 use crate::policy::Task;
 use crate::pricing::Model;
+use crate::provider::{Router, Unavailable};
 
 pub(super) async fn admit(
     context: &mut RequestContext,
     call: &mut ParsedCall,
     request: &Request,
-    fallbacks: &Fallbacks,
+    failover: &Failover,
 ) -> Result<Admitted, Failure> {
-    let ParsedCall { identity, facts, model, translation, may_be_too_large, .. } = call;
-    let fallback = fallbacks.current();
-    if let Some((model, _)) = fallback
+    let (model, is_fallback) = failover.current(call);
+    let ParsedCall { identity, facts, model: first, translation, may_be_too_large, .. } = call;
+    let unfit = || Failure::unavailable(Unavailable::Overloaded, None);
+    let fallback = is_fallback.then(|| model.adapt(first, facts).ok_or_else(unfit)).transpose()?;
+    if !failover.admitted_as().is_empty()
         && let Some(record) = &mut context.draft.call_mut().request.record
     {
-        let (failed, model) = (fallbacks.failed_models().to_vec(), model.name.clone());
-        record.fallback = Some(Box::new(Fallback { failed, model }));
+        record.fallback = failover.record();
     }
+    let (providers, config, router) = (&context.gateway.providers, &*context.settings.config, &failover.router);
+    let routing = Routing { providers, config, router, request, translation };
     let asked = AdmissionRequest {
         identity,
         live: &context.gateway.settings,
         request,
-        model: fallback.map_or(model, |(model, _)| model),
-        fallback: fallback.map(|&(_, edits)| edits),
-        failed_models: fallbacks.failed_models(),
+        model: &model,
+        fallback,
+        admitted_as: failover.admitted_as(),
+        deployment_of: &|model| (!failover.has_left(&model.name)).then(|| routing.deployment_of(model)),
         translation,
         may_be_too_large: *may_be_too_large,
         degrade_off: context.degrade_off,
@@ -56,7 +61,7 @@ pub(super) async fn admit(
         match question {
             Question::Count(model) => {
                 let must_fit = (*may_be_too_large && facts.counts.is_empty()).then_some(&*identity.task);
-                Box::pin(count(context, request, facts, &model, must_fit)).await.map_err(denied)?;
+                Box::pin(count(context, router, request, facts, &model, must_fit)).await.map_err(denied)?;
                 context.draft.call_mut().request.record.iter_mut().for_each(|record| record.note_count(facts));
             }
             Question::Measure(of) => {
@@ -75,12 +80,13 @@ pub(super) async fn admit(
 /// whose `max_input_tokens` has yet to be checked.
 async fn count(
     context: &RequestContext,
+    router: &Router,
     request: &Request,
     facts: &mut CallFacts,
     model: &Arc<Model>,
     must_fit: Option<&Task>,
 ) -> Result<(), Denial> {
-    let count = count_at_provider(context, request, &facts.known, model).await;
+    let count = count_at_provider(context, router, request, &facts.known, model).await;
     if let Some(&Task { max_input_tokens: Some(most), ref instructions, .. }) = must_fit {
         // The count has the task's own instructions in it, which are not the caller's input.
         let ours = instructions.as_ref().map_or(0, |text| text.len().div_ceil(3) as u64);

@@ -42,7 +42,7 @@ pub(super) async fn follow(mut flight: Box<InFlightCall>, id: Name) {
 
 /// `None` if the response was deleted or never ends.
 async fn poll_until_ended(flight: &InFlightCall, id: &str) -> Option<ReplySummary> {
-    let (context, provider, path) = (&flight.context, flight.provider()?, format!("responses/{id}"));
+    let (context, endpoint, path) = (&flight.context, flight.endpoint()?, format!("responses/{id}"));
     let reader = flight.background_reader.as_ref()?;
     while context.started.elapsed() < MAX_AGE {
         tokio::time::sleep((context.started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
@@ -50,7 +50,7 @@ async fn poll_until_ended(flight: &InFlightCall, id: &str) -> Option<ReplySummar
         match context
             .gateway
             .providers
-            .send_unmetered(UnmeteredRequest { provider, method, path: &path, query: "", body, headers })
+            .send_unmetered(UnmeteredRequest { endpoint, method, path: &path, query: "", body, headers })
             .await
         {
             Ok(UnmeteredReply { status: StatusCode::NOT_FOUND, .. }) => break,

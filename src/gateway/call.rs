@@ -3,7 +3,7 @@
 use super::admit::admit;
 use super::body::Unread;
 use super::context::{Arrival, authenticate};
-use super::fallback::Fallbacks;
+use super::failover::Failover;
 use super::flight::InFlightCall;
 use super::read::read;
 use super::relay::{Relayed, relay};
@@ -17,25 +17,26 @@ pub(super) async fn serve(arrival: Arrival, route: Route, body: Unread) -> Answe
         Ok(context) => context,
         Err(bad_key) => return *bad_key,
     };
-    let (mut call, prompt) = match read(&mut context, route, body).await {
+    let (mut call, prompt, router) = match read(&mut context, route, body).await {
         Ok(read) => read,
         Err(failure) => return context.refuse(&failure),
     };
 
-    // Once for the model that was asked for, and again for each fallback while providers are unavailable.
-    let mut fallbacks = Fallbacks::default();
+    // Once for the first deployment, and again for each that the call moves to while providers are unavailable.
+    let (mut failover, request) = (Failover::new(router), &prompt.request);
     let (flight, sent) = loop {
-        let admitted = match admit(&mut context, &mut call, &prompt.request, &fallbacks).await {
+        let admitted = match admit(&mut context, &mut call, request, &failover).await {
             Ok(admitted) => admitted,
-            Err(failure) if fallbacks.advance_after_refusal(&failure) => continue,
-            Err(failure) => return context.refuse(&fallbacks.failure_to_report(failure)),
+            Err(refusal) => match Box::pin(failover.move_after_refusal(&context, &call, request, refusal)).await {
+                Ok(()) => continue,
+                Err(failure) => return context.refuse(&failure),
+            },
         };
         let mut flight = InFlightCall::new(context, call, admitted);
-        let mut sent = send(&mut flight, &prompt.request).await;
-        if !fallbacks.advance_after_reply(&mut sent, &flight, &prompt.request).await {
-            break (flight, sent);
+        match send(&mut flight, request, &mut failover).await {
+            Some(sent) => break (flight, sent),
+            None => (context, call) = Box::pin(flight.release()).await,
         }
-        (context, call) = Box::pin(flight.release()).await;
     };
 
     match relay(flight, prompt, sent).await {

@@ -210,7 +210,7 @@ impl RequestContext {
         let Some(Sampled(parent)) = self.sampled else { return };
         let (row, ended, took) = (row(), self.gateway.clock.now(), self.started.elapsed());
         let provider = row.provider.as_ref().and_then(|name| self.settings.config.providers.get(name));
-        self.gateway.traces.record(&Span { parent, ended, took, provider: provider.map(|it| it.quirks.kind), row });
+        self.gateway.traces.record(&Span { parent, ended, took, provider: provider.map(|it| it.kind), row });
     }
 
     fn delay_for(&self, failure: &Failure) -> Option<(Duration, CancellationToken)> {

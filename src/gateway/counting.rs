@@ -14,12 +14,13 @@ use super::failure::Failure;
 use super::intake::{Intent, receive};
 use super::ownership::{check_ids, claim_ids};
 use super::reply::{self, Answer};
+use super::routing::{Routing, router_for};
 use super::scope::permitted_model;
 use super::unmetered::{pass_on, send_unmetered};
-use crate::dialect::{Request, read_count};
+use crate::dialect::{Request, body_for_vertex, read_count};
 use crate::facts::{KnownPrefix, Route};
 use crate::pricing::Model;
-use crate::provider::{Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest};
+use crate::provider::{Endpoint, Router, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest, vertex_version};
 use crate::vendors::ProviderKind;
 
 /// After this, the call is decided without a count.
@@ -31,58 +32,88 @@ pub(super) async fn serve(mut context: Box<RequestContext>, route: Route, body: 
         let request = &received.request;
         let model = permitted_model(&context, &identity, &request.facts().model)?;
         let mut ids = check_ids(&context, &identity.caller, request).await?;
-        let provider = context.settings.config.providers.get(&model.provider);
-        let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
-        let path = match route {
-            Route::Responses => "responses/input_tokens",
-            _ if provider.quirks.kind == ProviderKind::Anthropic => "messages/count_tokens",
-            // The call would be translated to chat, for which no provider counts.
-            _ => {
-                let principal = context.principal();
-                let count = context.gateway.text_work.count_input(&principal, request, model.tokenizer);
-                let tokens = context.hangup.run_until_cancelled(count).await.ok_or_else(Failure::caller_left)?;
-                return Ok(reply::ok(&json!({ "input_tokens": tokens }), context.gateway.clock.new_id()).into());
+        let (providers, config) = (&context.gateway.providers, &context.settings.config);
+        let mut router = router_for(&context, &identity.task, &mut ids, request.facts());
+        let mut model = Routing::new(&context, &router, request, &<_>::default()).deployment_of(&model);
+        let mut key = providers.choose_key(config, &router, &model);
+        loop {
+            let provider = config.providers.get(&model.provider);
+            let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
+            let quirks = provider.quirks(&model);
+            let path = match route {
+                Route::Responses => "responses/input_tokens",
+                _ if quirks.kind == ProviderKind::Anthropic && quirks.counts_input => "messages/count_tokens",
+                // The provider has no route to count it on.
+                _ => return count_here(&context, request, &model).await,
+            };
+            let (named, version) = (model.clone(), vertex_version(provider, &model, &context.headers));
+            let write = move |request: &Request| {
+                let body = request.renamed(named.upstream_name_for(&request.facts().model));
+                version.map_or(Ok(body.clone()), |version| body_for_vertex(&body, path, &version))
+            };
+            let body = context.scan_request(request, write).await?;
+            let permitted = context.permit(&identity, &model.name).check().await;
+            permitted.map_err(|denial| Failure::denied(denial, &identity.caller))?;
+            claim_ids(&context, &identity.caller, &mut ids).await?;
+            let (endpoint, headers) = (Endpoint { provider, key, model: Some(&model) }, &context.headers);
+            let unmetered = UnmeteredRequest { endpoint, method: Method::POST, path, query: "", body, headers };
+            let failure = match send_unmetered(&context, unmetered).await {
+                Ok(counted) => return Ok(pass_on(&context, counted)),
+                Err(failure) => failure,
+            };
+            // Each other target that is ready gets one try.
+            router.exclude(provider, &model, Some(key));
+            match providers.choose_target(config, &mut router, &model) {
+                Ok(choice) if choice.is_ready && !failure.is_caller_left() => {
+                    (model, key) = (choice.deployment, choice.key)
+                }
+                _ => return Err(failure),
             }
-        };
-        let model_name = model.name.clone();
-        let renamed = move |request: &Request| request.renamed(model.upstream_name_for(&request.facts().model));
-        let body = context.scan_request(request, renamed).await;
-        let permitted = context.permit(&identity, &model_name).check().await;
-        permitted.map_err(|denial| Failure::denied(denial, &identity.caller))?;
-        claim_ids(&context, &identity.caller, &mut ids).await?;
-        let unmetered =
-            UnmeteredRequest { provider, method: Method::POST, path, query: "", body, headers: &context.headers };
-        send_unmetered(&context, unmetered).await.map(|counted| pass_on(&context, counted))
+        }
     };
     let answer = answer.await;
     answer.unwrap_or_else(|failure| context.fail_without_row(&failure))
+}
+
+async fn count_here(context: &RequestContext, request: &Request, model: &Model) -> Result<Answer, Failure> {
+    let principal = context.principal();
+    let count = context.gateway.text_work.count_input(&principal, request, model.tokenizer);
+    let tokens = context.hangup.run_until_cancelled(count).await.ok_or_else(Failure::caller_left)?;
+    Ok(reply::ok(&json!({ "input_tokens": tokens }), context.gateway.clock.new_id()).into())
 }
 
 /// Asks the model's provider to count a call's input. Where only text follows a known prefix, only that text is sent.
 /// `None` if there is no count to be had.
 pub(super) async fn count_at_provider(
     context: &RequestContext,
+    router: &Router,
     request: &Request,
     known: &[KnownPrefix],
     model: &Arc<Model>,
 ) -> Option<u64> {
     let (gateway, config, principal) = (&context.gateway, &context.settings.config, context.principal());
-    let provider = config.providers.get(&model.provider).filter(|it| request.can_be_counted_by(&it.quirks))?;
+    let provider = config.providers.get(&model.provider).filter(|it| request.can_be_counted_by(&it.quirks(model)))?;
     gateway.rates.wasted_counts.check(context.user(), 1, config.count_rate, gateway.clock.now()).ok()?;
     let known = known.iter().find(|known| known.model == model.name && known.rest.is_only_text()).cloned();
-    let (request, model, quirks) = (request.clone(), model.clone(), provider.quirks);
-    let question = gateway.text_work.run_quick(&principal, request.body().len(), move || match known {
-        Some(known) => {
-            let rest = request.after_turns(known.turns);
-            let (turn, uncounted) = (rest.as_one_turn(), known.tokens + rest.unseen_tokens());
-            drop(rest);
-            Some((turn.for_counting(&model, &quirks)?, uncounted))
-        }
-        None => Some((request.for_counting(&model, &quirks)?, 0)),
+    let endpoint = Endpoint { provider, key: gateway.providers.choose_key(config, router, model), model: Some(model) };
+    let (quirks, version) = (provider.quirks(model), vertex_version(provider, model, &context.headers));
+    let (request, model) = (request.clone(), model.clone());
+    let question = gateway.text_work.run_quick(&principal, request.body().len(), move || {
+        let ((path, body), uncounted) = match known {
+            Some(known) => {
+                let rest = request.after_turns(known.turns);
+                let (turn, uncounted) = (rest.as_one_turn(), known.tokens + rest.unseen_tokens());
+                drop(rest);
+                (turn.for_counting(&model, &quirks)?, uncounted)
+            }
+            None => (request.for_counting(&model, &quirks)?, 0),
+        };
+        let body = version.map_or(Some(body.clone()), |version| body_for_vertex(&body, path, &version).ok())?;
+        Some((path, body, uncounted))
     });
-    let ((path, body), uncounted) = question.await?;
+    let (path, body, uncounted) = question.await?;
     let unmetered =
-        UnmeteredRequest { provider, method: Method::POST, path, query: "", body, headers: &context.headers };
+        UnmeteredRequest { endpoint, method: Method::POST, path, query: "", body, headers: &context.headers };
     context.counts_asked.fetch_add(1, Ordering::Relaxed);
     match timeout(MAX_WAIT, send_unmetered(context, unmetered)).await.ok()?.ok()? {
         UnmeteredReply { status, body: UnmeteredBody::Whole(reply), .. } if status.is_success() => {

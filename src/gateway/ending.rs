@@ -101,7 +101,7 @@ async fn unreported_ending(flight: &InFlightCall, summary: ReplySummary, progres
 
 /// For a call that the provider turned away with this code.
 pub(super) fn rejection(flight: &InFlightCall, code: Option<&Name>) -> Ending {
-    let billed = flight.provider().map_or(&[][..], |provider| provider.quirks.kind.facts().billed_rejections);
+    let billed = flight.provider().map_or(&[][..], |provider| provider.kind.facts().billed_rejections);
     if code.is_some_and(|code| billed.contains(&code.as_str())) { Ending::RejectedAndBilled } else { Ending::Unbilled }
 }
 
@@ -119,11 +119,11 @@ fn seen_prompt(flight: &InFlightCall, ending: &Ending) -> Option<SeenPrompt> {
         return None;
     }
     let (provider, at) = (flight.provider()?, flight.context.id().time());
-    let lifetime =
-        provider.quirks.kind.facts().cache_lifetimes[usize::from(flight.call.facts.features.has(Feature::LongCache))];
+    let lifetime = provider.quirks(&flight.admission.model).kind.facts().cache_lifetimes
+        [usize::from(flight.call.facts.features.has(Feature::LongCache))];
     Some(SeenPrompt {
         model: flight.admission.model.name.clone(),
-        provider: provider.name.clone(),
+        provider: flight.admission.model.deployment_name().clone(),
         tokens: usage.input_tokens,
         output_tokens: usage.output_tokens,
         cached_tokens: (usage.cached_input_tokens + usage.cache_write_tokens).min(usage.input_tokens),

@@ -164,6 +164,7 @@ impl Failure {
             Unavailable::RateLimited | Unavailable::Overloaded => "The provider is too busy just now.",
             Unavailable::TooLarge => "This call is larger than the provider will take from this service at once.",
             Unavailable::NoCredit => "The provider refused this service for lack of credit.",
+            Unavailable::NoCredentials => "This service has no credentials for the provider just now.",
             Unavailable::KeyRefused => "The provider refused this service's key.",
         };
         Self::of_provider(503, "provider_unavailable", message).after(retry_after)

@@ -9,11 +9,11 @@ use super::read::ParsedCall;
 use super::sent_prompt::SentPrompt;
 use crate::config::Provider;
 use crate::dialect::{FailureKind, ProviderFailure, ReplyReader, ReplySummary, Request};
-use crate::events::{Charge, Outcome};
+use crate::events::{CallResult, Charge, Outcome};
 use crate::facts::Feature;
 use crate::limits::{Admission, Ending, charge};
 use crate::meter::{Closing, HoldGuard};
-use crate::provider::{Reply, Unavailable, blank_key};
+use crate::provider::{Endpoint, Reply, Unavailable};
 use crate::types::Name;
 
 /// What `admit` gives.
@@ -31,9 +31,11 @@ pub(super) struct InFlightCall {
     pub call: ParsedCall,
     pub hold: HoldGuard,
     pub admission: Admission,
+    /// The place in its provider's keys of the one that it was sent under.
+    pub key: usize,
     /// The request to send, if a ladder's step shortened it.
     pub shortened: Option<Request>,
-    /// Holds what an attempt on a stale connection may have cost, until the call's settlement takes that over.
+    /// Holds what an unanswered attempt may have cost, until the call's settlement takes that over.
     pub lost_attempt: Option<Box<HoldGuard>>,
     /// Present once we have closed the stream of a caller who left.
     pub closing: Option<Closing>,
@@ -52,6 +54,7 @@ impl InFlightCall {
             call,
             hold,
             admission,
+            key: 0,
             shortened,
             lost_attempt: None,
             closing: None,
@@ -61,21 +64,31 @@ impl InFlightCall {
         })
     }
 
-    /// Ends the hold with no row, so that the call can be admitted for another model. A lost attempt gets a row of its
-    /// own, since the call's row will be that other model's.
+    /// Ends the hold with no row, so that the call can be admitted for another deployment. A lost attempt gets a row of
+    /// its own, since the call's row will be that other deployment's.
     pub async fn release(mut self: Box<Self>) -> (Box<RequestContext>, ParsedCall) {
         if let Some(lost) = self.lost_attempt {
             let mut settlement = lost.if_interrupted().clone();
-            settlement.result.outcome = Outcome::ProviderError;
+            settlement.result = CallResult { outcome: Outcome::ProviderError, attempts: 1, ..CallResult::default() };
             lost.settle(settlement.into()).await;
         }
         self.hold.release().await;
         self.context.draft.released = Some(self.context.draft.call.clone());
+        // What one deployment has counted or cached says nothing of another.
+        let (facts, model) = (&mut self.call.facts, &self.admission.model.name);
+        facts.known.retain(|known| known.model != model);
+        facts.counts.retain(|(counted, _)| counted != model);
+        self.call.may_be_too_large = false;
         (self.context, self.call)
     }
 
     pub fn provider(&self) -> Option<&Arc<Provider>> {
         self.context.settings.config.providers.get(&self.admission.model.provider)
+    }
+
+    /// Where the call was sent.
+    pub fn endpoint(&self) -> Option<Endpoint<'_>> {
+        Some(Endpoint { provider: self.provider()?, key: self.key, model: Some(&self.admission.model) })
     }
 
     pub fn price(&self, ending: Ending) -> Charge {
@@ -85,14 +98,14 @@ impl InFlightCall {
     /// Whether closing the connection ends the provider's work on this call.
     pub fn stops_on_close(&self) -> bool {
         let facts = &self.call.facts;
-        let is_generated_while_streaming =
-            facts.stream && facts.route.takes_cap() && !facts.features.has(Feature::Background);
-        is_generated_while_streaming && self.provider().is_some_and(|provider| provider.stops_on_close)
+        let stops =
+            |provider: &Arc<Provider>| if facts.stream { provider.stops_on_close } else { provider.stops_plain_calls };
+        facts.route.takes_cap() && !facts.features.has(Feature::Background) && self.provider().is_some_and(stops)
     }
 
     /// Lets the caller, and nobody else, name what the reply has stored, on any replica and after a crash.
     pub async fn record_ids(&self, stored: &[Name], made: &[Name]) {
-        if ownership::record_ids(&self.context, &self.call.ids, stored, made) {
+        if ownership::record_ids(&self.context, self.endpoint(), &self.call.ids, stored, made) {
             Box::pin(self.context.gateway.meter.identifier.owners.share()).await;
         }
     }
@@ -103,7 +116,7 @@ impl InFlightCall {
         if self.call.facts.features.has(Feature::Background) {
             Box::pin(self.record_ids(stored, &[])).await;
         } else {
-            ownership::record_ids(&self.context, &self.call.ids, stored, &[]);
+            ownership::record_ids(&self.context, self.endpoint(), &self.call.ids, stored, &[]);
         }
     }
 
@@ -130,7 +143,7 @@ impl InFlightCall {
     /// A provider's error in our words, which never show its own limits.
     fn reword(&self, failure: &ProviderFailure) -> Failure {
         let Some(provider) = self.provider() else { return Failure::unavailable(Unavailable::Unreachable, None) };
-        let reason = blank_key(failure.message.clone().into(), provider);
+        let reason = self.context.gateway.providers.blank_secrets(failure.message.clone().into(), provider);
         let reason = String::from_utf8_lossy(&reason);
         match failure.kind {
             FailureKind::Rejected(status) => Failure::rejected(status, failure.code.as_deref(), &reason),

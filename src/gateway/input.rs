@@ -2,6 +2,7 @@
 
 use super::context::RequestContext;
 use super::prompts::{Recalled, recall_prompt};
+use super::routing::Routing;
 use crate::dialect::Request;
 use crate::facts::{CallFacts, Feature, KnownPrefix};
 use crate::limits::SeenPrompt;
@@ -14,7 +15,8 @@ pub(super) fn facts_of(context: &RequestContext, request: &Request) -> CallFacts
 }
 
 /// All that can be known before the call is decided, with what the prompt memory said.
-pub(super) async fn size_input(context: &RequestContext, request: &Request) -> (CallFacts, Option<Box<Recalled>>) {
+pub(super) async fn size_input(context: &RequestContext, routing: Routing<'_>) -> (CallFacts, Option<Box<Recalled>>) {
+    let request = routing.request;
     let mut facts = facts_of(context, request);
     if !request.is_knowable() {
         return (facts, None);
@@ -24,13 +26,19 @@ pub(super) async fn size_input(context: &RequestContext, request: &Request) -> (
         return (facts, None);
     };
     let prefixes = recalled.prefixes.iter().zip(&rests);
-    facts.known = prefixes.filter_map(|(summary, rest)| known_prefix(context, summary, rest)).collect();
+    facts.known = prefixes.filter_map(|(summary, rest)| known_prefix(context, routing, summary, rest)).collect();
     (facts, Some(Box::new(recalled)))
 }
 
-/// `None` if the model has moved to another provider since.
-fn known_prefix(context: &RequestContext, summary: &SeenPrompt, rest: &Request) -> Option<KnownPrefix> {
-    context.settings.config.catalogue.get(&summary.model).filter(|model| model.provider == summary.provider)?;
+/// `None` if the call would go to another deployment of that model.
+fn known_prefix(
+    context: &RequestContext,
+    routing: Routing<'_>,
+    summary: &SeenPrompt,
+    rest: &Request,
+) -> Option<KnownPrefix> {
+    let deployment = routing.deployment_of(&routing.config.catalogue.get(&summary.model)?);
+    (*deployment.deployment_name() == summary.provider).then_some(())?;
     let mut sized = facts_of(context, rest).as_rest();
     // Reasoning that comes back with its ciphertext is bounded by that, and by the answer that it is from.
     if sized.has_stored_input && rest.stores_only_reasoning() {

@@ -18,7 +18,8 @@ pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name
             let models = catalogue.iter().map(AsRef::as_ref).filter(is_usable);
             return Ok(json!({ "object": "list", "data": models.map(describe).collect::<Vec<_>>() }));
         };
-        let model = catalogue.get(&name).map(AsRef::as_ref).filter(is_usable);
+        let model = catalogue.get(&name);
+        let model = model.as_deref().filter(is_usable);
         model.map(describe).ok_or_else(|| Failure::new(404, "model_not_found", "No model of that name is available."))
     };
     let listing = listing.await;

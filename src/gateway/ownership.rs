@@ -11,6 +11,7 @@ use crate::ledger::{Origin, Ownership};
 use crate::limits::Caller;
 use crate::meter::MeterError;
 use crate::policy::RequestRate;
+use crate::provider::{Endpoint, Home};
 use crate::shares::Rates;
 use crate::types::{Name, Time};
 
@@ -27,6 +28,8 @@ type Spend = fn(&Rates, &str, usize, RequestRate, Time) -> Result<(), Duration>;
 /// What a call will need in order to claim its ids, and to record those that its reply gives.
 #[derive(Default)]
 pub(super) struct CheckedIds {
+    /// Where the ids are kept, until the call's router takes that over.
+    pub home: Option<Box<Home>>,
     /// Sorted. A reply may repeat them, and doesn't thereby make them.
     named: Vec<(Name, IdUse)>,
     unclaimed: Vec<Name>,
@@ -57,19 +60,20 @@ pub(super) async fn check_ids(
     caller: &Caller,
     request: &Request,
 ) -> Result<CheckedIds, Failure> {
-    let (mut named, mut unclaimed) = (Vec::new(), Vec::new());
+    let (mut named, mut unclaimed, mut home) = (Vec::new(), Vec::new(), None);
     if request.needs_id_search() {
         named = context.scan_request(request, Request::named_ids).await?;
     }
     if !named.is_empty() {
         context.note_work(named.len() * BYTES_LIKE_A_LOOKUP);
-        unclaimed = Box::pin(AccessCheck::new(context, caller).check(&named)).await?;
+        (unclaimed, home) = Box::pin(AccessCheck::new(context, caller).check(&named)).await?;
     }
     // Asked before admission too, so that going over the rate is a cheap refusal, which is folded and paced.
     if !unclaimed.is_empty() {
         spend_claims(context, claims_for(&unclaimed), Rates::check)?;
     }
-    Ok(CheckedIds { named, unclaimed, is_stored: request.is_stored(), has_conversation: request.has_conversation() })
+    let (is_stored, has_conversation) = (request.is_stored(), request.has_conversation());
+    Ok(CheckedIds { home, named, unclaimed, is_stored, has_conversation })
 }
 
 /// Makes the caller the owner of the ids that are nobody's. It is for a request that is about to be sent, so that
@@ -116,34 +120,44 @@ fn spend_claims(context: &RequestContext, claims: usize, spend: Spend) -> Result
 /// output may have come after a crash.
 pub(super) async fn record_listed_ids(
     context: &RequestContext,
-    provider: &str,
+    endpoint: Endpoint<'_>,
     ListedIds { outputs, inputs, made }: ListedIds,
 ) {
     let (owner, now) = (Owner::new(context.user(), context.who().org.as_deref()), context.gateway.clock.now());
     let is_shared = |id: &Name| context.settings.config.shared_ids.is_match(id);
     // An input may have kept an id that its client made up, and a container may be one that the call was given.
-    let inputs = inputs.into_iter().map(|id| owner.entry(id, Origin::Claim, "", Some(now)));
-    let made = made.into_iter().filter(|id| !is_shared(id)).map(|id| owner.entry(id, Origin::Claim, "", None));
-    let outputs = outputs.into_iter().map(|id| owner.entry(id, Origin::Reply, provider, Some(now)));
+    let inputs = inputs.into_iter().map(|id| owner.entry(id, Origin::Claim, None, Some(now)));
+    let made = made.into_iter().filter(|id| !is_shared(id)).map(|id| owner.entry(id, Origin::Claim, None, None));
+    let outputs = outputs.into_iter().map(|id| owner.entry(id, Origin::Reply, Some(home_at(endpoint)), Some(now)));
     let owners = &context.gateway.meter.identifier.owners;
     if owners.record(inputs.chain(made).chain(outputs).collect(), now) {
         owners.share().await;
     }
 }
 
-/// The provider that has the caller's response of this id.
-pub(super) async fn home_of_response(context: &RequestContext, caller: &Caller, id: &Name) -> Result<Name, Failure> {
+/// The entry of the caller's response of this id, which says where it is.
+pub(super) async fn find_response(
+    context: &RequestContext,
+    caller: &Caller,
+    id: &Name,
+) -> Result<Arc<Ownership>, Failure> {
     let (guard, owners) = (AccessCheck::new(context, caller), &context.gateway.meter.identifier.owners);
     let is_theirs = |entry: &Arc<Ownership>| guard.access(id, IdUse::Response, Some(entry)) == Access::Granted;
     let entry = match owners.cached(id).flatten().filter(is_theirs) {
         Some(entry) => Some(entry),
         None => guard.find(std::slice::from_ref(id)).await?.pop().flatten().filter(is_theirs),
     };
-    entry.map(|entry| entry.provider.clone()).ok_or_else(|| not_theirs(id, IdUse::Response))
+    entry.ok_or_else(|| not_theirs(id, IdUse::Response))
 }
 
 /// `stored` is a response's id, then those of its items. Returns whether any id is now the caller's.
-pub(super) fn record_ids(context: &RequestContext, checked: &CheckedIds, stored: &[Name], made: &[Name]) -> bool {
+pub(super) fn record_ids(
+    context: &RequestContext,
+    sent_to: Option<Endpoint<'_>>,
+    checked: &CheckedIds,
+    stored: &[Name],
+    made: &[Name],
+) -> bool {
     let (owners, call) = (&context.gateway.meter.identifier.owners, &context.draft.call);
     let (kept, not_kept) =
         stored.split_at(if checked.is_stored || checked.has_conversation { stored.len() } else { 0 });
@@ -152,9 +166,7 @@ pub(super) fn record_ids(context: &RequestContext, checked: &CheckedIds, stored:
         return false;
     }
     let (owner, now) = (Owner::new(context.user(), call.who.org.as_deref()), context.gateway.clock.now());
-    let entry = |id: &Name, origin, month_starts| {
-        owner.entry(id.clone(), origin, call.decision.provider.as_deref().unwrap_or_default(), month_starts)
-    };
+    let entry = |id: &Name, origin, month_starts| owner.entry(id.clone(), origin, sent_to.map(home_at), month_starts);
     let response = kept.iter().take(1).map(|id| entry(id, Origin::Response, Some(now)));
     let items = kept.iter().skip(1).map(|id| entry(id, Origin::Reply, (!checked.has_conversation).then_some(now)));
     let is_new = |id: &&Name| checked.named.binary_search_by(|(named, _)| named.cmp(id)).is_err();
@@ -171,18 +183,23 @@ impl<'a> AccessCheck<'a> {
         Self { context, owner, is_bound_to_org }
     }
 
-    /// Gives the ids that have yet to be claimed.
-    async fn check(self, named: &[(Name, IdUse)]) -> Result<Vec<Name>, Failure> {
+    /// Gives the ids that have yet to be claimed, and where all of them are kept.
+    async fn check(self, named: &[(Name, IdUse)]) -> Result<(Vec<Name>, Option<Box<Home>>), Failure> {
         let owners = &self.context.gateway.meter.identifier.owners;
-        // Only a grant is taken from the cache, since another replica may just have recorded the id.
-        let is_granted = |(id, usage): &&(Name, IdUse)| {
-            owners.cached(id).is_some_and(|entry| self.access(id, *usage, entry.as_deref()) == Access::Granted)
-        };
-        let (ids, uses): (Vec<_>, Vec<_>) = named.iter().filter(|named| !is_granted(named)).cloned().unzip();
-        if ids.is_empty() {
-            return Ok(ids);
+        let (mut ids, mut uses, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, usage) in named {
+            // Only a grant is taken from the cache, since another replica may just have recorded the id.
+            match owners.cached(id).filter(|entry| self.access(id, *usage, entry.as_deref()) == Access::Granted) {
+                Some(entry) => entries.push((*usage, entry)),
+                None => {
+                    ids.push(id.clone());
+                    uses.push(*usage);
+                }
+            }
         }
-        self.unclaimed(&ids, uses, self.find(&ids).await?)
+        let found = if ids.is_empty() { Vec::new() } else { self.find(&ids).await? };
+        entries.extend(uses.iter().copied().zip(found.iter().cloned()));
+        Ok((self.unclaimed(&ids, uses, found)?, home_of(&entries)))
     }
 
     async fn claim(self, ids: &[Name]) -> Result<(), Failure> {
@@ -234,6 +251,21 @@ impl<'a> AccessCheck<'a> {
         };
         if is_granted { Access::Granted } else { Access::Refused }
     }
+}
+
+fn home_at(endpoint: Endpoint<'_>) -> (&str, u32) {
+    (&endpoint.provider.name, endpoint.provider.keys[endpoint.key].id)
+}
+
+/// The home of the id that binds a call most: one that is fetched before a mere label, and a known home before none.
+fn home_of(entries: &[(IdUse, Option<Arc<Ownership>>)]) -> Option<Box<Home>> {
+    let homes = entries.iter().filter_map(|(usage, entry)| {
+        let known = entry.as_deref().filter(|entry| !entry.provider.is_empty());
+        (known.is_some() || *usage != IdUse::Label).then_some((*usage, known))
+    });
+    let (usage, known) = homes.max_by_key(|(usage, known)| (*usage, known.is_some()))?;
+    let (provider, key) = known.map(|entry| (entry.provider.clone(), entry.provider_key)).unwrap_or_default();
+    Some(Box::new(Home { provider, key, is_binding: usage != IdUse::Label }))
 }
 
 fn claims_for(ids: &[Name]) -> usize {

@@ -10,19 +10,21 @@ use super::intake::{Intent, receive};
 use super::loops::check_loop;
 use super::ownership::{CheckedIds, check_ids};
 use super::prompts::Recalled;
+use super::routing::{Routing, router_for};
 use super::scope::{fit_to_task, permitted_model};
 use crate::dialect::Request;
 use crate::events::RequestRecord;
 use crate::facts::{CallFacts, Input, Route};
 use crate::meter::{Identity, TranslationCheck};
 use crate::pricing::Model;
+use crate::provider::Router;
 use crate::shares::MAX_BYTES_IN_PLACE;
 
 /// A call that has been read, and that its caller is allowed to make. Its prompt is kept apart, to be freed sooner.
 pub(super) struct ParsedCall {
     pub identity: Identity,
     pub facts: CallFacts,
-    /// The model that was asked for.
+    /// The first deployment that was chosen, of the model that was asked for.
     pub model: Arc<Model>,
     pub ids: CheckedIds,
     pub recalled: Option<Box<Recalled>>,
@@ -35,36 +37,40 @@ pub(super) async fn read(
     context: &mut RequestContext,
     route: Route,
     body: Unread,
-) -> Result<(ParsedCall, Box<Prompt>), Failure> {
+) -> Result<(ParsedCall, Box<Prompt>, Router), Failure> {
     context.draft.call_mut().request.route = route.as_str().into();
     let (identity, mut prompt) = receive(context, route, Intent::Call, body).await?;
     let Identity { caller, task, .. } = &identity;
     let looping = check_loop(&context.gateway, &context.settings.policy, caller, task, prompt.request.body()).await;
     looping.map_err(|denial| Failure::denied(denial, caller))?;
     let model = permitted_model(context, &identity, &prompt.request.facts().model)?;
-    let ids = check_ids(context, caller, &prompt.request).await?;
+    let mut ids = check_ids(context, caller, &prompt.request).await?;
     let shapes_input = task.max_input_tokens.is_some() || task.instructions.is_some();
     let may_be_too_large =
         shapes_input && Box::pin(fit_to_task(context, &identity, &model, &mut prompt.request)).await?;
 
     let request = &prompt.request;
-    let (facts, recalled) = size_input(context, request).await;
+    let translation = match request.body().len() {
+        ..=MAX_BYTES_IN_PLACE => TranslationCheck::default(),
+        _ => Box::pin(check_translation_aside(context, request, model.clone())).await,
+    };
+    let router = router_for(context, task, &mut ids, request.facts());
+    let routing = Routing::new(context, &router, request, &translation);
+    let model = routing.deployment_of(&model);
+    let (facts, recalled) = size_input(context, routing).await;
     let as_it_came = Input { counted: None, ..facts.whole_input(&model.name) };
     let input_bound = model.input_bound(&facts, &as_it_came).unwrap_or(facts.text_bound);
     let record = RequestRecord::new(&facts, input_bound, model.overhead_tokens, context.degrade_off);
     context.draft.call_mut().request.record = Some(RequestRecord { key_models: context.key.models_hash(), ..record });
 
-    let translation = match request.body().len() {
-        ..=MAX_BYTES_IN_PLACE => TranslationCheck::default(),
-        _ => Box::pin(check_translation_aside(context, request, model.clone())).await,
-    };
     translation.check(request, &model, &context.settings.config)?;
-    Ok((ParsedCall { identity, facts, model, ids, recalled, may_be_too_large, translation }, prompt))
+    Ok((ParsedCall { identity, facts, model, ids, recalled, may_be_too_large, translation }, prompt, router))
 }
 
 /// Checks a large request ahead of need, on another thread. Done during a decision, it would stall other calls.
 async fn check_translation_aside(context: &RequestContext, request: &Request, model: Arc<Model>) -> TranslationCheck {
-    if !context.settings.config.providers.values().any(|provider| request.needs_translation(&provider.quirks)) {
+    let mut apis = context.settings.config.providers.values().flat_map(|provider| provider.every_quirks());
+    if !apis.any(|quirks| request.needs_translation(&quirks)) {
         return TranslationCheck::default();
     }
     TranslationCheck(context.scan_request(request, move |request| request.check_translation(&model)).await.into())

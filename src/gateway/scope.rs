@@ -17,7 +17,7 @@ pub(super) fn permitted_model(
     let catalogue = &context.settings.config.catalogue;
     let model = catalogue.get(name).ok_or_else(|| Failure::not_priced(catalogue.explain_missing(name)))?;
     identity.check_model(&model.name).map_err(|denial| Failure::denied(denial, &identity.caller))?;
-    Ok(model.clone())
+    Ok(model)
 }
 
 /// Whether the input is known to be at most this many tokens. It is counted only if its bytes leave a doubt.

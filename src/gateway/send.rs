@@ -1,27 +1,63 @@
-//! The `send` phase: send an admitted call, and again if need be, until a reply begins or it is clear that none will.
+//! The `send` phase: send an admitted call, and again if need be, until a reply begins, it is clear that none will, or
+//! the call is better off at another deployment.
 
 use std::pin::pin;
 
+use tokio::time::Instant;
+
 use super::ending::try_closing;
+use super::failover::{Failover, Step};
 use super::failure::Failure;
 use super::flight::{InFlightCall, Sent};
 use super::ownership::{claim_ids, claim_user};
-use crate::dialect::{Outgoing, ReplySummary, Request};
-use crate::events::Outcome;
+use super::routing::tokens_debited;
+use super::setbacks::report_setback;
+use crate::dialect::{Outgoing, ReplySummary, Request, body_for_vertex};
+use crate::events::{Outcome, PassedOver};
 use crate::facts::Feature;
 use crate::limits::Ending;
 use crate::meter::{Closing, HoldGuard};
-use crate::provider::{Attempted, Delivery, Loss, Reply, Tries, Unavailable, Upstream};
+use crate::provider::{Attempted, Delivery, Loss, Reply, Setback, Unavailable, Upstream, vertex_version};
 
-/// What the attempts leave behind, beside a reply.
+/// What the attempts at one deployment leave behind, beside a reply.
 #[derive(Default)]
 struct Aftermath {
-    tries: Tries,
+    attempts: u32,
+    rate_limits: u32,
+    /// The key of the last attempt, and why the last one that failed did.
+    key: usize,
+    cause: Option<Unavailable>,
     lost_attempt: Option<Box<HoldGuard>>,
     closing: Option<Closing>,
 }
 
-pub(super) async fn send(flight: &mut InFlightCall, request: &Request) -> Sent {
+/// `None` if the call is to be admitted again, for the deployment that `failover` now has.
+pub(super) async fn send(flight: &mut InFlightCall, request: &Request, failover: &mut Failover) -> Option<Sent> {
+    let outgoing = match prepare(flight, request).await {
+        Ok(outgoing) => outgoing,
+        Err(given_up) => return Some(Err(given_up)),
+    };
+    let mut after = Aftermath::default();
+    let sent = make_attempts(flight, request, &outgoing, failover, &mut after).await.transpose();
+    (flight.lost_attempt, flight.closing, flight.key) = (after.lost_attempt, after.closing, after.key);
+    let (result, model) = (&mut flight.context.draft.result, &flight.admission.model);
+    result.attempts += after.attempts;
+    match (&sent, after.cause) {
+        (None, Some(cause)) => result.passed_over.push(PassedOver {
+            provider: model.provider.clone(),
+            model: model.name.clone(),
+            deployment: model.placement.label.clone(),
+            cause: cause.as_str().into(),
+            attempts: after.attempts,
+            rate_limits: after.rate_limits,
+        }),
+        _ => result.provider_rate_limits = after.rate_limits,
+    }
+    sent
+}
+
+/// Writes the request, and claims what it names.
+async fn prepare(flight: &mut InFlightCall, request: &Request) -> Result<Outgoing, Box<(Ending, Failure)>> {
     let outgoing = write_request(flight, request).await.map_err(unsent)?;
     let caller = &flight.call.identity.caller;
     claim_user(&flight.context, caller).await.map_err(refused)?;
@@ -29,82 +65,123 @@ pub(super) async fn send(flight: &mut InFlightCall, request: &Request) -> Sent {
     flight.background_reader =
         flight.call.facts.features.has(Feature::Background).then(|| outgoing.reader.clone().into());
     flight.has_dropped_thinking = outgoing.drops_thinking;
-
-    let mut after = Aftermath::default();
-    let sent = make_attempts(flight, &outgoing, &mut after).await;
-    (flight.lost_attempt, flight.closing) = (after.lost_attempt, after.closing);
-    let result = &mut flight.context.draft.result;
-    result.attempts += after.tries.attempts;
-    result.provider_rate_limits += after.tries.rate_limits;
-    sent
+    Ok(outgoing)
 }
 
 /// The request with the admission's edits, in the provider's format.
 async fn write_request(flight: &InFlightCall, request: &Request) -> Result<Outgoing, Failure> {
-    let (quirks, request) =
-        (flight.provider().ok_or_else(unreachable)?.quirks, flight.shortened.as_ref().unwrap_or(request));
+    let (provider, request) =
+        (flight.provider().ok_or_else(unreachable)?, flight.shortened.as_ref().unwrap_or(request));
     let (model, edits) = (flight.admission.model.clone(), flight.admission.edits);
-    Ok(flight.context.scan_request(request, move |request| request.outgoing(&model, &quirks, &edits)).await?)
+    let (quirks, version) = (provider.quirks(&model), vertex_version(provider, &model, &flight.context.headers));
+    let write = move |request: &Request| {
+        let mut outgoing = request.outgoing(&model, &quirks, &edits)?;
+        if let Some(version) = version.filter(|_| outgoing.content_type.is_none()) {
+            outgoing.body = body_for_vertex(&outgoing.body, outgoing.path, &version)?;
+        }
+        Ok::<_, Failure>(outgoing)
+    };
+    flight.context.scan_request(request, write).await
 }
 
-async fn make_attempts(flight: &InFlightCall, outgoing: &Outgoing, after: &mut Aftermath) -> Sent {
-    let (context, identity) = (&flight.context, &flight.call.identity);
+async fn make_attempts(
+    flight: &InFlightCall,
+    request: &Request,
+    outgoing: &Outgoing,
+    failover: &mut Failover,
+    after: &mut Aftermath,
+) -> Result<Option<Reply>, Box<(Ending, Failure)>> {
+    let (context, call, held) = (&flight.context, &flight.call, &flight.admission.model);
     let upstream = Upstream {
         provider: flight.provider().ok_or_else(|| unsent(unreachable()))?,
-        model: &flight.admission.model.name,
+        model: held,
         outgoing,
-        is_stream: flight.call.facts.stream,
+        is_stream: call.facts.stream,
         headers: &context.headers,
-        may_wait_until: identity.task.background.then(|| context.started + identity.task.max_wait),
         hangup: &context.hangup,
         run: context.who().run.as_deref(),
         delivery: Delivery::default(),
     };
-    let (providers, mut permit) = (&context.gateway.providers, context.permit(identity, upstream.model));
-    let (mut attempts, mut may_reuse) = (providers.attempts(&upstream), true);
+    failover.router.size.tokens = tokens_debited(upstream.provider.kind, &flight.admission, &call.facts);
+    let (providers, mut permit) = (&context.gateway.providers, context.permit(&call.identity, &held.name));
+    // A plain call runs on if its caller leaves, since every provider but a local server bills it whole.
+    let (may_give_up, mut may_reuse) = (upstream.is_stream || flight.stops_on_close(), true);
     loop {
-        let turn = match attempts.wait_for_turn().await {
-            Ok(_) if context.hangup.is_cancelled() => return Ok(Reply::Withdrawn),
-            Ok(turn) => turn,
-            Err(reply) => return Ok(reply),
+        if context.hangup.is_cancelled() {
+            return Ok(Some(Reply::Withdrawn));
+        }
+        let (choice, has_others) = match failover.next(context, call, request, held).await {
+            Step::Send { choice, has_others } => (choice, has_others),
+            Step::Move => return Ok(None),
+            Step::GiveUp((why, retry_after)) => {
+                let (provider, model) = (held.deployment_name().as_str(), held.listed_name().as_str());
+                tracing::warn!(provider, model, ?why, attempts = after.attempts, "gave up on the provider");
+                return Ok(Some(Reply::Unavailable { why, retry_after }));
+            }
+        };
+        let began = (!choice.is_ready).then(Instant::now);
+        let turn = providers.wait_for_turn(&upstream, &mut failover.router, &choice, has_others).await;
+        failover.waited += began.map(|began| began.elapsed()).unwrap_or_default();
+        let turn = match turn {
+            Ok(Some(turn)) if !context.hangup.is_cancelled() => turn,
+            Ok(_) => continue,
+            Err(reply) => return Ok(Some(reply)),
         };
         // The wait for a turn can be long, and the key may have been revoked meanwhile.
-        permit.check().await.map_err(|denial| refused(Failure::denied(denial, &identity.caller)))?;
+        permit.check().await.map_err(|denial| refused(Failure::denied(denial, &call.identity.caller)))?;
+        (after.attempts, after.key) = (after.attempts + 1, choice.key);
         let attempted = {
-            let mut attempt = pin!(attempts.send(turn, may_reuse, &mut after.tries));
+            let mut attempt = pin!(providers.send(&upstream, &mut failover.router, &choice, turn, may_reuse));
             tokio::select! {
                 biased;
                 attempted = &mut attempt => attempted,
-                // A plain call runs on if its caller leaves, since every provider bills it whole.
-                () = context.hangup.cancelled(), if upstream.is_stream => {
-                    match Box::pin(give_up_on_stream(flight, &upstream, &mut after.closing)).await {
-                        Some(sent) => return sent,
+                () = context.hangup.cancelled(), if may_give_up => {
+                    match Box::pin(give_up(flight, &upstream, &mut after.closing)).await {
+                        Some(sent) => return sent.map(Some),
                         None => attempt.await,
                     }
                 }
             }
         };
         match attempted {
-            Attempted::Finished(reply) => return Ok(reply),
-            Attempted::TryAgain => {}
-            Attempted::StaleConnection { may_be_billed: false } => may_reuse = false,
-            // It is sent again only if the budgets can also hold what the lost attempt may have cost.
-            Attempted::StaleConnection { may_be_billed: true } => {
-                let held = Box::pin(flight.hold.hold_lost_attempt(flight.price(Ending::Failed))).await;
-                let Some(held) = held else { return Ok(Reply::Lost(Loss::Disconnected)) };
-                after.lost_attempt = Some(Box::new(held));
-                (attempts, may_reuse) = (providers.attempts(&upstream), false);
+            Attempted::Answered(reply) => return Ok(Some(reply)),
+            Attempted::Refused(setback) => note_setback(flight, failover, after, setback),
+            Attempted::Lost(loss, setback) => {
+                note_setback(flight, failover, after, setback);
+                let has_twin = !context.hangup.is_cancelled() && failover.has_healthy_twin(context, held);
+                if !has_twin || !Box::pin(hold_lost_attempt(flight, failover, after)).await {
+                    return Ok(Some(Reply::Lost(loss)));
+                }
+            }
+            Attempted::StaleConnection { may_be_billed } => {
+                if may_be_billed && !Box::pin(hold_lost_attempt(flight, failover, after)).await {
+                    return Ok(Some(Reply::Lost(Loss::Disconnected)));
+                }
+                may_reuse = false;
             }
         }
     }
 }
 
-/// For a stream whose caller left before its reply began. `None` if the attempt must run on, to learn what it costs.
-async fn give_up_on_stream(
-    flight: &InFlightCall,
-    upstream: &Upstream<'_>,
-    closing: &mut Option<Closing>,
-) -> Option<Sent> {
+fn note_setback(flight: &InFlightCall, failover: &mut Failover, after: &mut Aftermath, setback: Setback) {
+    after.cause = Some(setback.why);
+    after.rate_limits += u32::from(setback.why.is_rate_limit());
+    failover.note_setback(&flight.call, &flight.admission.model, setback);
+    report_setback(flight, after.key, setback);
+}
+
+/// Returns whether the call may be sent again after an attempt that may have been billed. That is so only once, and only
+/// if the budgets can also hold what that attempt may have cost.
+async fn hold_lost_attempt(flight: &InFlightCall, failover: &mut Failover, after: &mut Aftermath) -> bool {
+    if std::mem::replace(&mut failover.has_lost_attempt, true) {
+        return false;
+    }
+    after.lost_attempt = flight.hold.hold_lost_attempt(flight.price(Ending::Failed)).await.map(Box::new);
+    after.lost_attempt.is_some()
+}
+
+/// For a call whose caller left before its reply began. `None` if the attempt must run on, to learn what it costs.
+async fn give_up(flight: &InFlightCall, upstream: &Upstream<'_>, closing: &mut Option<Closing>) -> Option<Sent> {
     let Some(sent_at) = upstream.delivery.stop() else { return Some(Ok(Reply::Withdrawn)) };
     if upstream.outgoing.reader.opens_with_usage() {
         return None;

@@ -36,7 +36,7 @@ pub(super) enum SentPrompt {
 
 impl SentPrompts {
     pub fn note_reply(&self, model: &Model, has_usage: bool) {
-        self.has_usage.lock().insert(model.name.clone(), has_usage);
+        self.has_usage.lock().insert(model.listed_name().clone(), has_usage);
     }
 }
 
@@ -54,7 +54,7 @@ impl SentPrompt {
             prompt.share = Some(share);
             return Self::Kept(prompt);
         }
-        let has_usage = prompts.has_usage.lock().get(&model.name).copied();
+        let has_usage = prompts.has_usage.lock().get(model.listed_name()).copied();
         match has_usage {
             Some(false) => {}
             None if let Some(share) = prompts.uncounted.take(&principal, bytes, MAX_UNCOUNTED_BYTES) => {

@@ -69,6 +69,11 @@ impl Gateway {
         }))
     }
 
+    /// Starts and stops refreshing credentials, as clouds come and go in the config. Call it twice a second.
+    pub fn keep_logins_fresh(&self) {
+        self.providers.keep_logins_fresh(&self.settings.current().config);
+    }
+
     /// Answers the calls that no provider is working on, so that they end free of charge.
     pub fn end_waits(&self) {
         self.meter.end_waits();

@@ -13,11 +13,12 @@ use super::ending::{ReplyProgress, charge_for, try_closing};
 use super::failure::Failure;
 use super::flight::InFlightCall;
 use super::reply::{self, Response};
+use super::setbacks::report_setback;
 use super::settle::settle;
 use crate::dialect::CutNotice;
 use crate::events::Outcome;
 use crate::facts::Feature;
-use crate::provider::{Loss, Stream, Unavailable, unbilled};
+use crate::provider::{Loss, Setback, Stream, Unavailable, unbilled};
 
 /// Without it, an nginx in front of the gateway holds events back.
 const NO_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
@@ -113,8 +114,10 @@ impl OpenStream {
         if let Some(notice) = notice.filter(|_| summary.hit_cap && !has_caller_left) {
             last = notice.insert(&last, &format!("[spendgate] {}", flight.cut_short().message()));
         }
-        let was_rate_limited = summary.failure.as_ref().and_then(unbilled) == Some(Unavailable::RateLimited);
-        flight.context.draft.result.provider_rate_limits += u32::from(was_rate_limited);
+        if let Some(why @ Unavailable::RateLimited) = summary.failure.as_ref().and_then(unbilled) {
+            flight.context.draft.result.provider_rate_limits += 1;
+            report_setback(&flight, flight.key, Setback { why, retry_after: None, has_opened_breaker: false });
+        }
         let is_abandoned = flight.closing.is_some() || loss == Some(Loss::Shutdown);
         let charge = charge_for(&mut flight, summary, ReplyProgress { has_output, is_abandoned, sent_at }).await;
         settle(flight, charge).await;

@@ -7,10 +7,10 @@ use http_body::Frame;
 
 use super::context::RequestContext;
 use super::failure::Failure;
-use super::ownership::{home_of_response, record_listed_ids};
+use super::ownership::{find_response, record_listed_ids};
 use super::reply::{self, Answer};
 use crate::dialect::{ListedIds, as_id};
-use crate::provider::{Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest};
+use crate::provider::{Endpoint, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest};
 
 /// `action` is what follows the response's id in the path.
 pub(super) async fn serve_stored(
@@ -30,10 +30,14 @@ pub(super) async fn serve_stored(
         let rate = gateway.rates.lookups.take(context.user(), 1, settings.config.lookup_rate, gateway.clock.now());
         rate.map_err(|wait| Failure::too_fast("Requests for stored responses", wait))?;
         let id = as_id(id).ok_or_else(|| Failure::not_found("That is not the id of a response."))?;
-        let home = home_of_response(&context, &caller, &id).await?;
-        let provider = settings.config.providers.get(&home);
+        let entry = find_response(&context, &caller, &id).await?;
+        let provider = settings.config.providers.get(&entry.provider);
+        let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
+        // A key that has been replaced was most likely replaced by one of the same project.
+        let key = entry.provider_key.and_then(|id| provider.find_key(id)).unwrap_or(0);
+        let endpoint = Endpoint { provider, key, model: None };
         let unmetered = UnmeteredRequest {
-            provider: provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?,
+            endpoint,
             method,
             path: &format!("responses/{id}{action}"),
             query: uri.query().unwrap_or_default(),
@@ -44,7 +48,7 @@ pub(super) async fn serve_stored(
         if let (true, UnmeteredBody::Whole(body)) = (answered.status.is_success(), &answered.body) {
             let (principal, bytes, body) = (context.principal(), body.len(), body.clone());
             let listed = gateway.text_work.run_quick(&principal, bytes, move || ListedIds::read(&body)).await;
-            record_listed_ids(&context, &home, listed).await;
+            record_listed_ids(&context, endpoint, listed).await;
         }
         Ok(pass_on(&context, answered))
     };

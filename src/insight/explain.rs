@@ -191,7 +191,7 @@ impl RowExplainer<'_> {
         });
         let has_step = |field: &str| row.degraded.iter().any(|step| step == field);
         let cap = row.cap.filter(|_| !has_step("max_tokens"));
-        let is_other = row.model_requested.as_ref().is_some_and(|asked| !asked.starts_with(model.as_str()));
+        let is_other = row.model_requested.as_ref().is_some_and(|asked| !asked.contains(model.as_str()));
         let others = [
             cap.map(|cap| format!("a cap of {cap} tokens was set so that the worst case fit every budget")),
             (is_other && !has_step("model")).then(|| format!("it went to the fallback `{model}`")),
@@ -302,10 +302,16 @@ impl RowExplainer<'_> {
     fn delays(&self) -> Option<String> {
         let Row { wait_ms, attempts, provider_rate_limits, .. } = *self.row;
         let waited = (wait_ms > 0).then(|| format!("It waited {wait_ms} ms for a limit."));
+        let passed_over = self.row.passed_over.iter().map(|passed| {
+            let (place, cause) =
+                (passed.deployment.as_ref().unwrap_or(&passed.provider), passed.cause.replace('_', " "));
+            format!("It was first sent to `{}` on `{place}`, and moved on: {cause}.", passed.model)
+        });
+        let attempts = attempts.saturating_sub(self.row.passed_over.iter().map(|passed| passed.attempts).sum());
         let retried = (attempts > 1 || provider_rate_limits > 0).then(|| {
             format!("Attempts at the provider: {attempts}, of which it answered {provider_rate_limits} with a 429.")
         });
-        [waited, retried].into_iter().flatten().reduce(|one, other| format!("{one} {other}"))
+        waited.into_iter().chain(passed_over).chain(retried).reduce(|one, other| format!("{one} {other}"))
     }
 
     fn charge(&self, catalogue: &Catalogue) -> Option<String> {

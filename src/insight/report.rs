@@ -11,7 +11,7 @@ use super::{Field, History};
 use crate::db::{Connection, DbError};
 use crate::ledger::Query;
 use crate::policy::Schedule;
-use crate::rollups::{Figures, KeptTags, Label, OTHER_TAGS, Rollups, Span};
+use crate::rollups::{Figures, KeptTags, Label, OTHER_TAGS, Rollups, Span, rate_limits_elsewhere};
 use crate::types::{Name, Time, Window};
 
 /// One group of calls. It is written with a key for each field, and then its figures.
@@ -129,6 +129,7 @@ impl History {
                     let lumped = KeptTags::default().lump(connection, &Vec::from_iter(&rows), false).await?;
                     lumped.into_iter().for_each(|(index, row)| rows[index] = row);
                 }
+                rows.extend(rows.iter().flat_map(rate_limits_elsewhere).collect::<Vec<_>>());
                 for (row, figures) in rows.iter().filter_map(|row| Some((row, Figures::of(row)?))) {
                     groups.add(labels.iter().map(|label| label.of(row).into()), &figures, sign);
                 }

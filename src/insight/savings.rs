@@ -41,7 +41,7 @@ impl History {
             let [_, steps, model_asked, model, task, plan, month] = line.names();
             let would_cost = self.settings.config.catalogue.get(&model_asked).map(|asked| {
                 let priced_at = format!("{month}-15T00:00:00Z").parse().unwrap_or_default();
-                undegraded_cost(asked, &steps, &line.figures, whole.get(&[asked.name.clone(), task]), priced_at)
+                undegraded_cost(&asked, &steps, &line.figures, whole.get(&[asked.name.clone(), task]), priced_at)
             });
             let key = [plan.clone(), model_asked.clone(), model.clone(), steps.clone()];
             let saving = savings.entry(key).or_insert(Saving { plan, model_asked, model, steps, ..Saving::default() });

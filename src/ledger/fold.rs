@@ -202,7 +202,14 @@ fn absorb(folded: &mut Refusal, row: &Refusal) {
         request.stream,
         request.model
     );
-    keep_if_same!(credit, decision.provider, decision.model, decision.degraded, decision.would_have);
+    keep_if_same!(
+        credit,
+        decision.provider,
+        decision.model,
+        decision.deployment,
+        decision.degraded,
+        decision.would_have
+    );
     folded.who.tags.retain(|name, value| row.who.tags.get(name) == Some(value));
     folded.count += row.count;
 }

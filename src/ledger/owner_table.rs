@@ -18,7 +18,7 @@ use crate::types::{Name, Time};
 
 const IDS_PER_STATEMENT: usize = 256;
 /// After `id`, and before `is_repeated`.
-const OWNER_COLUMNS: [&str; 5] = ["origin", "provider", "maker", "maker_org", "time"];
+const OWNER_COLUMNS: [&str; 6] = ["origin", "provider", "maker", "maker_org", "provider_key", "time"];
 /// OpenAI keeps a response and its items for 30 days.
 const KEPT_FOR: Duration = Duration::from_hours(31 * 24);
 
@@ -123,7 +123,7 @@ pub(super) async fn insert(db: &Db, owners: &UnwrittenOwners) -> Result<(), DbEr
     let (mut transaction, entries) = (db.write().await?, Vec::from_iter(owners.values()));
     let inserted = INSERT.execute(&mut transaction, &entries, |entry, values| {
         values.extend([entry.id.as_str(), entry.origin.as_str(), &entry.provider, &entry.user_digest].map(Value::from));
-        values.push(entry.org_digest.as_deref().into());
+        values.extend([entry.org_digest.as_deref().into(), entry.provider_key.map(i64::from).into()]);
         values.extend([entry.month_starts.map_or(i64::MAX, Time::unix_ms), entry.is_repeated.into()].map(Value::from));
     });
     inserted.await?;

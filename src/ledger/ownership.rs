@@ -25,6 +25,9 @@ pub struct Ownership {
     pub origin: Origin,
     /// Empty for a claim.
     pub provider: Name,
+    /// The id of the provider's key that it was made under, if that was recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_key: Option<u32>,
     pub user_digest: Name,
     /// `None` if the org wasn't recorded.
     pub org_digest: Option<Name>,
@@ -65,6 +68,7 @@ impl FromRow for Ownership {
             id: text("id")?.into(),
             origin: origin.ok_or_else(|| DbError::Decode("an id has an unknown origin".into()))?,
             provider: text("provider")?.into(),
+            provider_key: row.get::<Option<i64>>("provider_key")?.and_then(|id| id.try_into().ok()),
             user_digest: text("maker")?.into(),
             org_digest: row.get::<Option<String>>("maker_org")?.map(Name::from),
             is_repeated: row.get::<i64>("is_repeated")? != 0,

@@ -69,11 +69,10 @@ fn admit(cx: &Context<'_>) -> Result<Admission, Stop> {
         }
         Err(Stop::Ask(question)) => return Err(unless_throttled(cx, question)),
     };
-    let taken = check_throttles(cx, variant.model, cap.tokens, true)?;
+    let taken = check_throttles(cx, &variant.model, cap.tokens, true)?;
     let output_bound = output_bound(cx, &variant, cap.tokens);
     let limit = variant.changes.first().map(|change| change.budget).or(cap.lowered_by);
     Ok(Admission {
-        model: variant.model.clone(),
         edits: Edits { cap: cap.tokens.filter(|_| cap.tokens != cx.call.facts.cap), ..variant.edits },
         shortened: variant.text.is_cut().then_some(variant.text.of),
         input: variant.text.input,
@@ -84,6 +83,7 @@ fn admit(cx: &Context<'_>) -> Result<Admission, Stop> {
         expected: variant.expected.total(output_bound),
         follows_cut: cap.follows_cut,
         nearly_spent: nearly_spent(cx, &variant, output_bound),
+        model: variant.model.into_owned(),
         changes: variant.changes.into_iter().map(|change| change.value).collect(),
         limit: limit.map(|budget| cx.limits.budgets[budget].rule.name.clone()),
         would_have: None,
@@ -98,7 +98,7 @@ fn check_throttles(cx: &Context<'_>, model: &Model, cap: Option<u64>, is_sized: 
     let input = || model.input_estimate(facts, &facts.input_for(&model.name), u64::MAX);
     let answers = if facts.route.takes_cap() { facts.n } else { 0 };
     let output_tokens = cap.unwrap_or(USEFUL_CAP).saturating_mul(answers);
-    let has_paid = |filter: &Filter| cx.call.is_fallback && filter.models.is_none();
+    let has_paid = |filter: &Filter| cx.call.admitted_as.iter().any(|model| filter.has_model(model));
     let mut throttle = Throttle::new(cx.limits, cx.limit_usage, cx.rehearsal);
     throttle.governors(Some(&model.name), |rule, burst| match rule.measure {
         Measure::Requests | Measure::Credit(_) => (!has_paid(&rule.filter)).into(),

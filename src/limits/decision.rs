@@ -7,23 +7,22 @@ use super::LimitExceeded;
 use crate::events::{Takes, WouldHave};
 use crate::facts::{CallFacts, Edits, Effort, Input, Shortened, Shortening};
 use crate::policy::Task;
-use crate::pricing::{Catalogue, Model, Quote, Tokenizer, Unpriced};
+use crate::pricing::{Model, Quote, Tokenizer, Unpriced};
 use crate::types::{Money, Name, Time};
 
 #[derive(Clone, Copy)]
 pub struct DecisionInput<'a> {
     pub facts: &'a CallFacts,
-    /// The model asked for, or the fallback that has taken its place.
+    /// A deployment of the model asked for, or of the fallback that has taken its place.
     pub model: &'a Arc<Model>,
-    /// The edits that make the call valid on a fallback model.
-    pub adapted: Edits,
-    /// Whether `model` is a fallback. If so, the call has already paid its request to the governors that count every
-    /// model.
-    pub is_fallback: bool,
+    /// For a fallback, the edits that make the call valid on it.
+    pub adapted: Option<Edits>,
+    /// The models that the call was admitted for before, and didn't get an answer from. It has paid its request to the
+    /// governors that count those.
+    pub admitted_as: &'a [Name],
     pub task: &'a Task,
-    pub catalogue: &'a Catalogue,
-    /// Whether the call may be swapped to a model.
-    pub may_use: &'a (dyn Fn(&Model) -> bool + Sync),
+    /// The deployment that a swap to a model would use, or `None` if the call may not be swapped to it.
+    pub swap_target: &'a (dyn Fn(&str) -> Option<Arc<Model>> + Sync),
     /// Whether a model's provider can count this call's input, so that a `Question::Count` is worth asking.
     pub can_count: &'a (dyn Fn(&Model) -> bool + Sync),
     pub degrade_off: bool,

@@ -72,7 +72,7 @@ fn tighten<'a>(
     levels: &LadderLevels,
     grace: bool,
 ) -> Result<(), Stop> {
-    let (text, model) = (&variant.text, variant.model);
+    let (text, model) = (&variant.text, &*variant.model);
     let may_count = || !text.is_cut() && cx.may_count(model);
     if text.is_measured && !may_count() || !is_too_loose(cx, variant, size, levels, grace)? {
         return Ok(());

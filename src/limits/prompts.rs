@@ -15,6 +15,7 @@ const KEPT_FOR: Duration = Duration::from_hours(2);
 pub struct SeenPrompt {
     pub hash: u64,
     pub model: Name,
+    /// The name of the deployment, which is usually that of its provider.
     pub provider: Name,
     /// The hash of the known prefix that it continued, or 0.
     pub parent: u64,

@@ -1,5 +1,6 @@
 //! Building one version of a call from the ladder steps that apply, skipping those that it can't take.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::context::Context;
@@ -30,7 +31,7 @@ pub(super) struct FitOptions {
 /// One version of a call: its model, edits, text and price.
 #[derive(Clone, Debug)]
 pub(super) struct Variant<'a> {
-    pub model: &'a Arc<Model>,
+    pub model: Cow<'a, Arc<Model>>,
     /// The edits to the request, except for the cap, which is chosen later.
     pub edits: Edits,
     /// The caller's cap, as lowered by a step or by another model's maximum.
@@ -86,7 +87,8 @@ pub(super) fn build_variant<'a>(
     levels: &LadderLevels,
     options: FitOptions,
 ) -> Result<Variant<'a>, Stop> {
-    let asked = variant_on_model(cx, cx.call.model, cx.call.adapted, levels, options)?;
+    let asked =
+        variant_on_model(cx, Cow::Borrowed(cx.call.model), cx.call.adapted.unwrap_or_default(), levels, options)?;
     if !options.may_swap || !cx.call.facts.route.takes_cap() {
         return Ok(asked);
     }
@@ -109,11 +111,9 @@ fn try_swap<'a>(
     levels: &LadderLevels,
     options: FitOptions,
 ) -> Result<Option<Variant<'a>>, Stop> {
-    let target = cx.call.catalogue.get(target).filter(|target| (cx.call.may_use)(target));
-    let Some((target, edits)) = target.and_then(|to| Some((to, to.adapt(cx.call.model, cx.call.facts)?))) else {
-        return Ok(None);
-    };
-    let swapped = match variant_on_model(cx, target, edits, levels, options) {
+    let Some(target) = (cx.call.swap_target)(target) else { return Ok(None) };
+    let Some(edits) = target.adapt(cx.call.model, cx.call.facts) else { return Ok(None) };
+    let swapped = match variant_on_model(cx, Cow::Owned(target.clone()), edits, levels, options) {
         Err(Stop::Unpriced(_)) => return Ok(None),
         other => other?,
     };
@@ -125,12 +125,12 @@ fn try_swap<'a>(
     // Both models are priced on the same input, since only one of them may have a measurement or a cached prefix.
     let output = asked.wanted_cap.unwrap_or(USEFUL_CAP).min(USEFUL_CAP).saturating_mul(cx.call.facts.n);
     let price = |model| price_input(cx, model, &swapped.text.input).map(|(_, quote, _)| quote.total(output));
-    Ok((price(target)? < price(asked.model)?).then_some(swapped))
+    Ok((price(&target)? < price(&asked.model)?).then_some(swapped))
 }
 
 fn variant_on_model<'a>(
     cx: &Context<'a>,
-    model: &'a Arc<Model>,
+    model: Cow<'a, Arc<Model>>,
     mut edits: Edits,
     levels: &LadderLevels,
     options: FitOptions,
@@ -146,7 +146,7 @@ fn variant_on_model<'a>(
     }
 
     let largest = model.max_output_tokens.unwrap_or(u64::MAX);
-    let is_asked_model = !cx.call.is_fallback && Arc::ptr_eq(model, cx.call.model);
+    let is_asked_model = cx.call.adapted.is_none() && Arc::ptr_eq(&model, cx.call.model);
     let mut wanted_cap = facts.cap.map(|cap| if is_asked_model { cap } else { cap.min(largest) });
     let floor = model.min_output_tokens(facts.route, effort);
     if let Some(wish) = smallest_step_value(cx, levels, &model.name, |step| step.max_tokens)
@@ -158,17 +158,17 @@ fn variant_on_model<'a>(
         changes.insert(0, StepValue { value: Change::MaxTokens(wish.value.max(floor)), budget: wish.budget });
     }
 
-    let text = shortened_text(cx, model, levels, options, &mut changes)?;
-    let (input_bound, quote, expected) = price_input(cx, model, &text.input)?;
+    let text = shortened_text(cx, &model, levels, options, &mut changes)?;
+    let (input_bound, quote, expected) = price_input(cx, &model, &text.input)?;
     let smallest_cap = floor.min(wanted_cap.unwrap_or(largest));
     Ok(Variant { model, edits, wanted_cap, smallest_cap, text, input_bound, quote, expected, changes })
 }
 
 /// The same variant, priced for another input.
 pub(super) fn with_input<'a>(cx: &Context<'a>, variant: &Variant<'a>, input: Input) -> Result<Variant<'a>, Stop> {
-    let (input_bound, quote, expected) = price_input(cx, variant.model, &input)?;
+    let (input_bound, quote, expected) = price_input(cx, &variant.model, &input)?;
     let text = PromptText { input, ..variant.text };
-    Ok(Variant { input_bound, quote, expected, text, changes: Vec::new(), ..*variant })
+    Ok(Variant { input_bound, quote, expected, text, model: variant.model.clone(), changes: Vec::new(), ..*variant })
 }
 
 /// The bound on the input, and the quotes for a cache that misses and for one that hits.

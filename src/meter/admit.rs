@@ -36,8 +36,10 @@ pub struct AdmissionRequest<'a> {
     pub model: &'a Arc<Model>,
     /// For a fallback, the edits that suit the call to its model.
     pub fallback: Option<Edits>,
-    /// Models that have failed this call. No ladder may swap it to one of them.
-    pub failed_models: &'a [Name],
+    /// The models that the call has been admitted for already, on deployments that then didn't serve it.
+    pub admitted_as: &'a [Name],
+    /// The deployment that a ladder's swap to a model would use. `None` for a model that has failed this call.
+    pub deployment_of: &'a (dyn Fn(&Arc<Model>) -> Option<Arc<Model>> + Sync),
     pub translation: &'a TranslationCheck,
     /// Only a count can tell whether the input is within the task's `max_input_tokens`.
     pub may_be_too_large: bool,
@@ -52,7 +54,8 @@ pub struct TranslationCheck(pub OnceLock<Result<(), BadRequest>>);
 impl TranslationCheck {
     /// Fails if the request can't be put in the format that the model's provider speaks.
     pub fn check(&self, request: &Request, model: &Model, config: &Config) -> Result<(), BadRequest> {
-        let is_needed = config.providers.get(&model.provider).is_some_and(|it| request.needs_translation(&it.quirks));
+        let is_needed =
+            config.providers.get(&model.provider).is_some_and(|it| request.needs_translation(&it.quirks(model)));
         if is_needed { self.0.get_or_init(|| request.check_translation(model)).clone() } else { Ok(()) }
     }
 }
@@ -102,7 +105,7 @@ impl<'a> PendingAdmission<'a> {
         measured: &[Measured],
         draft: &mut CallDraft,
     ) -> Result<Progress, Denial> {
-        let (meter, is_fallback) = (self.meter, self.asked.fallback.is_some());
+        let (meter, is_first) = (self.meter, self.asked.admitted_as.is_empty());
         loop {
             draft.call_mut().id = meter.clock.new_id();
             draft.result.wait_ms += self.waiter.take_waited_ms();
@@ -122,8 +125,8 @@ impl<'a> PendingAdmission<'a> {
                     self.waiter.leave_admitted();
                     return Ok(Progress::Admitted(HoldGuard::new(meter.clone(), limits, hold), admission));
                 }
-                // A fallback needs no turn, as it has already passed the governors that count every model.
-                Err(NotHeld::Needs(Question::Count(model))) if !has_waited_to_count && !is_fallback => {
+                // A call that has moved needs no turn, as it has already passed the governors that count every model.
+                Err(NotHeld::Needs(Question::Count(model))) if !has_waited_to_count && is_first => {
                     // The turn may take a while, in which a throttle fills or the permit ends. So decide again.
                     let turn = meter.count_turns.take(&meter.counters, &meter.clock, identity, &model.name);
                     let turn = Box::pin(self.asked.hangup.run_until_cancelled(turn)).await;
@@ -134,8 +137,8 @@ impl<'a> PendingAdmission<'a> {
                     self.counting = Counting::NotAsked;
                     let waited = Box::pin(self.waiter.wait_out(refusal, &limits)).await;
                     draft.result.wait_ms += self.waiter.take_waited_ms();
-                    // A fallback's refusal never reaches the caller.
-                    if let (Err(denial), false) = (&waited, is_fallback) {
+                    // A call that has moved may yet be served elsewhere.
+                    if let (Err(denial), true) = (&waited, is_first) {
                         meter.watcher.note_denial(denial, &limits);
                     }
                     waited?;
@@ -184,30 +187,31 @@ impl<'a> PendingAdmission<'a> {
         limits: &EffectiveLimits,
         usage: &LimitUsage,
     ) -> Verdict {
-        let AdmissionRequest { request, model, fallback, failed_models, translation, .. } = self.asked;
+        let AdmissionRequest { request, model, fallback, admitted_as, deployment_of, translation, .. } = self.asked;
         let config = &self.asked.identity.settings.config;
         let input = DecisionInput {
             facts,
             model,
             measured,
-            adapted: fallback.unwrap_or_default(),
-            is_fallback: fallback.is_some(),
+            adapted: fallback,
+            admitted_as,
             task: &self.asked.identity.task,
-            catalogue: &config.catalogue,
-            may_use: &|model| {
-                identity.may_use(&model.name)
-                    && !failed_models.contains(&model.name)
-                    && translation.check(request, model, config).is_ok()
+            swap_target: &|name| {
+                let model = config.catalogue.get(name).filter(|model| identity.may_use(&model.name))?;
+                deployment_of(&model).filter(|model| translation.check(request, model, config).is_ok())
             },
             can_count: &|model| {
                 facts.features.has(Feature::Files)
-                    || config.providers.get(&model.provider).is_some_and(|it| request.can_be_counted_by(&it.quirks))
+                    || config
+                        .providers
+                        .get(&model.provider)
+                        .is_some_and(|it| request.can_be_counted_by(&it.quirks(model)))
             },
             degrade_off: self.asked.degrade_off,
             is_last_try: self.waiter.is_last_try,
         };
         let is_unsized = || self.asked.may_be_too_large || facts.input_for(&model.name).is_unsized;
-        let must_count = fallback.is_none() && facts.counts.is_empty() && is_unsized();
+        let must_count = admitted_as.is_empty() && facts.counts.is_empty() && is_unsized();
         if must_count { decide_before_count(&input, limits, usage) } else { decide(&input, limits, usage) }
     }
 }
@@ -226,6 +230,8 @@ fn hold_for(
     call.decision = Decision {
         provider: Some(admission.model.provider.clone()),
         model: Some(admission.model.name.clone()),
+        deployment: admission.model.placement.label.clone(),
+        pattern: admission.model.pattern.clone(),
         hold: admission.hold,
         expected: Some(admission.expected).filter(|&expected| expected < admission.hold),
         cap: admission.edits.cap,

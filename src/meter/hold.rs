@@ -87,7 +87,7 @@ impl Drop for HoldGuard {
 async fn settle(meter: &Meter, limits: &EffectiveLimits, hold: &Hold, settlement: Arc<Settlement>) {
     let (AdmittedCall { id, decision, who, .. }, cost) = (&**hold.call(), settlement.charge.cost);
     meter.metrics.count_settlement(&settlement);
-    meter.alert_on_result(decision, &settlement.result);
+    meter.alert_on_result(&settlement.result);
     if cost > decision.hold {
         let model = decision.model.as_deref();
         tracing::warn!(%id, model, %cost, hold = %decision.hold, "a call cost more than was held for it");

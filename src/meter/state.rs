@@ -20,7 +20,7 @@ use crate::alerts::{Alerts, Trigger};
 use crate::config::Config;
 use crate::counters::{Counters, StoreError};
 use crate::db::Db;
-use crate::events::{CallResult, Decision, Refusal};
+use crate::events::{CallResult, Refusal};
 use crate::ledger::Ledger;
 use crate::telemetry::{Clock, Levels, Metrics};
 use crate::types::RowId;
@@ -142,14 +142,11 @@ impl Meter {
     /// Returns the id that its row is found under, which a flood of refusals shares.
     pub fn record_refusal(&self, refusal: Refusal) -> RowId {
         self.metrics.count_refusal(&refusal);
-        self.alert_on_result(&refusal.decision, &refusal.result);
+        self.alert_on_result(&refusal.result);
         self.ledger.record_refusal(refusal)
     }
 
-    pub(super) fn alert_on_result(&self, decision: &Decision, result: &CallResult) {
-        if let (Some(provider), times @ 1..) = (&decision.provider, result.provider_rate_limits) {
-            self.alerts.note(&Trigger::ProviderLimited { provider, times });
-        }
+    pub(super) fn alert_on_result(&self, result: &CallResult) {
         if result.error_code.as_deref() == Some("store_unavailable") {
             self.alerts.note(&Trigger::StoreFailed("calls are being refused with store_unavailable"));
         }

@@ -163,7 +163,7 @@ impl<'a> LadderReview<'a> {
 
     /// The models among these that can be called, with one example for each pattern.
     fn served(&self, names: &[Name]) -> Vec<Arc<Model>> {
-        names.iter().filter_map(|name| self.catalogue.get(&name.replace('*', ANY_TEXT)).cloned()).collect()
+        names.iter().filter_map(|name| self.catalogue.get(&name.replace('*', ANY_TEXT))).collect()
     }
 
     fn is_target(&self, model: &Model) -> bool {

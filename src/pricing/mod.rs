@@ -2,6 +2,7 @@
 
 mod bundled;
 mod catalogue;
+mod clouds;
 mod cost;
 mod import;
 mod input;
@@ -21,7 +22,8 @@ mod tokenizer;
 
 pub use bundled::bundled_models;
 pub use catalogue::Catalogue;
-pub use model::{Capability, ConfiguredHolds, ImageTokens, Model, Refused, Retirement};
+pub use clouds::{Market, Zone, plain_name};
+pub use model::{Capability, ConfiguredHolds, ImageTokens, Model, Placement, Refused, Retirement};
 pub use names::without_date;
 pub use off_peak::{Hours, OffPeak};
 pub use price_map::{PriceMap, Skip};

@@ -1,10 +1,12 @@
 //! One model: its limits, and the bounds of a call to it.
 
+use std::sync::Arc;
+
 use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::names::{without_date, without_window};
+use super::names::{fine_tune_base, without_date, without_window};
 use super::{Factor, Prices, Tokenizer};
 use crate::facts::{Effort, Images, Route};
 use crate::types::{Money, Name, Time};
@@ -84,15 +86,41 @@ pub struct Retirement {
     pub successor: Option<Name>,
 }
 
+/// A deployment's place among those of its model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub weight: u32,
+    /// The lowest is used first.
+    pub priority: u32,
+    /// Tells it from the model's other deployments on the same provider, if there are any.
+    pub label: Option<Name>,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self { weight: 1, priority: 1, label: None }
+    }
+}
+
+/// A model as one provider serves it, which is also called a deployment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Model {
     pub name: Name,
+    /// The pattern in the config that it was made from, for a name that a caller chose.
+    pub pattern: Option<Name>,
     pub provider: Name,
+    /// The kind of its provider, once that is known to be configured.
+    pub host: Option<ProviderKind>,
+    /// Whose list its prices are from.
+    pub vendor: Option<ProviderKind>,
     pub upstream_name: Name,
+    /// Every deployment, by priority, of a model that has several. The other fields here are then those of the first.
+    pub deployments: Vec<Arc<Model>>,
+    pub placement: Placement,
     pub prices: Prices,
     /// Announced prices and when each starts, earliest first.
     pub price_changes: Vec<(Time, Prices)>,
-    /// The fraction of the list price that is paid, after the provider's discount.
+    /// The fraction of the list price that is paid, after the provider's discount and any regional premium.
     pub paid: Factor,
     /// Whether a charge that the provider reports is believed over `prices`.
     pub charges_as_reported: bool,
@@ -122,7 +150,12 @@ impl Model {
         Self {
             upstream_name: name.clone(),
             name,
+            pattern: None,
+            host: None,
+            vendor: ProviderKind::named(&provider),
             provider,
+            deployments: Vec::new(),
+            placement: Placement::default(),
             prices: Prices::default(),
             price_changes: Vec::new(),
             paid: Factor::ONE,
@@ -148,18 +181,61 @@ impl Model {
     /// A new model, with the defaults of its kind of provider.
     pub fn of_kind(name: Name, provider: Name, kind: ProviderKind) -> Self {
         let (overhead_tokens, cap_covers_reasoning) = (kind.facts().overhead_tokens, kind.facts().cap_covers_reasoning);
-        let mut model = Self { overhead_tokens, cap_covers_reasoning, ..Self::new(name, provider) };
+        let mut model = Self { overhead_tokens, cap_covers_reasoning, vendor: Some(kind), ..Self::new(name, provider) };
         if kind == ProviderKind::Anthropic {
             model.routes = vec![Route::Messages];
         }
         model
     }
 
-    /// The name to send upstream for a call that asked for `requested`. A caller who pinned a snapshot keeps it.
+    /// One model with these deployments. `None` if there are none.
+    pub fn pooled(mut deployments: Vec<Self>) -> Option<Self> {
+        if deployments.len() <= 1 {
+            return deployments.pop();
+        }
+        deployments.sort_by_key(|deployment| deployment.placement.priority);
+        Some(Self { deployments: deployments.iter().cloned().map(Arc::new).collect(), ..deployments.swap_remove(0) })
+    }
+
+    /// Its deployments, or itself if it has only one.
+    pub fn each_deployment(&self) -> impl Iterator<Item = &Self> {
+        self.deployments.iter().map(Arc::as_ref).chain(self.deployments.is_empty().then_some(self))
+    }
+
+    /// The model's deployment with this name or on this provider, or else the model itself.
+    pub fn deployment_named(self: Arc<Self>, name: &str) -> Arc<Self> {
+        let is_it = |deployment: &&Arc<Self>| deployment.deployment_name() == name || deployment.provider == name;
+        self.deployments.iter().find(is_it).cloned().unwrap_or(self)
+    }
+
+    /// Its name in the config, which unlike `name` is never a caller's choice.
+    pub fn listed_name(&self) -> &Name {
+        self.pattern.as_ref().unwrap_or(&self.name)
+    }
+
+    /// What tells this deployment from its model's others.
+    pub fn deployment_name(&self) -> &Name {
+        self.placement.label.as_ref().unwrap_or(&self.provider)
+    }
+
+    /// Whether a cloud would serve it through Anthropic's API.
+    pub fn is_claude(&self) -> bool {
+        self.vendor == Some(ProviderKind::Anthropic)
+            || self.routes == [Route::Messages]
+            || self.upstream_name.contains("claude")
+    }
+
+    /// The name to send upstream for a call that asked for `requested`. A caller who named a snapshot or a fine-tune
+    /// keeps it, except on a cloud, which spells those in its own way.
     pub fn upstream_name_for<'a>(&'a self, requested: &'a str) -> &'a str {
+        let is_respelled = || self.host.is_some_and(|host| !host.facts().resells.is_empty()) && self.is_claude();
+        if requested == self.name || self.upstream_name != self.name || is_respelled() {
+            return &self.upstream_name;
+        }
         let requested = without_window(requested);
-        let pinned = self.upstream_name == self.name && without_date(requested) == Some(self.name.as_str());
-        if pinned { requested } else { &self.upstream_name }
+        let spellings = [Some(requested), requested.split_once('/').map(|(_, bare)| bare)];
+        let is_pinned = |name: &&str| [without_date(name), fine_tune_base(name)].contains(&Some(self.name.as_str()));
+        spellings.into_iter().flatten().find(is_pinned).unwrap_or(&self.upstream_name)
     }
 
     pub fn is_priced(&self) -> bool {

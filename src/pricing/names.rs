@@ -1,4 +1,4 @@
-//! The suffixes that a caller may add to the name of a model.
+//! What a caller may add to the name of a model.
 
 /// `name` without the `[1m]` that Claude Code adds to mark a long context window. No provider knows that suffix.
 pub(super) fn without_window(name: &str) -> &str {
@@ -13,4 +13,10 @@ pub fn without_date(name: &str) -> Option<&str> {
         let fits = |(wanted, byte): (u8, u8)| if wanted == b'#' { byte.is_ascii_digit() } else { byte == wanted };
         pattern.bytes().zip(date.bytes()).all(fits).then_some(stem)
     })
+}
+
+/// The `ft:BASE` of a fine-tune's id, which is `ft:BASE:ORG:SUFFIX:ID`. All fine-tunes of one base have one price.
+pub(super) fn fine_tune_base(name: &str) -> Option<&str> {
+    let base = name.strip_prefix("ft:")?.split_once(':')?.0;
+    Some(&name[.."ft:".len() + base.len()])
 }

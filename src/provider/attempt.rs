@@ -5,14 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
-use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
 use super::client::{Client, Response, SendError};
-use super::retry_after::retry_after;
+use super::refusal::{Meaning, Refused, read_error, unbilled};
 use super::upstream::{Loss, Unavailable, Upstream};
-use crate::config::Provider;
-use crate::dialect::{FailureKind, ProviderFailure, ReplySummary, StreamWatcher};
+use crate::dialect::{ProviderFailure, ReplySummary, StreamWatcher};
 use crate::types::Name;
 
 /// Room for 2,048 embeddings of 3,072 numbers, written out in decimal.
@@ -59,14 +57,6 @@ pub(super) enum Attempt {
     Refused(Refused),
     /// A reused connection closed with no byte of reply.
     Stale,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Refused {
-    pub why: Unavailable,
-    pub retry_after: Option<Duration>,
-    /// The provider said `x-should-retry: false`.
-    pub is_final: bool,
 }
 
 /// A streamed reply, watched as it passes.
@@ -137,20 +127,31 @@ impl Stream {
     }
 }
 
-pub(super) async fn make(client: &Client, upstream: &Upstream<'_>, may_reuse: bool) -> Attempt {
-    match client.send(upstream, may_reuse).await {
-        Ok(response) => read(response, upstream).await,
-        Err(SendError::NotSent) => refused(Unavailable::Unreachable, &HeaderMap::new(), None),
+/// `on_headers` sees those of any reply, as soon as they arrive.
+pub(super) async fn make(
+    client: &Client,
+    upstream: &Upstream<'_>,
+    key: usize,
+    may_reuse: bool,
+    on_headers: impl FnOnce(&HeaderMap),
+) -> Attempt {
+    match client.send(upstream, key, may_reuse).await {
+        Ok(response) => {
+            on_headers(response.headers());
+            match response.status().is_success() {
+                true => read_success(response, upstream).await,
+                false => Box::pin(read_failure(client, response, upstream)).await,
+            }
+        }
+        Err(SendError::NotSent) => Attempt::Refused(Refused::new(Unavailable::Unreachable)),
+        Err(SendError::NoCredentials(_)) => Attempt::Refused(Refused::new(Unavailable::NoCredentials)),
         Err(SendError::Stale) => Attempt::Stale,
         Err(SendError::Lost(loss)) => Attempt::Ended(Reply::Lost(loss)),
     }
 }
 
-async fn read(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
+async fn read_success(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
     let status = response.status();
-    if !status.is_success() {
-        return read_error(response, upstream).await;
-    }
     let headers = response.headers_for_caller();
     let is_type = |wanted: &[u8]| {
         let start = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..wanted.len()));
@@ -185,7 +186,7 @@ async fn read_preamble(mut response: Response, headers: HeaderMap, upstream: &Up
         && let Some(failure) = stream.watcher.failure()
         && let Some(why) = unbilled(failure)
     {
-        return refused(why, stream.response.headers(), failure.retry_after);
+        return Attempt::Refused(Refused::read(why, stream.response.headers(), failure));
     }
     if stream.is_over() && !stream.watcher.has_event() && stream.watcher.failure().is_none() {
         return Attempt::Ended(Reply::Lost(stream.loss.unwrap_or(Loss::Unreadable)));
@@ -196,22 +197,11 @@ async fn read_preamble(mut response: Response, headers: HeaderMap, upstream: &Up
 
 fn refusal_within(summary: &ReplySummary, headers: &HeaderMap) -> Option<Attempt> {
     let failure = summary.failure.as_ref().filter(|_| summary.usage.is_none())?;
-    Some(refused(unbilled(failure)?, headers, failure.retry_after))
+    Some(Attempt::Refused(Refused::read(unbilled(failure)?, headers, failure)))
 }
 
-/// The errors that a provider gives before doing any work, even when they come under a 200.
-pub fn unbilled(failure: &ProviderFailure) -> Option<Unavailable> {
-    match failure.kind {
-        FailureKind::RateLimited => Some(Unavailable::RateLimited),
-        FailureKind::Overloaded => Some(Unavailable::Overloaded),
-        FailureKind::NoCredit => Some(Unavailable::NoCredit),
-        FailureKind::TooLarge => Some(Unavailable::TooLarge),
-        FailureKind::Rejected(_) | FailureKind::Other => None,
-    }
-}
-
-async fn read_error(mut response: Response, upstream: &Upstream<'_>) -> Attempt {
-    let status = response.status();
+async fn read_failure(client: &Client, mut response: Response, upstream: &Upstream<'_>) -> Attempt {
+    let (status, provider) = (response.status(), upstream.provider);
     // Cloudflare, which fronts several providers, says 524 when it gives up on one that is still at work.
     if matches!(status.as_u16(), 408 | 504 | 524) && upstream.delivery.stop().is_some() {
         return Attempt::Ended(Reply::Lost(Loss::TimedOut));
@@ -219,34 +209,12 @@ async fn read_error(mut response: Response, upstream: &Upstream<'_>) -> Attempt 
     // The status alone shows that no answer was written, so a body that can't be read changes nothing.
     let body = response.whole_body(MAX_ERROR_BYTES).await.unwrap_or_default();
     let failure = ProviderFailure::read(status.as_u16(), &body);
-    let meant = upstream.provider.quirks.kind.status_meant(status.as_u16(), &failure.message);
-    let why = match (meant, unbilled(&failure)) {
-        (402, _) | (_, Some(Unavailable::NoCredit)) => Unavailable::NoCredit,
-        (400 | 404 | 413 | 422, _) => {
-            let (headers, body) = (response.headers_for_caller(), blank_key(body, upstream.provider));
+    match read_error(provider, provider.quirks(upstream.model).kind, status, response.headers(), &failure) {
+        Meaning::Refused(refused) => Attempt::Refused(refused),
+        Meaning::Rejected(status) => {
+            let (headers, body) = (response.headers_for_caller(), client.blank_secrets(body, provider));
             let body = upstream.outgoing.reader.reword_error(status.as_u16(), body);
-            return Attempt::Ended(Reply::Rejected { status, headers, body, code: failure.code });
+            Attempt::Ended(Reply::Rejected { status, headers, body, code: failure.code })
         }
-        (401 | 403, _) => Unavailable::KeyRefused,
-        (429, Some(Unavailable::TooLarge)) => Unavailable::TooLarge,
-        (429, _) => Unavailable::RateLimited,
-        (503 | 529, _) => Unavailable::Overloaded,
-        (other, _) => Unavailable::Failed(other),
-    };
-    refused(why, response.headers(), failure.retry_after)
-}
-
-fn refused(why: Unavailable, headers: &HeaderMap, wait_in_message: Option<Duration>) -> Attempt {
-    let is_final = headers.get("x-should-retry").is_some_and(|value| value == "false");
-    Attempt::Refused(Refused { why, retry_after: retry_after(headers, wait_in_message), is_final })
-}
-
-/// For text from the provider that a caller will see.
-pub fn blank_key(body: Bytes, provider: &Provider) -> Bytes {
-    // A key this short is a placeholder, such as `none`, and blanking it would garble ordinary words.
-    let key = provider.api_key.as_ref().map(ExposeSecret::expose_secret).filter(|key| key.len() >= 8);
-    match key.filter(|key| memchr::memmem::find(&body, key.as_bytes()).is_some()) {
-        Some(key) => String::from_utf8_lossy(&body).replace(key, "[redacted]").into(),
-        None => body,
     }
 }

@@ -1,20 +1,37 @@
-//! Sending a call upstream, and keeping the provider's own limits from the caller.
+//! Sending a call upstream, and keeping the provider's own limits and outages from the caller.
+//!
+//! A *deployment* is a model as one provider serves it, and a *target* is a deployment under one of that provider's keys.
+//! `router.rs` chooses a call's target from the `health.rs` that all calls share.
 
+mod affinity;
 mod attempt;
+mod breaker;
 mod client;
 mod cooldown;
+mod health;
+mod pacer;
 mod pool;
+mod probe;
 mod providers;
+mod rate_limits;
+mod refusal;
 mod retry;
 mod retry_after;
+mod router;
 mod transport;
 mod unmetered;
 mod upstream;
 mod wire;
 
-pub use self::attempt::{Reply, Stream, blank_key, unbilled};
-pub use self::client::options_in;
-pub use self::providers::{Attempted, Attempts, Providers, Tries};
+pub use self::attempt::{Reply, Stream};
+pub use self::breaker::FAILURES_TO_OPEN;
+pub use self::client::{options_in, vertex_version};
+pub use self::health::KEY_RETRY;
+pub use self::probe::{Probe, probe};
+pub use self::providers::{Attempted, Providers, Setback, Turn};
+pub use self::rate_limits::CallSize;
+pub use self::refusal::unbilled;
+pub use self::router::{Choice, Home, NoChoice, Router};
 pub use self::transport::Delivery;
 pub use self::unmetered::{UnmeteredBody, UnmeteredReply, UnmeteredRequest};
-pub use self::upstream::{Loss, Unavailable, Upstream};
+pub use self::upstream::{Endpoint, Loss, Unavailable, Upstream};

@@ -1,40 +1,70 @@
-//! What all calls to providers share, and the pacing of one call's attempts.
+//! What all calls to providers share, and the two steps of one attempt: waiting for a turn, and sending.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use bytes::Bytes;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::{self, Attempt, Refused, Reply};
+use super::attempt::{self, Attempt, Reply};
+use super::breaker::Stopped;
 use super::client::Client;
-use super::cooldown::Cooldown;
-use super::retry::{Backoff, RetryBudget};
+use super::cooldown::Limited;
+use super::health::Health;
+use super::pacer::Ticket;
+use super::refusal::Refused;
+use super::router::{Choice, NoChoice, Router};
 use super::unmetered::{self, UnmeteredReply, UnmeteredRequest};
-use super::upstream::{Unavailable, Upstream};
-use crate::types::Name;
+use super::upstream::{Loss, Unavailable, Upstream};
+use crate::config::{Config, Provider};
+use crate::pricing::Model;
 
 /// A reused connection that closes sooner than this was closing as idle, and its server never read the request.
 const STALE_WITHIN: Duration = Duration::from_secs(1);
+/// A waiting call that has other targets looks at them again this often.
+const LOOK_AROUND: Duration = Duration::from_secs(1);
+/// Such a call joins a queue only if it expects to wait less than half of this, and leaves it after this.
+const LONGEST_QUEUEING: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub struct Providers {
-    client: Client,
-    /// By provider and model. The names are from the config, so it is bounded.
-    pacing: parking_lot::RwLock<foldhash::HashMap<(Name, Name), Arc<ModelPacing>>>,
+    pub(super) client: Client,
+    health: Health,
     stopping: CancellationToken,
 }
 
-/// What all calls to one model of one provider share.
-#[derive(Debug, Default)]
-struct ModelPacing {
-    cooldown: Cooldown,
-    retries: RetryBudget,
+/// Leave to send one attempt.
+pub struct Turn(Ticket);
+
+/// How one attempt ended.
+pub enum Attempted {
+    Answered(Reply),
+    /// The provider did no work.
+    Refused(Setback),
+    /// The provider may have billed it.
+    Lost(Loss, Setback),
+    /// A reused connection closed with no byte of reply. If it closed late, the provider may have read the request.
+    StaleConnection {
+        may_be_billed: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setback {
+    pub why: Unavailable,
+    pub retry_after: Option<Duration>,
+    pub has_opened_breaker: bool,
 }
 
 impl Providers {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { client: Client::new()?, pacing: <_>::default(), stopping: <_>::default() })
+        Ok(Self { client: Client::new()?, health: <_>::default(), stopping: <_>::default() })
+    }
+
+    /// Keeps the config's cloud credentials fresh, so that no call waits for them.
+    pub fn keep_logins_fresh(&self, config: &Config) {
+        self.client.logins.keep_fresh(config.providers.values().filter_map(|provider| provider.login()));
     }
 
     /// Calls that are waiting to be sent, or would have to, end as unavailable.
@@ -47,102 +77,172 @@ impl Providers {
         self.client.cutting.cancel();
     }
 
+    /// For text from the provider that a caller will see.
+    pub fn blank_secrets(&self, text: Bytes, provider: &Provider) -> Bytes {
+        self.client.blank_secrets(text, provider)
+    }
+
     pub async fn send_unmetered(&self, request: UnmeteredRequest<'_>) -> Result<UnmeteredReply, Unavailable> {
         unmetered::send(&self.client, request).await
     }
 
-    /// Starts a call's allowance of attempts and of time. Nothing is sent yet.
-    pub fn attempts<'a>(&'a self, upstream: &'a Upstream<'a>) -> Attempts<'a> {
-        let key = (upstream.provider.name.clone(), upstream.model.clone());
-        let known = self.pacing.read().get(&key).cloned();
-        let pacing = known.unwrap_or_else(|| self.pacing.write().entry(key).or_default().clone());
-        pacing.retries.earn();
-        let rules = upstream.provider.retry;
-        let deadline = Instant::now() + rules.deadline;
-        let deadline = upstream.may_wait_until.map_or(deadline, |until| until.max(deadline));
-        let backoff = Backoff::new(rules.attempts, deadline);
-        Attempts { providers: self, upstream, pacing, deadline, backoff, pause: None }
+    /// The deployment of this model that a call is decided and held for.
+    pub fn choose_deployment(
+        &self,
+        config: &Config,
+        router: &Router,
+        model: &Arc<Model>,
+        can_serve: &dyn Fn(&Model) -> bool,
+    ) -> Arc<Model> {
+        router.deployment((&self.health, config), model, can_serve)
     }
-}
 
-/// One call's attempts. Its sender calls `wait_for_turn` and then `send`, until there is a reply.
-pub struct Attempts<'a> {
-    providers: &'a Providers,
-    upstream: &'a Upstream<'a>,
-    pacing: Arc<ModelPacing>,
-    deadline: Instant,
-    backoff: Backoff,
-    /// How long to back off before the next attempt.
-    pause: Option<Duration>,
-}
+    /// The key to count a call's input under, at this deployment.
+    pub fn choose_key(&self, config: &Config, router: &Router, deployment: &Arc<Model>) -> usize {
+        router.key_for((&self.health, config), deployment)
+    }
 
-/// How one attempt ended.
-pub enum Attempted {
-    Finished(Reply),
-    /// The provider did no work, and another attempt is worth making.
-    TryAgain,
-    /// A reused connection closed with no byte of reply. If it closed late, the provider may have read the request.
-    StaleConnection {
-        may_be_billed: bool,
-    },
-}
+    /// The best target for a call's next attempt, among all those of this deployment's model.
+    pub fn choose_target(
+        &self,
+        config: &Config,
+        router: &mut Router,
+        deployment: &Arc<Model>,
+    ) -> Result<Choice, NoChoice> {
+        router.best((&self.health, config), deployment)
+    }
 
-/// What it took to get a reply.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tries {
-    pub attempts: u32,
-    pub rate_limits: u32,
-}
-
-impl Attempts<'_> {
-    /// Waits out the backoff and the cooldown, and gives the time of the turn. The error is how the call ends instead.
-    pub async fn wait_for_turn(&mut self) -> Result<Instant, Reply> {
-        if let Some(pause) = self.pause.take() {
-            Box::pin(self.unless_ended(sleep(pause))).await?;
+    /// Waits out the call's backoff, the breaker and the pace. With `None` the call is to choose again, which it does
+    /// sooner if it `has_others` to choose from. The error is how the call ends instead.
+    pub async fn wait_for_turn(
+        &self,
+        upstream: &Upstream<'_>,
+        router: &mut Router,
+        choice: &Choice,
+        has_others: bool,
+    ) -> Result<Option<Turn>, Reply> {
+        let target = &choice.target;
+        if choice.is_ready
+            && target.deployment.breaker.is_surely_closed()
+            && let Some(ticket) = target.pacer.try_turn(router.size, Instant::now())
+        {
+            return Ok(Some(Turn(ticket)));
         }
-        let turn = self.pacing.cooldown.wait_for_turn(self.upstream.may_wait_until.is_some(), self.deadline);
-        let turn = self.unless_ended(turn).await?;
-        turn.map_err(|wait| Reply::Unavailable { why: Unavailable::RateLimited, retry_after: Some(wait) })
+        let waiting = Box::pin(async {
+            tokio::select! {
+                biased;
+                turn = wait(upstream.provider, router, choice, has_others) => Ok(turn),
+                () = upstream.hangup.cancelled() => Err(Reply::Withdrawn),
+                () = self.stopping.cancelled() => Err(Reply::Unavailable { why: Unavailable::Overloaded, retry_after: None }),
+            }
+        });
+        waiting.await
     }
 
-    /// Makes one attempt, on a new connection unless it `may_reuse` one. It counts in `tries` even if it is dropped.
-    pub async fn send(&mut self, turn: Instant, may_reuse: bool, tries: &mut Tries) -> Attempted {
-        tries.attempts += 1;
-        let delivery = &self.upstream.delivery;
-        let attempted = match attempt::make(&self.providers.client, self.upstream, may_reuse).await {
-            Attempt::Ended(reply) => return Attempted::Finished(reply),
+    /// Makes one attempt, on a new connection unless it `may_reuse` one.
+    pub async fn send(
+        &self,
+        upstream: &Upstream<'_>,
+        router: &mut Router,
+        choice: &Choice,
+        Turn(ticket): Turn,
+        may_reuse: bool,
+    ) -> Attempted {
+        let (target, delivery) = (&choice.target, &upstream.delivery);
+        target.note_sending(ticket.at);
+        if !router.has_tried(choice.ids.0) {
+            target.deployment.retries.earn();
+        }
+        let note_headers = |headers: &_| target.pacer.note_headers(headers, ticket);
+        let attempted = match attempt::make(&self.client, upstream, choice.key, may_reuse, note_headers).await {
+            Attempt::Ended(Reply::Lost(loss)) if loss != Loss::Shutdown => {
+                let refused = Refused { is_final: true, ..Refused::new(Unavailable::Failed(502)) };
+                Attempted::Lost(loss, self.note_refusal(upstream.provider, router, choice, ticket, &refused))
+            }
+            // One deployment of several may be misnamed, or not be there yet.
+            Attempt::Ended(Reply::Rejected { status, .. })
+                if status == 404 && !router.is_bound_to_home() && router.has_other_deployments(upstream.model) =>
+            {
+                let refused = Refused::new(Unavailable::Failed(404));
+                Attempted::Refused(self.note_refusal(upstream.provider, router, choice, ticket, &refused))
+            }
+            Attempt::Ended(reply) => {
+                target.deployment.breaker.note_answer(ticket.at);
+                target.note_key_accepted();
+                return Attempted::Answered(reply);
+            }
             Attempt::Stale => Attempted::StaleConnection { may_be_billed: delivery.may_have_arrived(STALE_WITHIN) },
-            Attempt::Refused(refused) => self.back_off(refused, turn, tries),
+            Attempt::Refused(refused) => {
+                Attempted::Refused(self.note_refusal(upstream.provider, router, choice, ticket, &refused))
+            }
         };
         delivery.clear();
         attempted
     }
 
-    fn back_off(&mut self, refused: Refused, sent_at: Instant, tries: &mut Tries) -> Attempted {
-        let Refused { why, retry_after, .. } = refused;
-        tries.rate_limits += u32::from(matches!(why, Unavailable::RateLimited | Unavailable::TooLarge));
-        if why == Unavailable::RateLimited {
-            self.pacing.cooldown.start(sent_at, retry_after);
-        }
-        // The cooldown already paces retries after a rate limit, so only the others spend the budget.
-        let is_affordable = |_: &Duration| why == Unavailable::RateLimited || self.pacing.retries.spend();
-        self.pause = self.backoff.next_wait(&refused).filter(is_affordable);
-        if self.pause.is_some() {
-            return Attempted::TryAgain;
-        }
-        let (provider, model) = (self.upstream.provider.name.as_str(), self.upstream.model.as_str());
-        tracing::warn!(provider, model, ?why, attempts = tries.attempts, "gave up on the provider");
-        Attempted::Finished(Reply::Unavailable { why, retry_after })
-    }
-
-    async fn unless_ended<T>(&self, awaited: impl Future<Output = T>) -> Result<T, Reply> {
-        tokio::select! {
-            biased;
-            output = awaited => Ok(output),
-            () = self.upstream.hangup.cancelled() => Err(Reply::Withdrawn),
-            () = self.providers.stopping.cancelled() => {
-                Err(Reply::Unavailable { why: Unavailable::Overloaded, retry_after: None })
+    /// Tells this call's router, and all other calls, what an attempt met.
+    fn note_refusal(
+        &self,
+        provider: &Provider,
+        router: &mut Router,
+        Choice { target, ids, .. }: &Choice,
+        ticket: Ticket,
+        refused: &Refused,
+    ) -> Setback {
+        let (Refused { why, retry_after, .. }, breaker) = (*refused, &target.deployment.breaker);
+        router.back_off(provider, *ids, refused);
+        match why {
+            Unavailable::RateLimited => {
+                let tokens = refused.is_for_tokens.then_some(router.size.tokens);
+                target.pacer.note_rate_limit(Limited { sent_at: ticket.at, retry_after, tokens });
             }
+            Unavailable::KeyRefused | Unavailable::NoCredit => {
+                target.note_key_refused(refused, router.user);
+                provider.login().inspect(|login| self.client.logins.refresh_soon(login));
+            }
+            _ => {}
+        }
+        let mut has_opened_breaker = false;
+        if why.is_of_key() {
+            breaker.note_answer(ticket.at);
+        } else {
+            has_opened_breaker = breaker.note_failure(why, router.user, ticket.at);
+        }
+        Setback { why, retry_after, has_opened_breaker }
+    }
+}
+
+async fn wait(provider: &Provider, router: &mut Router, choice: &Choice, has_others: bool) -> Option<Turn> {
+    let (now, target) = (Instant::now(), &choice.target);
+    if has_others && choice.wait > LONGEST_QUEUEING / 2 && !choice.is_down {
+        sleep_until(now + LOOK_AROUND.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        return None;
+    }
+    let patience = if choice.is_down { LOOK_AROUND } else { LONGEST_QUEUEING };
+    let limit = if has_others { choice.deadline.min(now + patience) } else { choice.deadline };
+    if choice.not_before > now {
+        sleep_until(choice.not_before.min(limit)).await;
+        if choice.not_before > limit {
+            return None;
+        }
+    }
+    // A call that was to be the probe goes elsewhere at once if another has taken that part.
+    match target.deployment.breaker.pass(router.user, if has_others && choice.is_ready { now } else { limit }).await {
+        Ok(()) => {}
+        Err(Stopped::OutOfTime) => return None,
+        Err(Stopped::ProbeFailed) => {
+            router.sit_out(provider, choice.ids.0);
+            return None;
+        }
+    }
+    if !router.pay_for_retry(choice) {
+        return None;
+    }
+    match target.pacer.wait_for_turn(router.size, limit).await {
+        Ok(ticket) => Some(Turn(ticket)),
+        Err(wait) => {
+            router.postpone(provider, choice.ids, wait);
+            None
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::attempt::Refused;
+use super::refusal::Refused;
 use super::upstream::Unavailable;
 
 const FIRST_WINDOW: Duration = Duration::from_millis(500);
@@ -16,36 +16,42 @@ const RESERVE: f64 = 100.0;
 const EARNED_PER_CALL: f64 = 0.2;
 const EARNED_PER_SECOND: f64 = 2.0;
 
-/// One call's retries.
+/// One call's retries on one target.
+#[derive(Debug)]
 pub(super) struct Backoff {
     attempts_left: u32,
-    deadline: Instant,
     window: Duration,
     has_retried_an_error: bool,
 }
 
 impl Backoff {
-    pub fn new(attempts: u32, deadline: Instant) -> Self {
-        Self { attempts_left: attempts, deadline, window: FIRST_WINDOW, has_retried_an_error: false }
+    pub fn new(attempts: u32) -> Self {
+        Self { attempts_left: attempts, window: FIRST_WINDOW, has_retried_an_error: false }
     }
 
-    /// Full jitter on top of what the provider asked for. `None` ends the call now.
+    /// Full jitter on top of what the provider asked for. `None` if there is no use in trying again.
     pub fn next_wait(&mut self, refused: &Refused) -> Option<Duration> {
         self.attempts_left = self.attempts_left.saturating_sub(1);
         let may_succeed = match refused.why {
             Unavailable::Unreachable | Unavailable::RateLimited | Unavailable::Overloaded => true,
             // These may have been billed, so once is the limit.
             Unavailable::Failed(500 | 502) => !std::mem::replace(&mut self.has_retried_an_error, true),
-            Unavailable::Failed(_) | Unavailable::TooLarge | Unavailable::NoCredit | Unavailable::KeyRefused => false,
+            Unavailable::Failed(_) | Unavailable::TooLarge => false,
+            Unavailable::NoCredit | Unavailable::KeyRefused | Unavailable::NoCredentials => false,
         };
         let wait = refused.retry_after.unwrap_or_default() + self.window.mul_f64(fastrand::f64());
         self.window = (self.window * 2).min(WIDEST_WINDOW);
-        let has_time = Instant::now() + wait <= self.deadline;
-        (may_succeed && !refused.is_final && self.attempts_left > 0 && has_time).then_some(wait)
+        (may_succeed && !refused.is_final && self.attempts_left > 0).then_some(wait)
+    }
+
+    /// Counts another call's failed probe as an attempt of this one. Gives whether any are left.
+    pub fn sit_out(&mut self) -> bool {
+        self.attempts_left = self.attempts_left.saturating_sub(1);
+        self.attempts_left > 0
     }
 }
 
-/// The retries that all calls to one model share.
+/// The retries that all calls to one deployment share.
 #[derive(Debug, Default)]
 pub(super) struct RetryBudget(Mutex<Spent>);
 
@@ -76,8 +82,8 @@ mod tests {
     use super::*;
 
     fn waits(why: Unavailable, retry_after: Option<u64>) -> Vec<Duration> {
-        let refused = Refused { why, retry_after: retry_after.map(Duration::from_secs), is_final: false };
-        let mut backoff = Backoff::new(6, Instant::now() + Duration::from_secs(60));
+        let refused = Refused { retry_after: retry_after.map(Duration::from_secs), ..Refused::new(why) };
+        let mut backoff = Backoff::new(6);
         std::iter::from_fn(|| backoff.next_wait(&refused)).collect()
     }
 
@@ -93,7 +99,6 @@ mod tests {
     #[test]
     fn what_cannot_succeed_is_not_retried() {
         assert_eq!(waits(Unavailable::Failed(500), None).len(), 1);
-        assert_eq!(waits(Unavailable::RateLimited, Some(3600)).len(), 0);
         for why in [Unavailable::NoCredit, Unavailable::KeyRefused, Unavailable::TooLarge, Unavailable::Failed(409)] {
             assert_eq!(waits(why, None).len(), 0);
         }

@@ -12,12 +12,7 @@ const LONGEST: Duration = Duration::from_secs(7 * 86_400);
 /// From the most exact spelling that is present and makes sense.
 pub(super) fn retry_after(headers: &HeaderMap, wait_in_message: Option<Duration>) -> Option<Duration> {
     let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
-    let date = |text: &str| DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text).ok();
-    let until_date = |text_of_date: &str| {
-        // The provider's own clock, where it gives it, so that ours needn't agree.
-        let now = text("date").and_then(date).unwrap_or_else(Timestamp::now);
-        Some(date(text_of_date)?.duration_since(now).try_into().unwrap_or_default())
-    };
+    let until_date = |text: &str| Some(until(http_date(text)?, headers));
     let until_reset = || {
         let spent = ["requests", "tokens"]
             .into_iter()
@@ -32,12 +27,22 @@ pub(super) fn retry_after(headers: &HeaderMap, wait_in_message: Option<Duration>
         .map(|wait| wait.min(LONGEST))
 }
 
+/// The time until an instant, by the provider's own clock where it gives that, so that ours needn't agree.
+pub(super) fn until(then: Timestamp, headers: &HeaderMap) -> Duration {
+    let now = headers.get("date").and_then(|date| http_date(date.to_str().ok()?)).unwrap_or_else(Timestamp::now);
+    then.duration_since(now).try_into().unwrap_or_default()
+}
+
+fn http_date(text: &str) -> Option<Timestamp> {
+    DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text.trim()).ok()
+}
+
 fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.parse::<f64>().ok().filter(|number| !number.is_nan())?.min(1e12)).ok()
 }
 
 /// Seconds, or a duration as Go writes it: `20ms`, `1m30.5s`.
-fn span(text: &str) -> Option<Duration> {
+pub(super) fn span(text: &str) -> Option<Duration> {
     seconds(text).or_else(|| text.parse::<SignedDuration>().ok()?.try_into().ok())
 }
 

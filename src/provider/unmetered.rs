@@ -4,14 +4,15 @@
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 
-use super::attempt::{MAX_ERROR_BYTES, MAX_REPLY_BYTES, blank_key};
+use super::attempt::{MAX_ERROR_BYTES, MAX_REPLY_BYTES};
 use super::client::{Client, Response, SendError};
+use super::refusal::{Meaning, read_error};
 use super::transport::Delivery;
-use super::upstream::Unavailable;
-use crate::config::Provider;
+use super::upstream::{Endpoint, Unavailable};
+use crate::dialect::ProviderFailure;
 
 pub struct UnmeteredRequest<'a> {
-    pub provider: &'a Provider,
+    pub endpoint: Endpoint<'a>,
     pub method: Method,
     /// Under the provider's base URL.
     pub path: &'a str,
@@ -34,32 +35,44 @@ pub enum UnmeteredBody {
 }
 
 pub(super) async fn send(client: &Client, request: UnmeteredRequest<'_>) -> Result<UnmeteredReply, Unavailable> {
-    let UnmeteredRequest { provider, method, path, query, body, headers } = request;
-    let mut url = url::Url::parse(&provider.url_for(path)).or(Err(Unavailable::Unreachable))?;
+    let UnmeteredRequest { endpoint, method, path, query, body, headers } = request;
+    let mut url = url::Url::parse(&endpoint.url(path, false)).or(Err(Unavailable::Unreachable))?;
     if !query.is_empty() {
         url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
     }
     let send = async |may_reuse| {
         let request = http::Request::builder().method(&method).uri(url.as_str()).body(body.clone());
         let request = request.or(Err(SendError::NotSent))?;
-        client.execute(request, provider, headers, may_reuse, &Delivery::default()).await
+        client.execute(request, endpoint, headers, may_reuse, &Delivery::default()).await
     };
     let sent = match send(true).await {
         Err(SendError::Stale) => send(false).await,
         sent => sent,
     };
-    let mut response = sent.or(Err(Unavailable::Unreachable))?;
+    let mut response = sent.map_err(|error| match error {
+        SendError::NoCredentials(_) => Unavailable::NoCredentials,
+        _ => Unavailable::Unreachable,
+    })?;
     let (status, headers) = (response.status(), response.headers_for_caller());
     let is_events = headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let body = match status.as_u16() {
-        200..300 if is_events => {
-            return Ok(UnmeteredReply { status, headers, body: UnmeteredBody::Events(Box::new(response)) });
-        }
-        200..300 => response.whole_body(MAX_REPLY_BYTES).await,
-        400 | 404 | 409 | 413 | 422 => response.whole_body(MAX_ERROR_BYTES).await.map(|body| blank_key(body, provider)),
-        401 | 403 => return Err(Unavailable::KeyRefused),
-        429 | 503 | 529 => return Err(Unavailable::Overloaded),
-        other => return Err(Unavailable::Failed(other)),
+    if status.is_success() && is_events {
+        return Ok(UnmeteredReply { status, headers, body: UnmeteredBody::Events(Box::new(response)) });
+    }
+    let body = response.whole_body(if status.is_success() { MAX_REPLY_BYTES } else { MAX_ERROR_BYTES }).await;
+    if status.is_success() {
+        return Ok(UnmeteredReply {
+            status,
+            headers,
+            body: UnmeteredBody::Whole(body.or(Err(Unavailable::Unreachable))?),
+        });
+    }
+    let (provider, body) = (endpoint.provider, body.unwrap_or_default());
+    let failure = ProviderFailure::read(status.as_u16(), &body);
+    let status = match read_error(provider, provider.kind, status, response.headers(), &failure) {
+        Meaning::Rejected(status) => status,
+        // The response is in no state to be cancelled.
+        Meaning::Refused(_) if status == StatusCode::CONFLICT => status,
+        Meaning::Refused(refused) => return Err(refused.why),
     };
-    Ok(UnmeteredReply { status, headers, body: UnmeteredBody::Whole(body.or(Err(Unavailable::Unreachable))?) })
+    Ok(UnmeteredReply { status, headers, body: UnmeteredBody::Whole(client.blank_secrets(body, provider)) })
 }

@@ -1,25 +1,50 @@
 //! A call on its way to a provider, and the ways in which it can go unanswered.
 
 use http::HeaderMap;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::transport::Delivery;
-use crate::config::Provider;
+use crate::config::{Credential, Provider};
 use crate::dialect::Outgoing;
-use crate::types::Name;
+use crate::pricing::Model;
+use crate::vendors::ProviderKind;
 
-/// One call, ready to send.
+/// Where a request goes, and under which key.
+#[derive(Clone, Copy)]
+pub struct Endpoint<'a> {
+    pub provider: &'a Provider,
+    /// A place in the provider's `keys`.
+    pub key: usize,
+    /// `None` for a request about a stored response.
+    pub model: Option<&'a Model>,
+}
+
+impl Endpoint<'_> {
+    pub(super) fn credential(&self) -> &Credential {
+        &self.provider.keys[self.key].credential
+    }
+
+    pub(super) fn speaks_messages(&self) -> bool {
+        self.model.map_or(self.provider.kind, |model| self.provider.quirks(model).kind) == ProviderKind::Anthropic
+    }
+
+    /// The address of a route such as `chat/completions`.
+    pub(super) fn url(&self, route: &str, is_stream: bool) -> String {
+        match self.model.filter(|_| self.speaks_messages()) {
+            Some(model) => self.provider.address.anthropic_url(route, &model.upstream_name, is_stream),
+            None => self.provider.address.openai_url(route),
+        }
+    }
+}
+
+/// One call, ready to send to one deployment.
 pub struct Upstream<'a> {
     pub provider: &'a Provider,
-    /// The catalogue's name. Calls share a cooldown by provider and model.
-    pub model: &'a Name,
+    pub model: &'a Model,
     pub outgoing: &'a Outgoing,
     pub is_stream: bool,
     /// The caller's headers. Only a known few are passed on.
     pub headers: &'a HeaderMap,
-    /// For a call of a background task, until when it may wait. Such calls give way to the others.
-    pub may_wait_until: Option<Instant>,
     /// Fires when the caller hangs up. No attempt starts after that.
     pub hangup: &'a CancellationToken,
     /// The agent run, whose calls should meet one prompt cache.
@@ -28,18 +53,51 @@ pub struct Upstream<'a> {
     pub delivery: Delivery,
 }
 
+impl<'a> Upstream<'a> {
+    pub(super) fn endpoint(&self, key: usize) -> Endpoint<'a> {
+        Endpoint { provider: self.provider, key, model: Some(self.model) }
+    }
+}
+
 /// Why a provider did no work on a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unavailable {
     Unreachable,
     RateLimited,
+    #[default]
     Overloaded,
     /// The request alone is more than the provider's whole allowance for a minute.
     TooLarge,
     NoCredit,
     KeyRefused,
+    /// A cloud's credentials could not be had.
+    NoCredentials,
     /// Any other error status.
     Failed(u16),
+}
+
+impl Unavailable {
+    /// Whether it says something of one key, and not of the whole deployment.
+    pub(super) fn is_of_key(self) -> bool {
+        matches!(self, Self::RateLimited | Self::TooLarge | Self::NoCredit | Self::KeyRefused)
+    }
+
+    pub fn is_rate_limit(self) -> bool {
+        matches!(self, Self::RateLimited | Self::TooLarge)
+    }
+
+    /// As rows and metrics have it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::RateLimited | Self::TooLarge => "rate_limited",
+            Self::Overloaded => "overloaded",
+            Self::NoCredit => "no_credit",
+            Self::KeyRefused => "key_refused",
+            Self::NoCredentials => "no_credentials",
+            Self::Failed(_) => "failed",
+        }
+    }
 }
 
 /// How the reply was lost to a call that the provider may have billed.

@@ -103,6 +103,18 @@ figures! {
     truncated,
 }
 
+/// A stand-in row for each deployment whose 429s sent a call elsewhere, so that they count against their sender. It is
+/// no call, and has no other figure.
+pub fn rate_limits_elsewhere(row: &Row) -> impl Iterator<Item = Row> {
+    row.passed_over.iter().filter(|passed| passed.rate_limits > 0).map(|passed| {
+        let Row { time, key, user, org, run, plan, task, tags, outcome, .. } = row.clone();
+        let (provider, model) = (Some(passed.provider.clone()), Some(passed.model.clone()));
+        let (provider_rate_limits, usage_source) = (passed.rate_limits, row.usage_source);
+        let stand_in = Row { time, key, user, org, run, plan, task, tags, outcome, usage_source, ..Row::default() };
+        Row { provider, model, provider_rate_limits, ..stand_in }
+    })
+}
+
 impl Figures {
     /// An adjustment is no call. It has figures only if it corrects the cost of one, or what one has at risk.
     pub fn of(row: &Row) -> Option<Self> {

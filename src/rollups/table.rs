@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use sqlx::AssertSqlSafe;
 
-use super::figures::{Figures, Label};
+use super::figures::{Figures, Label, rate_limits_elsewhere};
 use super::tags::KeptTags;
 use crate::db::{self, BLANK, BulkInsert, Connection, Db, DbError, Dialect, Value, from_json};
 use crate::events::Row;
@@ -86,6 +86,8 @@ fn add_statement(dialect: Dialect, rollups: &str) -> String {
 pub async fn add(connection: &mut Connection, rows: &[&Row], kept_tags: &KeptTags) -> Result<(), DbError> {
     let lumped = kept_tags.lump(connection, rows, true).await?;
     let rows = rows.iter().enumerate().map(|(index, &row)| lumped.get(&index).unwrap_or(row));
+    let elsewhere: Vec<_> = rows.clone().flat_map(rate_limits_elsewhere).collect();
+    let rows = rows.chain(&elsewhere);
     let mut hourly: HashMap<(i64, [Cow<'_, str>; LABELS.len()]), Figures> = HashMap::default();
     let or_blank = |label| if str::is_empty(Cow::as_ref(&label)) { Cow::Borrowed(BLANK) } else { label };
     for (row, figures) in rows.filter_map(|row| Some((row, Figures::of(row)?))) {

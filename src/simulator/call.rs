@@ -18,7 +18,22 @@ pub struct RecordedCall {
 
 impl RecordedCall {
     pub fn model(&self) -> &str {
-        self.body["model"].as_str().unwrap_or_default()
+        self.body["model"].as_str().or(self.claude_on_vertex()).unwrap_or_default()
+    }
+
+    /// The route, such as `chat/completions`, at a vendor's own address or at a cloud's.
+    pub fn route(&self) -> &str {
+        let after = |start: &str| self.path.strip_prefix(start);
+        match self.claude_on_vertex() {
+            Some("count-tokens") => "messages/count_tokens",
+            Some(_) => "messages",
+            None if let Some((_, route)) = self.path.split_once("/endpoints/openapi/") => route,
+            None => ["/v1/", "/openai/v1/", "/anthropic/v1/"].into_iter().find_map(after).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn claude_on_vertex(&self) -> Option<&str> {
+        Some(self.path.split_once("/publishers/anthropic/models/")?.1.split_once(':')?.0)
     }
 
     pub fn user(&self) -> Option<&str> {
@@ -26,7 +41,7 @@ impl RecordedCall {
     }
 
     pub(super) fn is_count(&self) -> bool {
-        self.path.ends_with("_tokens")
+        self.route().ends_with("_tokens")
     }
 
     /// The output cap, in any of its spellings.

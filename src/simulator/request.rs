@@ -49,12 +49,12 @@ impl ParsedRequest {
         context_tokens: impl Fn(usize) -> Option<u64>,
     ) -> Result<Self, ErrorReply> {
         let not_found = |code, message| ErrorReply { status: StatusCode::NOT_FOUND, code, message };
-        let api = match call.path.as_str() {
-            "/v1/chat/completions" => Api::Chat,
-            "/v1/responses" | "/v1/responses/input_tokens" => Api::Responses,
-            "/v1/messages" | "/v1/messages/count_tokens" => Api::Messages,
-            "/v1/embeddings" => Api::Embeddings,
-            path => return Err(not_found("unknown_url", format!("Unknown request URL: {path}."))),
+        let api = match call.route() {
+            "chat/completions" => Api::Chat,
+            "responses" | "responses/input_tokens" => Api::Responses,
+            "messages" | "messages/count_tokens" => Api::Messages,
+            "embeddings" => Api::Embeddings,
+            _ => return Err(not_found("unknown_url", format!("Unknown request URL: {}.", call.path))),
         };
         let body = &call.body;
         require(body.is_object(), "The body must be a JSON object.")?;
@@ -153,9 +153,10 @@ fn form(body: &Value, prompt: &[Value]) -> AnswerKind {
 fn check_messages(call: &RecordedCall) -> Result<(), ErrorReply> {
     let (body, turns) = (&call.body, items(&call.body["messages"]));
     require(call.headers.contains_key("anthropic-version"), "The `anthropic-version` header is required.")?;
+    let on_vertex = call.claude_on_vertex().map(|_| "anthropic_version");
     let mut names = body.as_object().into_iter().flat_map(|fields| fields.keys());
     require(
-        names.all(|name| MESSAGES_FIELDS.split(' ').any(|known| known == name)),
+        names.all(|name| MESSAGES_FIELDS.split(' ').chain(on_vertex).any(|known| known == name)),
         "Extra inputs are not permitted.",
     )?;
     let cap = body["max_tokens"].as_u64().or(call.is_count().then_some(u64::MAX));

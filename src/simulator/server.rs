@@ -125,10 +125,17 @@ impl SimulatedProvider {
 
     fn take(&self, call: &Arc<RecordedCall>, state: &mut SimulatorState) -> AcceptedCall {
         let mut open_call = OpenCall::open(&self.state, state, Arc::clone(call));
-        let reply = match self.setup.calls_per_second.map(|rate| state.take_turn(rate, call.arrived)) {
+        let mut reply = match self.setup.calls_per_second.map(|rate| state.take_turn(rate, call.arrived)) {
             Some(Err(wait)) => rate_limited(wait),
             _ => state.next_reply(call),
         };
+        if let Some(rate) = self.setup.calls_per_second.filter(|_| self.setup.states_limit) {
+            let reset_in = state.until_refilled(call.arrived);
+            let remaining = (f64::from(rate.get()) * (1.0 - reset_in.as_secs_f64())) as u32;
+            reply = (reply.header("x-ratelimit-limit-requests", rate))
+                .header("x-ratelimit-remaining-requests", remaining)
+                .header("x-ratelimit-reset-requests", format!("{}ms", reset_in.as_micros().div_ceil(1000)));
+        }
         let request = reply
             .refusal
             .clone()
@@ -171,7 +178,7 @@ fn billed_at_once(answer: &GeneratedAnswer, reply: &Reply, on_close: OnClose) ->
 }
 
 fn refusal_body(call: &RecordedCall, refusal: &ErrorReply) -> Value {
-    let shape = if call.path.starts_with("/v1/messages") { messages::error_body } else { error_body };
+    let shape = if call.route().starts_with("messages") { messages::error_body } else { error_body };
     shape(refusal.code, &refusal.message)
 }
 

@@ -13,6 +13,8 @@ pub struct Setup {
     pub manner: Manner,
     /// Calls beyond this rate get a 429. One second's calls may come at once.
     pub calls_per_second: Option<NonZeroU32>,
+    /// Whether replies state that limit, in OpenAI's rate-limit headers.
+    pub states_limit: bool,
 }
 
 impl Setup {

@@ -72,6 +72,10 @@ impl SimulatorState {
         Ok(())
     }
 
+    pub fn until_refilled(&self, now: Instant) -> Duration {
+        self.refilled_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now))
+    }
+
     pub fn context_tokens(&self, number: usize) -> Option<u64> {
         self.calls.get(self.index_of(number)?).map(|call| call.context_tokens)
     }

@@ -28,6 +28,10 @@ pub enum AlertType {
     MissingPlan,
     /// Amounts at risk passed a tenth of a global budget.
     AtRisk,
+    /// A provider refused one of our keys, which has left its pool.
+    KeyRefused,
+    /// A deployment failed five times in a row, which opened its breaker.
+    ProviderDown,
 }
 
 /// The most urgent comes first.

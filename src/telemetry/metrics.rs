@@ -54,6 +54,7 @@ pub struct Metrics {
     truncated: Family<Labels, Counter>,
     observed: Family<Labels, Counter>,
     provider_rate_limits: Family<Labels, Counter>,
+    provider_failures: Family<Labels, Counter>,
     above_hold: Family<Labels, Counter>,
     pub failed_reloads: Counter,
     pub failed_alert_deliveries: Counter,
@@ -78,7 +79,6 @@ struct Forwarded {
     duration: Histogram,
     first_byte: Histogram,
     wait: Histogram,
-    provider_rate_limits: Counter,
     above_hold: Counter,
     capped: Counter,
     truncated: Counter,
@@ -108,6 +108,7 @@ impl Default for Metrics {
             truncated: add(to, "truncated_calls", "Calls whose answer that cap cut", <_>::default()),
             observed: add(to, "observed_hits", "Calls that a limit in observe mode would have hit", <_>::default()),
             provider_rate_limits: add(to, "provider_rate_limits", "429s from providers", <_>::default()),
+            provider_failures: add(to, "provider_failures", "Other attempts that providers failed", <_>::default()),
             above_hold: add(to, "bills_above_hold", "Calls that cost more than was held", <_>::default()),
             failed_reloads: add(to, "failed_reloads", "Changed policies and configs refused", <_>::default()),
             failed_alert_deliveries: add(to, "failed_alert_deliveries", "Failed posts to webhooks", <_>::default()),
@@ -134,8 +135,15 @@ impl Metrics {
 
     /// A release is no call.
     pub fn count_release(&self, release: &RiskRelease) {
-        let model = model_labels(&release.provider, &release.model);
+        let model = model_labels(&release.provider, &release.model, &None);
         add_risk(&by_whose_risk(&self.released, &model), -release.at_risk);
+    }
+
+    /// Counts an attempt against the deployment that turned it away. `cause` is `None` for a 429.
+    pub fn count_setback(&self, decision: &Decision, cause: Option<&'static str>) {
+        let mut labels = deployment_labels(decision);
+        labels.extend(cause.map(|cause| ("cause", cause.to_owned())));
+        if cause.is_some() { &self.provider_failures } else { &self.provider_rate_limits }.get_or_create(&labels).inc();
     }
 
     fn count(&self, who: &Attribution, decision: &Decision, result: &CallResult, charge: &Charge) {
@@ -143,7 +151,8 @@ impl Metrics {
         let observed = decision.would_have.as_ref().map(|would| (&would.limit, &would.error_code));
         let verdict =
             (result.outcome, &result.error_code, &limit.name, limit.scope, decision.degraded.is_empty(), observed);
-        let labels = self.hasher.hash_one((&who.plan, &who.task, &decision.provider, &decision.model, verdict));
+        let deployment = (&decision.provider, listed_model(decision), &decision.deployment);
+        let labels = self.hasher.hash_one((&who.plan, &who.task, deployment, verdict));
         if let Some(series) = self.series.read().get(&labels) {
             return series.add(decision, result, charge);
         }
@@ -188,11 +197,12 @@ impl Metrics {
             counts.push(self.observed.get_or_create_owned(&labels));
         }
         let forwarded = decision.model.is_some().then(|| {
-            let model = model_labels(&decision.provider, &decision.model);
+            let model = deployment_labels(decision);
             let model_and = |more: &[(&'static str, String)]| [&model, more].concat();
             let work = [plan, task];
-            // So that the first release shows as an increase.
+            // So that the first release, and the first 429, show as an increase.
             by_whose_risk(&self.released, &model);
+            self.provider_rate_limits.get_or_create_owned(&model);
             Forwarded {
                 cost: self.cost.get_or_create_owned(&model_and(&work)),
                 at_risk: by_whose_risk(&self.at_risk, &model),
@@ -200,7 +210,6 @@ impl Metrics {
                 duration: self.duration.get_or_create_owned(&model),
                 first_byte: self.first_byte.get_or_create_owned(&model),
                 wait: self.wait.get_or_create_owned(&work.to_vec()),
-                provider_rate_limits: self.provider_rate_limits.get_or_create_owned(&model),
                 above_hold: self.above_hold.get_or_create_owned(&model),
                 capped: self.capped.get_or_create_owned(&model_and(&work)),
                 truncated: self.truncated.get_or_create_owned(&model_and(&work)),
@@ -223,7 +232,6 @@ impl Series {
             charge.usage.reasoning_tokens,
         ];
         forwarded.tokens.iter().zip(tokens).for_each(|(count, tokens)| add(count, tokens));
-        add(&forwarded.provider_rate_limits, result.provider_rate_limits.into());
         add(&forwarded.above_hold, (charge.cost > decision.hold).into());
         add(&forwarded.capped, decision.cap.is_some().into());
         add(&forwarded.truncated, result.truncated.into());
@@ -242,8 +250,17 @@ fn named(label: &'static str, name: &Option<Name>) -> (&'static str, String) {
     (label, name.as_deref().unwrap_or_default().to_owned())
 }
 
-fn model_labels(provider: &Option<Name>, model: &Option<Name>) -> Labels {
-    vec![named("provider", provider), named("model", model)]
+fn listed_model(decision: &Decision) -> &Option<Name> {
+    if decision.pattern.is_some() { &decision.pattern } else { &decision.model }
+}
+
+fn deployment_labels(decision: &Decision) -> Labels {
+    model_labels(&decision.provider, listed_model(decision), &decision.deployment)
+}
+
+fn model_labels(provider: &Option<Name>, model: &Option<Name>, deployment: &Option<Name>) -> Labels {
+    let deployment = deployment.is_some().then(|| named("deployment", deployment));
+    [named("provider", provider), named("model", model)].into_iter().chain(deployment).collect()
 }
 
 fn by_whose_risk(family: &Family<Labels, Dollars>, model: &Labels) -> [Dollars; WHOSE.len()] {

@@ -108,6 +108,8 @@ impl Span {
 fn provider_name(kind: ProviderKind) -> &'static str {
     match kind.as_str() {
         "azure" => "azure.ai.openai",
+        "bedrock" => "aws.bedrock",
+        "vertex" => "gcp.vertex_ai",
         "gemini" => "gcp.gemini",
         "mistral" => "mistral_ai",
         "xai" => "x_ai",

@@ -27,7 +27,8 @@ struct Complaint {
 }
 
 async fn rig_of(kind: &str) -> Rig {
-    Rig::configured(plan(""), json!({ "providers": { "openai": { "kind": kind, "retry": { "attempts": 1 } } } })).await
+    let provider = json!({ "kind": kind, "project": (kind == "vertex").then_some("acme"), "retry": { "attempts": 1 } });
+    Rig::configured(plan(""), json!({ "providers": { "openai": provider } })).await
 }
 
 #[tokio::test]

@@ -127,12 +127,11 @@ pub async fn admit(process: &Process, user: usize, cap: Option<u64>, is_durable:
 fn admission(policy: &Policy, facts: &CallFacts, limits: &EffectiveLimits, usage: &LimitUsage) -> Option<Admission> {
     let input = DecisionInput {
         facts,
-        model: CATALOGUE.get("m")?,
+        model: &CATALOGUE.get("m")?,
         adapted: <_>::default(),
-        is_fallback: false,
+        admitted_as: &[],
         task: &policy.tasks["default"],
-        catalogue: &CATALOGUE,
-        may_use: &|_| true,
+        swap_target: &|name| CATALOGUE.get(name),
         can_count: &|_| false,
         degrade_off: false,
         is_last_try: true,

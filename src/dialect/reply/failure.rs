@@ -38,6 +38,8 @@ pub struct ProviderFailure {
     /// The provider's message. It may echo a key or a prompt, so it is never logged.
     pub message: String,
     pub code: Option<Name>,
+    /// All of its codes and types, and the source of a limit, with spaces between them.
+    pub labels: String,
     /// How long to wait, if the message says.
     pub retry_after: Option<Duration>,
 }
@@ -60,7 +62,13 @@ impl ProviderFailure {
             "" => "The provider gave no reason.",
             message => message,
         };
-        let labels = [&error["code"], &error["type"], &error["status"], &error["details"]["error_code"]];
+        let labels = [
+            &error["code"],
+            &error["type"],
+            &error["status"],
+            &error["details"]["error_code"],
+            &error["metadata"]["limit_source"],
+        ];
         // In a flat error event, `type` is just the event's own type, `error`.
         let labels: Vec<&str> =
             labels.into_iter().filter_map(Value::as_str).filter(|&label| label != "error").collect();
@@ -71,9 +79,16 @@ impl ProviderFailure {
         Self {
             kind: classify(status, &labels, message),
             code: labels.first().filter(|code| code.len() <= MAX_CODE_BYTES).map(|&code| code.into()),
+            labels: labels.join(" "),
             retry_after: wait_named_in(message),
             message: message.to_owned(),
         }
+    }
+
+    /// Whether its message or its labels have these words, in any case.
+    pub fn mentions(&self, words: &str) -> bool {
+        let words = words.to_ascii_lowercase();
+        [&self.labels, &self.message].iter().any(|text| text.to_ascii_lowercase().contains(&words))
     }
 }
 
@@ -86,7 +101,10 @@ fn classify(status: u64, labels: &[&str], message: &str) -> FailureKind {
         REQUESTS_FAULTS.split(' ').any(|word| labels.contains(word)) && !has_label(&PROVIDERS_FAULTS);
     if status == 402 || has_label(&["insufficient_quota", "credit_balance", "usage_limit", "spend_limit", "billing_"]) {
         FailureKind::NoCredit
-    } else if status == 429 || inside_reply(&["rate_limit", "slow_down", "too_many_requests", "resource_exhausted"]) {
+    } else if status == 429
+        || status == 413 && has_label(&["rate_limit"])
+        || inside_reply(&["rate_limit", "slow_down", "too_many_requests", "resource_exhausted", "throttling"])
+    {
         if message.starts_with("Request too large") { FailureKind::TooLarge } else { FailureKind::RateLimited }
     } else if matches!(status, 503 | 529) || inside_reply(&["overloaded"]) || status == 200 && is_unavailable {
         FailureKind::Overloaded

@@ -234,8 +234,11 @@ impl<'a> Replayer<'a> {
         let catalogue = &draft.config.catalogue;
         let name = row.model_requested.clone().unwrap_or_default();
         let route = Route::deserialize(IntoDeserializer::<value::Error>::into_deserializer(row.route.as_str()));
+        // A call stays with the deployment that served it, where its model has that one.
+        let served_by = row.deployment.as_ref().or(row.provider.as_ref()).cloned().unwrap_or_default();
+        let find = |name: &str| Some(Model::deployment_named(catalogue.get(name)?, &served_by));
         // A model that has left the config can't be priced again, so its calls stay as they were.
-        let (Some(asked), Ok(route)) = (catalogue.get(&name), route) else { return Ok(Takes::default()) };
+        let (Some(asked), Ok(route)) = (&find(&name), route) else { return Ok(Takes::default()) };
         let mut facts = request.facts(route, name, row.stream, asked.overhead_tokens);
         let size = self.sizes.of(row, request);
         let (failed, to_fail) = request.fallback.as_ref().map_or((&[][..], &[][..]), |it| it.failed.split_at(tried));
@@ -244,21 +247,21 @@ impl<'a> Replayer<'a> {
         if !is_allowed(asked) {
             return Err(None);
         }
-        let may_use = |model: &Model| is_allowed(model) && !failed.contains(&model.name);
+        let swap_target = |name: &str| find(name).filter(|model| is_allowed(model) && !failed.contains(&model.name));
         let fallback = match &request.fallback {
             Some(fallback) => Some(to_fail.first().unwrap_or(&fallback.model)).filter(|_| tried > 0),
             // Where no fallback is recorded, another model that no ladder chose shows that there was one.
             None => row.model.as_ref().filter(|it| **it != asked.name && !row.degraded.iter().any(|it| it == "model")),
         };
-        let fallback = fallback.and_then(|model| catalogue.get(model));
-        let model = fallback.unwrap_or(asked);
-        let adapted = fallback.and_then(|model| model.adapt(asked, &facts)).unwrap_or_default();
+        let fallback = fallback.and_then(|model| find(model));
+        let model = fallback.as_ref().unwrap_or(asked);
+        let adapted = fallback.as_ref().and_then(|model| model.adapt(asked, &facts));
 
         // Under its own policy a call was counted if it could be. Under another, its size stands in for the count.
         let (route, features, is_new_policy) = (facts.route, facts.features, row.policy != draft.policy.version);
         let can_count = |model: &Model| {
             let provider = draft.config.providers.get(&model.provider);
-            is_new_policy && provider.is_some_and(|provider| can_be_counted(route, features, &provider.quirks))
+            is_new_policy && provider.is_some_and(|provider| can_be_counted(route, features, &provider.quirks(model)))
         };
         let (mut measured, mut guessed_text) = (Vec::<Measured>::new(), false);
         loop {
@@ -266,10 +269,9 @@ impl<'a> Replayer<'a> {
                 facts: &facts,
                 model,
                 adapted,
-                is_fallback: tried > 0,
+                admitted_as: failed,
                 task,
-                catalogue,
-                may_use: &may_use,
+                swap_target: &swap_target,
                 can_count: &can_count,
                 degrade_off: request.degrade_off,
                 is_last_try: true,

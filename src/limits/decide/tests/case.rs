@@ -219,12 +219,13 @@ impl Case {
         loop {
             let call = DecisionInput {
                 facts: &facts,
-                model: CATALOGUE.get(&facts.model).unwrap(),
-                adapted: Edits::default(),
-                is_fallback: self.is_fallback,
+                model: &CATALOGUE.get(&facts.model).unwrap(),
+                adapted: self.is_fallback.then(Edits::default),
+                admitted_as: &Vec::from_iter(self.is_fallback.then(|| "failed".into())),
                 task: &self.policy.tasks[DEFAULT_TASK],
-                catalogue: &CATALOGUE,
-                may_use: &|model| allows_model(self.policy.default_plan.models.as_deref(), &model.name),
+                swap_target: &|name| {
+                    CATALOGUE.get(name).filter(|_| allows_model(self.policy.default_plan.models.as_deref(), name))
+                },
                 can_count: &|model| model.name == "counted",
                 degrade_off: self.degrade_off,
                 is_last_try: self.is_last_try,

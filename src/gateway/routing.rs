@@ -1,0 +1,70 @@
+//! Starting a call's router, and choosing a model's deployment with it.
+
+use std::sync::Arc;
+
+use super::context::RequestContext;
+use super::ownership::CheckedIds;
+use crate::config::Config;
+use crate::dialect::Request;
+use crate::facts::{CallFacts, Route};
+use crate::limits::Admission;
+use crate::meter::TranslationCheck;
+use crate::policy::Task;
+use crate::pricing::Model;
+use crate::provider::{Providers, Router};
+use crate::vendors::{Debit, ProviderKind};
+
+/// For a first guess at a call's size.
+const BYTES_PER_TOKEN: u64 = 4;
+
+pub(super) fn router_for(context: &RequestContext, task: &Task, ids: &mut CheckedIds, facts: &CallFacts) -> Router {
+    let may_wait_until = task.background.then(|| context.started + task.max_wait);
+    let mut router = Router::new(context.user(), context.who().run.as_deref(), ids.home.take(), may_wait_until);
+    router.size.tokens = facts.text_bound / BYTES_PER_TOKEN;
+    router
+}
+
+/// What an admitted call will take from its provider's limit on tokens.
+pub(super) fn tokens_debited(kind: ProviderKind, admission: &Admission, facts: &CallFacts) -> u64 {
+    let input = admission.model.input_estimate(facts, &admission.input, admission.input_bound);
+    let cap = admission.edits.cap.or(facts.cap).unwrap_or(0).saturating_mul(facts.n);
+    match kind.facts().debit {
+        Debit::LargerOfInputAndCap => input.input_tokens.max(cap),
+        Debit::InputAndCap => input.input_tokens.saturating_add(cap),
+        Debit::UncachedInput => input.input_tokens - input.cached_input_tokens,
+    }
+}
+
+/// What choosing a deployment for one call needs.
+#[derive(Clone, Copy)]
+pub(super) struct Routing<'a> {
+    pub providers: &'a Providers,
+    pub config: &'a Config,
+    pub router: &'a Router,
+    pub request: &'a Request,
+    pub translation: &'a TranslationCheck,
+}
+
+impl<'a> Routing<'a> {
+    pub fn new(
+        context: &'a RequestContext,
+        router: &'a Router,
+        request: &'a Request,
+        translation: &'a TranslationCheck,
+    ) -> Self {
+        Self { providers: &context.gateway.providers, config: &context.settings.config, router, request, translation }
+    }
+
+    pub fn deployment_of(self, model: &Arc<Model>) -> Arc<Model> {
+        let route = self.request.facts().route;
+        let can_serve = |deployment: &Model| {
+            let provider = self.config.providers.get(&deployment.provider);
+            let is_anthropic = provider.is_some_and(|it| it.quirks(deployment).kind == ProviderKind::Anthropic);
+            deployment.is_priced()
+                && (route.is_media() || deployment.serves(route))
+                && (!is_anthropic || matches!(route, Route::Chat | Route::Messages))
+                && self.translation.check(self.request, deployment, self.config).is_ok()
+        };
+        self.providers.choose_deployment(self.config, self.router, model, &can_serve)
+    }
+}
