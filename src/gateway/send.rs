@@ -146,11 +146,14 @@ async fn make_attempts(
         match attempted {
             Attempted::Answered(reply) => return Ok(Some(reply)),
             Attempted::Refused(setback) => note_setback(flight, failover, after, setback),
-            Attempted::Lost(loss, setback) => {
+            Attempted::Failed(reply, setback) => {
                 note_setback(flight, failover, after, setback);
-                let has_twin = !context.hangup.is_cancelled() && failover.has_healthy_twin(context, held);
-                if !has_twin || !Box::pin(hold_lost_attempt(flight, failover, after)).await {
-                    return Ok(Some(Reply::Lost(loss)));
+                // A background response may still be running, and is followed to its end.
+                let may_move = !context.hangup.is_cancelled()
+                    && flight.background_reader.is_none()
+                    && failover.has_healthy_twin(context, held);
+                if !may_move || !Box::pin(hold_lost_attempt(flight, failover, after)).await {
+                    return Ok(Some(reply));
                 }
             }
             Attempted::StaleConnection { may_be_billed } => {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::client::{Client, Response, SendError};
 use super::refusal::{Meaning, Refused, read_error, unbilled};
 use super::upstream::{Loss, Unavailable, Upstream};
-use crate::dialect::{ProviderFailure, ReplySummary, StreamWatcher};
+use crate::dialect::{FailureKind, ProviderFailure, ReplySummary, StreamWatcher};
 use crate::types::Name;
 
 /// Room for 2,048 embeddings of 3,072 numbers, written out in decimal.
@@ -49,6 +49,28 @@ pub enum Reply {
     Lost(Loss),
     /// The caller left while no attempt was under way.
     Withdrawn,
+}
+
+impl Reply {
+    /// Whether the provider failed before any output, in a way that may have been billed.
+    pub(super) fn is_early_failure(&self) -> bool {
+        let is_its_fault = |failure: &ProviderFailure| failure.kind == FailureKind::Other;
+        match self {
+            Self::Lost(loss) => *loss != Loss::Shutdown,
+            Self::Plain { summary, .. } => {
+                summary.failure.as_ref().is_some_and(is_its_fault)
+                    && summary.usage.is_none()
+                    && summary.output.is_empty()
+            }
+            Self::Stream { stream, .. } if stream.is_over() && !stream.has_output() => {
+                let ReplySummary { usage, failure, complete, .. } = stream.summary();
+                usage.is_none()
+                    && failure.as_ref().map_or(!complete, is_its_fault)
+                    && stream.loss != Some(Loss::Shutdown)
+            }
+            _ => false,
+        }
+    }
 }
 
 pub(super) enum Attempt {

@@ -16,8 +16,9 @@ use super::rate_limits::{CallSize, RateLimits, Reported, Sent};
 const GIVE_WAY: Duration = Duration::from_millis(10);
 /// What a caller is told to wait when the queue is too long to foretell.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
-/// The place in `queues` of the calls that all others give way to.
+/// Places in `queues`.
 const SMALL_INTERACTIVE: usize = 0;
+const LARGE_INTERACTIVE: usize = 2;
 
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
@@ -62,7 +63,7 @@ impl Pacer {
     pub fn wait(&self, call: CallSize, now: Instant) -> Wait {
         let mut state = self.state.lock();
         let queue = state.queue_of(call, now);
-        let ahead = self.length(queue) + if call.is_background { self.length(SMALL_INTERACTIVE) } else { 0 };
+        let ahead = self.length(queue) + self.given_way_to(call, &state);
         let for_limits = |ahead| state.limits.wait(call, ahead, state.sent, now);
         let (least, likely) =
             (state.least_wait(call, now), if ahead == 0 { Duration::ZERO } else { for_limits(ahead) });
@@ -89,7 +90,7 @@ impl Pacer {
                 let news = self.has_news.notified();
                 self.check_limit(call, limit)?;
                 let now = Instant::now();
-                let gives_way = call.is_background && self.length(SMALL_INTERACTIVE) > 0;
+                let gives_way = self.given_way_to(call, &self.state.lock()) > 0;
                 match if gives_way { Err(now + GIVE_WAY) } else { self.state.lock().take_turn(call, now) } {
                     Ok(ticket) => return Ok(ticket),
                     Err(later) if later > limit => return Err(SHORT_WAIT),
@@ -119,6 +120,16 @@ impl Pacer {
         if least.is_zero() || now + least <= limit { Ok(()) } else { Err(least) }
     }
 
+    /// How many interactive calls go ahead of a background one. A large call that only sits out its 429 takes nothing
+    /// from a small one.
+    fn given_way_to(&self, call: CallSize, state: &State) -> usize {
+        let is_apart = state.cooldown.singles_out(u64::MAX) && !state.cooldown.holds(call.tokens);
+        match call.is_background {
+            true => self.length(SMALL_INTERACTIVE) + if is_apart { 0 } else { self.length(LARGE_INTERACTIVE) },
+            false => 0,
+        }
+    }
+
     fn length(&self, queue: usize) -> usize {
         self.queues[queue].length.load(Ordering::Relaxed)
     }
@@ -131,7 +142,7 @@ impl Pacer {
 impl State {
     fn queue_of(&self, call: CallSize, now: Instant) -> usize {
         let is_large = self.cooldown.singles_out(call.tokens) || self.limits.is_large(call, now);
-        2 * usize::from(is_large) + usize::from(call.is_background)
+        (if is_large { LARGE_INTERACTIVE } else { SMALL_INTERACTIVE }) + usize::from(call.is_background)
     }
 
     fn least_wait(&self, call: CallSize, now: Instant) -> Duration {

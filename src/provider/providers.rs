@@ -16,7 +16,7 @@ use super::pacer::Ticket;
 use super::refusal::Refused;
 use super::router::{Choice, NoChoice, Router};
 use super::unmetered::{self, UnmeteredReply, UnmeteredRequest};
-use super::upstream::{Loss, Unavailable, Upstream};
+use super::upstream::{Unavailable, Upstream};
 use crate::config::{Config, Provider};
 use crate::pricing::Model;
 
@@ -42,8 +42,8 @@ pub enum Attempted {
     Answered(Reply),
     /// The provider did no work.
     Refused(Setback),
-    /// The provider may have billed it.
-    Lost(Loss, Setback),
+    /// The provider failed before any output, and may have billed it. The reply is for a call that goes nowhere else.
+    Failed(Reply, Setback),
     /// A reused connection closed with no byte of reply. If it closed late, the provider may have read the request.
     StaleConnection {
         may_be_billed: bool,
@@ -155,9 +155,9 @@ impl Providers {
         }
         let note_headers = |headers: &_| target.pacer.note_headers(headers, ticket);
         let attempted = match attempt::make(&self.client, upstream, choice.key, may_reuse, note_headers).await {
-            Attempt::Ended(Reply::Lost(loss)) if loss != Loss::Shutdown => {
+            Attempt::Ended(reply) if reply.is_early_failure() => {
                 let refused = Refused { is_final: true, ..Refused::new(Unavailable::Failed(502)) };
-                Attempted::Lost(loss, self.note_refusal(upstream.provider, router, choice, ticket, &refused))
+                Attempted::Failed(reply, self.note_refusal(upstream.provider, router, choice, ticket, &refused))
             }
             // One deployment of several may be misnamed, or not be there yet.
             Attempt::Ended(Reply::Rejected { status, .. })

@@ -98,6 +98,17 @@ async fn every_kind_of_failure_moves_the_call_until_the_breaker_opens() {
 }
 
 #[tokio::test]
+async fn a_stream_moves_if_it_fails_before_any_output_and_never_after() {
+    let (rig, west, _) = with_standby(roomy()).await;
+    rig.provider().script([Reply::fails_after(0, "server_error"), Reply::drops_after(0), Reply::drops_after(5)]);
+    for is_served in [true, true, false] {
+        let answer = rig.chat().stream().await;
+        assert!(answer.error().is_null() == is_served && answer.text.matches("assistant").count() == 1, "{answer:?}");
+    }
+    assert_eq!(west.call_count(), 2);
+}
+
+#[tokio::test]
 async fn an_attempt_that_may_be_billed_keeps_its_own_row_and_moves_only_once() {
     let (rig, west, _) = with_standby(roomy()).await;
     rig.provider().always(Reply::garbage());

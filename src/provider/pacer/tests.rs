@@ -18,12 +18,14 @@ fn limited(sent_at: Instant, wait: Duration) -> Limited {
 
 #[tokio::test(start_paused = true)]
 async fn it_reopens_one_call_at_a_time_with_interactive_calls_first() {
-    let (pacer, start) = (Pacer::default(), Instant::now());
-    pacer.note_rate_limit(limited(start, 2 * SECOND));
-    let turns = join_all([true, true, false, false].map(|it| pacer.wait_for_turn(call(it), start + HOUR))).await;
-    let ms: Vec<_> = turns.iter().map(|turn| (turn.unwrap().at - start).as_millis()).collect();
-    assert_eq!(ms[2], 2000);
-    assert!([ms[2], ms[3], ms[0], ms[1]].windows(2).all(|pair| pair[1] - pair[0] >= 50), "{ms:?}");
+    for tokens in [None, Some(100)] {
+        let (pacer, start) = (Pacer::default(), Instant::now());
+        pacer.note_rate_limit(Limited { tokens, ..limited(start, 2 * SECOND) });
+        let turns = join_all([true, true, false, false].map(|it| pacer.wait_for_turn(call(it), start + HOUR))).await;
+        let ms: Vec<_> = turns.iter().map(|turn| (turn.unwrap().at - start).as_millis()).collect();
+        assert_eq!(ms[2], 2000);
+        assert!([ms[2], ms[3], ms[0], ms[1]].windows(2).all(|pair| pair[1] - pair[0] >= 50), "{ms:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
