@@ -234,3 +234,13 @@ models:
     assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
     assert!(warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words)), "{warnings:#?}");
 }
+
+#[test]
+fn check_warns_of_a_fallback_that_no_plan_allows() {
+    let config = "providers: { openai: { api_key: k } }\nmodels: { o3: { fallbacks: [gpt-4o] } }";
+    let warnings = |models: &str| {
+        let policy = format!("default_plan: free\nplans: {{ free: {{ models: {models} }} }}");
+        Settings::from_text(config, &policy, Path::new("")).unwrap().model_warnings(Time::EPOCH).len()
+    };
+    assert_eq!(["[o3]", "[o3, 'gpt-*']", "[gpt-4o]"].map(warnings), [1, 0, 0]);
+}

@@ -10,7 +10,7 @@ use super::Settings;
 use super::references::models_named_by;
 use crate::facts::Route;
 use crate::pricing::{Model, Retirement};
-use crate::types::{Name, Time, is_pattern};
+use crate::types::{Name, Time, allows_model, is_pattern};
 
 const NOTICE_DAYS: i64 = 90;
 
@@ -82,11 +82,20 @@ impl Settings {
         pairs.filter_map(move |(model, name)| {
             let cause = match catalogue.get(name) {
                 None => catalogue.explain_missing(name),
+                Some(fallback) if self.no_plan_allows_both(&model.name, &fallback.name) => {
+                    "No plan that allows the model allows it too.".to_owned()
+                }
                 Some(fallback) => against_fallback(model, &fallback)?.to_owned(),
             };
             let warning = format!("model `{}`: its fallback `{name}` can never take a call. {cause}", model.name);
             seen.insert((name, cause)).then_some(warning)
         })
+    }
+
+    fn no_plan_allows_both(&self, model: &str, fallback: &str) -> bool {
+        let lists = self.policy.plans.values().map(|plan| plan.models.as_deref());
+        let mut allowing = lists.filter(|&list| allows_model(list, model)).peekable();
+        allowing.peek().is_some() && !allowing.any(|list| allows_model(list, fallback))
     }
 
     /// The models that the config or the policy mentions. The catalogue has many more that nobody may be using.

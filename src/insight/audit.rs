@@ -16,7 +16,7 @@ const MAX_FILE_BYTES: u64 = 16_000_000;
 const MAX_ARGUMENT_BYTES: usize = 4096;
 
 /// Provider hosts, in addition to those in the table of provider kinds.
-const OTHER_HOSTS: &str = r"\.openai\.azure\.com|\.services\.ai\.azure\.com|\.api\.openai\.com|aiplatform\.googleapis\.com|bedrock-runtime\.[a-z0-9-]+\.amazonaws\.com|api\.(?:together\.(?:xyz|ai)|fireworks\.ai|cohere\.(?:com|ai)|perplexity\.ai)";
+const OTHER_HOSTS: &str = r"\.openai\.azure\.com|\.services\.ai\.azure\.com|\.api\.openai\.com|aiplatform\.googleapis\.com|aiplatform\.[a-z]+\.rep\.googleapis\.com|bedrock-runtime\.[a-z0-9-]+\.amazonaws\.com|bedrock-mantle\.[a-z0-9-]+\.api\.aws|api\.(?:together\.(?:xyz|ai)|fireworks\.ai|cohere\.(?:com|ai)|perplexity\.ai)";
 /// Provider keys: OpenAI's, whose shape Anthropic, DeepSeek and OpenRouter share, then Groq's, xAI's and Google's.
 const KEY: &str = r"\b(?:sk-[A-Za-z0-9_-]{20,}|gsk_[A-Za-z0-9]{20,}|xai-[A-Za-z0-9]{20,}|AIza[A-Za-z0-9_-]{35})";
 const CLIENT: &str = r"\b(?:(?:Async|Chat|create)?(?:Azure)?(?:OpenAI|Anthropic|Groq|Mistral|GoogleGenerativeAI)(?:Embeddings|Client|::Client\.new|OkHttpClient(?:Async)?\.fromEnv)?|(?:openai|anthropic)\.(?:New|Async)?Client|openai\.DefaultConfig|genai\.Client|GoogleGenAI)\(";
