@@ -40,18 +40,24 @@ drain: 25s                        # how long a shutdown waits for calls in fligh
 # providers:
 #   openai:
 #     kind: openai
-#     api_key: "${OPENAI_API_KEY}"
+#     api_key: "${OPENAI_API_KEY}"     # or a list, to spread calls over
 #     timeout: 10min
 #     retry: { attempts: 6, deadline: 60s }
 #     holds: { server_tools: $0.25 }   # allows web search and the like, which no cap bounds
 #   local:
 #     kind: compatible
 #     base_url: http://127.0.0.1:11434/v1
+#   aws: { kind: bedrock, region: us-east-1 }   # with AWS's usual credentials
 
 ## Current models are bundled with their prices. An entry changes one of them, or adds your own.
 # models:
 #   gpt-6.2-sol:
 #     fallbacks: [gpt-6.1-terra, gpt-6-luna]
+#   gpt-6-luna:
+#     deployments:
+#       - { provider: openai }
+#       - { provider: aws, priority: 2 }   # a standby
+#   "local/*": { provider: local, input: $0, output: $0 }   # local/llama4 goes upstream as llama4
 #   house-model:
 #     provider: local
 #     upstream_name: qwen3:8b

@@ -84,7 +84,7 @@ fn the_example_loads_as_it_is_and_with_every_comment_taken_up() {
     let files = Files::new(&settings_only.replace("\n# ", "\n").replace("\n  # ", "\n  "));
     let full = Settings::load_with(Some(&files.path("spendgate.yaml")), Environment(&|name| Some(name.to_owned())));
     let config = full.unwrap().config;
-    assert_eq!((config.keys.len(), config.admin_tokens.len(), config.providers.len()), (2, 2, 2));
+    assert_eq!((config.keys.len(), config.admin_tokens.len(), config.providers.len()), (2, 2, 3));
     assert_eq!(provider_of(&config, "house-model").unwrap(), "local");
 }
 
