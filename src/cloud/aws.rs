@@ -52,7 +52,7 @@ impl Source for AwsChain {
                 Some(fetched) => return Ok(fetched),
                 None => "",
             },
-            None => ", and metadata look-ups are off",
+            None => ", and `machine_identity` or AWS_EC2_METADATA_DISABLED rules out the instance's role",
         };
         Err(LoginError::new(format!("No AWS credentials were found{note}. {ADVICE}")))
     }

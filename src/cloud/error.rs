@@ -37,7 +37,7 @@ impl LoginError {
     }
 
     pub(super) fn metadata_is_off() -> Self {
-        Self::new("it needs a metadata server, and metadata look-ups are off for this provider")
+        Self::new("it needs a metadata server, and the provider's `machine_identity` is off")
     }
 
     pub(super) fn refused(status: http::StatusCode, body: &str) -> Self {

@@ -57,8 +57,8 @@ impl Source for GoogleChain {
                 ("the metadata server", token.and_then(|token| with_quota_project(token, &Value::Null)))
             }
             None => {
-                let message = format!("No Google credentials were found, and metadata look-ups are off. {ADVICE}");
-                return Err(LoginError::new(message));
+                let note = "`machine_identity` or NO_GCE_CHECK rules out the metadata server";
+                return Err(LoginError::new(format!("No Google credentials were found, and {note}. {ADVICE}")));
             }
         };
         fetched.map_err(|cause| cause.explain(format_args!("No Google token came from {place}"), ADVICE))

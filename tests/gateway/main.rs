@@ -15,6 +15,7 @@ mod bounds;
 mod budgets;
 mod callers;
 mod caps;
+mod clouds;
 mod commands;
 mod compatibility;
 mod connections;

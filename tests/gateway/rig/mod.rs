@@ -1,6 +1,7 @@
 //! Starts a gateway and a simulator, and reads what they recorded.
 
 mod client;
+mod cloud;
 mod fleet;
 mod process;
 mod receiver;
@@ -23,6 +24,7 @@ use spendgate::telemetry::Clock;
 use spendgate::types::{Decimal, Money, Time};
 
 pub use self::client::{Answer, Call, Client, Line, statuses};
+pub use self::cloud::{Behaviour, MADE_UP_KEY, MockCloud, Received, SECRET, aws_keys};
 pub use self::fleet::{Fleet, Replica, STORES, Store};
 pub use self::process::{Process, Server, free_address, run, spendgate};
 pub use self::receiver::{Post, Receiver};
