@@ -140,9 +140,13 @@ async fn ask(link: &str, provider: impl ProvideCredentials) -> Result<Option<Fet
         Err(error) => return Err(explain(LoginError::describe(&error))),
     };
     let lifetime = keys.expiry().map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
-    let credentials = Credentials::AwsKeys(keys);
-    if credentials.secrets().any(|secret| secret_header(secret).is_none()) {
-        return Err(explain(LoginError::new("a key holds a line break or another character that no key has")));
+    // AWS would only say that the signature is wrong.
+    let is_sound = |key: &str| !key.is_empty() && !key.contains(['"', '\'']) && secret_header(key).is_some();
+    let is_token_sound = keys.session_token().is_none_or(|token| secret_header(token).is_some());
+    if !(is_sound(keys.access_key_id()) && is_sound(keys.secret_access_key()) && is_token_sound) {
+        return Err(explain(LoginError::new(
+            "a key is empty, or holds a quote, a line break or a letter outside ASCII",
+        )));
     }
-    Ok(Some(Fetched { credentials, lifetime }))
+    Ok(Some(Fetched { credentials: Credentials::AwsKeys(keys), lifetime }))
 }

@@ -354,6 +354,7 @@ async fn wrong_aws_credentials_give_their_cause() {
     Setup::aws_keys_in_variables().await.set("AWS_ACCESS_KEY_ID", "hush\nid").fails_because("a line break").await;
     for (file, cause) in [
         ("[default]\naws_access_key_id = hush-id\naws_secret_access_key hush-key\n", "on line 3"),
+        ("[default]\naws_access_key_id = 'hush-id'\naws_secret_access_key = hush-key\n", "holds a quote"),
         ("[default]\naws_access_key_id = hush-id\n", "the profile `default`: its settings are incomplete"),
         ("[default]\ncredential_process = echo hush-key >&2 && false\n", "its `credential_process` failed"),
         ("[default]\ncredential_process = echo hush-key\n", "its `credential_process` printed no credentials"),
