@@ -14,6 +14,8 @@ use crate::rig::*;
 
 const CLAUDE: &str = "claude-sonnet-5";
 const GPT: &str = "gpt-6-luna";
+/// What the pinned `anthropic` package speaks. The gateway passes on its caller's version.
+const SDKS_API_VERSION: &str = "2026-10-21";
 const GOOGLE_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const ENTRA_SCOPE: &str = "https://cognitiveservices.azure.com/.default";
 
@@ -415,7 +417,7 @@ impl Setup {
     /// last token request of each, ours first.
     async fn compare_with(&mut self, client: &str) -> [Option<Received>; 2] {
         let server = self.serve().await;
-        let call = || server.messages().model(CLAUDE);
+        let call = || server.messages().model(CLAUDE).header("anthropic-version", SDKS_API_VERSION);
         let ours = [self.sent_for(call()).await, self.sent_for(call().stream()).await];
         let our_token_request = self.cloud.token_requests().pop();
         let tokens_before = self.cloud.token_requests().len();
@@ -425,9 +427,11 @@ impl Setup {
         let theirs = self.cloud.model_calls().split_off(ours.len());
         assert_eq!(theirs.len(), ours.len());
         let essentials = |call: &Received| {
-            let headers = ["host", "content-type", "anthropic-version", "x-amz-security-token", "x-api-key", "api-key"];
+            let headers = ["host", "content-type", "x-amz-security-token", "x-api-key", "api-key"];
             let scheme = call.headers["authorization"].split(' ').next();
-            json!([call.method, call.path, scheme, headers.map(|name| call.header(name)), call.json()])
+            // Vertex reads the version from the body.
+            let version = call.header("anthropic-version").filter(|_| client != "vertex");
+            json!([call.method, call.path, scheme, version, headers.map(|name| call.header(name)), call.json()])
         };
         for (ours, theirs) in ours.iter().zip(&theirs) {
             assert_eq!(essentials(ours), essentials(theirs));
