@@ -32,6 +32,8 @@ pub mod cloud;
 
 pub mod config;
 
+pub mod litellm;
+
 pub mod db;
 
 pub mod rollups;

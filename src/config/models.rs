@@ -14,7 +14,7 @@ use crate::types::{Name, Time, check_pattern, is_pattern, match_pattern};
 use crate::vendors::ProviderKind;
 
 /// A call keeps a bit for each, to say which can serve it.
-const MAX_DEPLOYMENTS: usize = 128;
+pub const MAX_DEPLOYMENTS: usize = 128;
 
 type Entries = BTreeMap<String, Located<ModelEntry>>;
 

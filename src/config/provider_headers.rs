@@ -41,16 +41,13 @@ pub(super) fn read_headers(
     kind: ProviderKind,
     environment: Environment,
 ) -> Result<HeaderMap, Fault> {
-    let (mut headers, is_cloud) = (HeaderMap::new(), !kind.facts().resells.is_empty());
+    let mut headers = HeaderMap::new();
     for (name, entry) in entries {
         // It isn't quoted, since a missing space after the colon puts the value into the name.
         let name = HeaderName::try_from(name.as_str())
             .map_err(|_| entry.fault("a header's name has only letters, digits and punctuation such as `-`"))?;
-        if name == kind.facts().key_header.0 || is_cloud && CLOUD_CREDENTIALS.contains(&name.as_str()) {
-            return Err(entry.fault(format!("`headers` can't set `{name}`, which carries the key: use `api_key`")));
-        }
-        if OURS.contains(&name.as_str()) || name.as_str().starts_with("x-spendgate-") {
-            return Err(entry.fault(format!("`headers` can't set `{name}`, which is the gateway's own")));
+        if let Some(refusal) = header_refusal(&name, kind) {
+            return Err(entry.fault(refusal));
         }
         let value = environment.read(entry)?;
         if headers.try_insert(&name, value).map_err(|_| entry.fault("there are too many `headers`"))?.is_some() {
@@ -58,4 +55,14 @@ pub(super) fn read_headers(
         }
     }
     Ok(headers)
+}
+
+/// Why a provider of this kind can't have this header, if it can't.
+pub fn header_refusal(name: &HeaderName, kind: ProviderKind) -> Option<String> {
+    let is_cloud = !kind.facts().resells.is_empty();
+    if name == kind.facts().key_header.0 || is_cloud && CLOUD_CREDENTIALS.contains(&name.as_str()) {
+        return Some(format!("`headers` can't set `{name}`, which carries the key: use `api_key`"));
+    }
+    let is_ours = OURS.contains(&name.as_str()) || name.as_str().starts_with("x-spendgate-");
+    is_ours.then(|| format!("`headers` can't set `{name}`, which is the gateway's own"))
 }

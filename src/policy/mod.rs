@@ -26,7 +26,7 @@ pub use plan::{DEFAULT_TASK, Plan, Policy, Task};
 pub use review::Review;
 pub use schedule::Schedule;
 pub use worst_case::WorstCase;
-pub use yaml::{MAX_YAML_BYTES, PolicyError, parse_yaml, unknown_name};
+pub use yaml::{MAX_YAML_BYTES, PolicyError, parse_foreign_yaml, parse_yaml, unknown_name};
 
 /// The text of the policy that `init` writes, which is also in force when no file is given.
 pub const DEFAULT_POLICY: &str = include_str!("../../policies/default.yaml");

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::de::DeserializeOwned;
-use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+use serde_saphyr::{DuplicateKeyPolicy, Error, MessageFormatter, NonFiniteFloatPolicy, Options, UserMessageFormatter};
 
 /// The largest config or policy file.
 pub const MAX_YAML_BYTES: usize = 1_000_000;
@@ -40,6 +40,18 @@ impl fmt::Display for PolicyError {
 
 /// Parses a YAML file within the size limits. A file with only comments reads as an empty map.
 pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
+    parse_with(text, |_| {})
+}
+
+/// Parses another program's file in the same way, but leaves repeated fields and values such as `.inf` to `T`.
+pub fn parse_foreign_yaml<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
+    parse_with(text, |options| {
+        options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
+        options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    })
+}
+
+fn parse_with<T: DeserializeOwned>(text: &str, adjust: impl FnOnce(&mut Options)) -> Result<T, PolicyError> {
     if text.len() > MAX_YAML_BYTES {
         let message = format!("the file is too large: {} bytes, and the most is {MAX_YAML_BYTES}", text.len());
         return Err(PolicyError::at(0, message));
@@ -54,6 +66,7 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
         },
     };
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
+    adjust(&mut options);
     let document: Result<Option<T>, Error> = serde_saphyr::from_str_with_options(text, options);
     document.transpose().unwrap_or_else(|| serde_saphyr::from_str("{}")).map_err(|error| {
         let line = error.location().map_or(0, |location| location.line());

@@ -7,4 +7,5 @@ mod basics;
 mod check;
 mod fuzzing;
 mod imports;
+mod litellm;
 mod prices;
