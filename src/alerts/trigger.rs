@@ -199,10 +199,10 @@ impl Trigger<'_> {
             ),
             Self::KeyRefused { key, model, lacks_credit, .. } => format!(
                 "The provider {culprit} refused {key} for {}, as it {}. Calls that have anywhere else to go leave it \
-                 out, and try it again every {} minutes.",
+                 out, and try it again every {} s.",
                 quoted(model),
                 if lacks_credit { "has no credit" } else { "is not valid or lacks access" },
-                KEY_RETRY.as_secs() / 60,
+                KEY_RETRY.as_secs(),
             ),
             Self::ProviderDown { model, cause, .. } => format!(
                 "The provider {culprit} failed {FAILURES_TO_OPEN} calls to {} in a row ({cause}). Calls go elsewhere, or \

@@ -75,9 +75,10 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
 }
 
 fn list(config: &Config, now: Time, format: Format) -> anyhow::Result<()> {
-    let listed = config.catalogue.entries().map(|model| {
+    let listed = config.catalogue.entries().flat_map(Model::each_deployment).map(|model| {
         let (prices, dollars) = (model.prices_at(now), |rate: Option<Rate>| Some(rate?.as_listed(Per::Million)));
         let others = terms(model, now).into_iter().filter(|(name, _)| !MAIN_RATES.contains(&name.as_str()));
+        let sent_as = (model.upstream_name != model.name).then(|| format!("sent as {}", model.upstream_name));
         ModelListing {
             model: &model.name,
             provider: &model.provider,
@@ -87,7 +88,11 @@ fn list(config: &Config, now: Time, format: Format) -> anyhow::Result<()> {
             cache_write: dollars(prices.cache_write),
             output: dollars(prices.output),
             retires: model.retirement.as_ref().map(|retirement| retirement.on),
-            other: others.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join(", "),
+            other: sent_as
+                .into_iter()
+                .chain(others.map(|(name, value)| format!("{name} {value}")))
+                .collect::<Vec<_>>()
+                .join(", "),
         }
     });
     output::print_list(format, &listed.collect::<Vec<_>>())

@@ -14,8 +14,13 @@ use crate::pricing::Market;
 use crate::types::Name;
 use crate::vendors::ProviderKind::{self, Anthropic, Azure, Bedrock, Vertex};
 
-static AWS_REGION: LazyLock<Regex> = LazyLock::new(|| valid(r"^[a-z]{2,4}(-[a-z]+)+-[0-9]+$"));
-static GOOGLE_REGION: LazyLock<Regex> = LazyLock::new(|| valid(r"^(global|us|eu|[a-z]+-[a-z]+[0-9]+)$"));
+/// Regions are known by their shape, so that a new one works and a misspelt one doesn't.
+const COMPASS: &str = "((north|south)(east|west)?|east|west|central)";
+static AWS_REGION: LazyLock<Regex> =
+    LazyLock::new(|| valid(&format!("^([a-z]{{2}}|eusc-[a-z]{{2}})(-gov|-iso[a-z]?)?-{COMPASS}-[0-9]+$")));
+static GOOGLE_REGION: LazyLock<Regex> = LazyLock::new(|| {
+    valid(&format!("^(global|us|eu|(us|europe|asia|australia|northamerica|southamerica|me|africa)-{COMPASS}[0-9]+)$"))
+});
 static GOOGLE_PROJECT: LazyLock<Regex> = LazyLock::new(|| valid(r"^[a-z0-9][a-z0-9_.:-]*$"));
 static ENDS_IN_VERSION: LazyLock<Regex> = LazyLock::new(|| valid(r"/v[0-9]+[a-z0-9]*$"));
 const AWS_DOMAINS: [&str; 2] = [".amazonaws.com", ".api.aws"];

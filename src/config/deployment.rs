@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::model_entry::ModelEntry;
-use super::model_fields::{contradiction, has_own_rates, override_fields};
+use super::model_fields::{contradiction, override_fields};
 use super::provider::{Provider, ProviderMap};
 use super::setting::Rank;
 use super::value::{Environment, Located, Value};
 use crate::policy::{PolicyError as Fault, unknown_name};
-use crate::pricing::{Model, Placement, plain_name, without_date};
+use crate::pricing::{Factor, Model, Placement, bundled_name, without_date};
 use crate::types::{Name, is_pattern};
 use crate::vendors::ProviderKind;
 
@@ -35,38 +35,41 @@ impl DeploymentReader<'_> {
     ) -> Result<Model, Fault> {
         let (environment, place) = (self.environment, own.unwrap_or(entry));
         let layers = || [entry].into_iter().chain(own).map(|layer| &layer.value);
-        let has_own_rates = layers().any(has_own_rates);
         let given = layers().filter_map(|layer| layer.upstream_name.as_ref()).next_back();
         let upstream_name = self.upstream_name(given, matched.filter(|_| given.is_some() || listed.is_none()))?;
         let base = layers().filter_map(|layer| layer.base_model.as_ref()).next_back();
         let base = base.map(|base| self.base_model(base)).transpose()?;
-
-        let mut model = match (layers().filter_map(|layer| layer.provider.as_ref()).next_back(), base.or(listed)) {
-            (Some(provider), base) => {
-                let (provider, kind) = self.provider(provider)?;
-                let by_upstream_name = || self.sold_as(upstream_name.as_deref().unwrap_or(name), kind);
-                let base = base.or_else(|| by_upstream_name().filter(|_| !has_own_rates));
-                on_provider(base, upstream_name.as_deref().unwrap_or(name), provider, kind)
-            }
-            (None, Some(base)) if own.is_none() => base.clone(),
+        let (provider, kind) = match (layers().filter_map(|layer| layer.provider.as_ref()).next_back(), base.or(listed))
+        {
+            (Some(provider), _) => self.provider(provider).map(|(name, kind)| (name, Some(kind)))?,
             (None, _) if own.is_some() => return Err(place.fault("a deployment needs a `provider`")),
-            (None, _) => {
+            (None, Some(base)) => (base.provider.clone(), self.providers.get(&base.provider).map(|it| it.kind)),
+            (None, None) => {
                 let unknown = unknown_name("bundled model", name, self.listed.keys());
                 return Err(place.fault(format!("{unknown} A model of your own needs a `provider`")));
             }
         };
+
+        // What is billed is the model that upstream is asked for. But an Azure deployment may have any name.
+        let id = upstream_name.as_deref().unwrap_or(name);
+        let is_priced = layers().any(|layer| layer.input.is_some()) && layers().any(|layer| layer.output.is_some());
+        let by_id = kind.and_then(|kind| self.sold_as(id, kind)).filter(|_| !is_priced);
+        let is_id_telling =
+            kind != Some(ProviderKind::Azure) && given.is_some() && listed.is_some_and(|it| it.upstream_name != id);
+        let start = base.or(by_id.filter(|_| is_id_telling)).or(listed).or(by_id);
+        let mut model = on_provider(start, id, provider, kind.unwrap_or(ProviderKind::Compatible));
+        // A name that is itself a model's id, such as a snapshot's or a cloud's, goes upstream as it is.
+        let is_an_id = base.is_none() && listed.is_none() && model.name != name;
+        let upstream_name = upstream_name.or(is_an_id.then(|| name.into()));
+        match self.providers.get(&model.provider) {
+            Some(provider) => place_on(provider, &mut model, upstream_name),
+            None => model.upstream_name = upstream_name.unwrap_or(model.upstream_name),
+        }
         for layer in layers() {
             override_fields(&mut model, layer, environment)?;
         }
         if let Some(contradiction) = layers().find_map(|layer| contradiction(&model, layer)) {
             return Err(place.fault(format!("model `{name}` {contradiction}")));
-        }
-        // A name that is itself a model's id, such as a snapshot's or a cloud's, goes upstream as it is.
-        let is_an_id = base.is_none() && listed.is_none() && model.name != name;
-        let upstream_name = upstream_name.or(is_an_id.then(|| name.into()));
-        match self.providers.get(&model.provider) {
-            Some(provider) => place_on(provider, &mut model, upstream_name, has_own_rates),
-            None => model.upstream_name = upstream_name.unwrap_or(model.upstream_name),
         }
         let rank = |rank| Ok::<_, Fault>(environment.optional(rank)?.map_or(1, |Rank(rank)| rank));
         let (weight, priority) = (rank(&place.value.weight)?, rank(&place.value.priority)?);
@@ -92,7 +95,8 @@ impl DeploymentReader<'_> {
 
     /// The listed model that this kind of provider knows by this id.
     fn sold_as(&self, id: &str, kind: ProviderKind) -> Option<&Model> {
-        let found = [Some(id), Some(plain_name(id)), without_date(id)].into_iter().find_map(|id| self.listed.get(id?));
+        let found =
+            [Some(id), Some(bundled_name(id)), without_date(id)].into_iter().find_map(|id| self.listed.get(id?));
         found.filter(|model| model.vendor.is_some_and(|vendor| kind.sells(vendor)))
     }
 
@@ -132,7 +136,7 @@ fn on_provider(base: Option<&Model>, upstream_name: &str, provider: Name, kind: 
 }
 
 /// Gives a model, which still has its listed name, what follows from its provider: its id there, and what is paid.
-pub(super) fn place_on(provider: &Provider, model: &mut Model, upstream_name: Option<Name>, has_own_rates: bool) {
+pub(super) fn place_on(provider: &Provider, model: &mut Model, upstream_name: Option<Name>) {
     let market = provider.market();
     let cloud_id = || Some(market?.id_of(&model.upstream_name, model.vendor?));
     model.upstream_name = upstream_name.or_else(cloud_id).unwrap_or(model.upstream_name.clone());
@@ -140,9 +144,12 @@ pub(super) fn place_on(provider: &Provider, model: &mut Model, upstream_name: Op
     if provider.kind == ProviderKind::Vertex && model.upstream_name.starts_with("gemini") {
         model.upstream_name.insert_str(0, "google/");
     }
-    let premium = market.filter(|_| !has_own_rates).map(|market| market.premium(model));
-    model.paid = premium.and_then(|premium| premium.and(provider.paid)).unwrap_or(provider.paid);
+    let premium = market.map_or(Factor::ONE, |market| market.premium(model));
+    for prices in model.price_changes.iter_mut().map(|(_, prices)| prices).chain([&mut model.prices]) {
+        prices.raise(premium);
+    }
+    model.paid = provider.paid;
     model.host = Some(provider.kind);
     model.charges_as_reported = provider.kind.facts().reports_charge;
-    model.holds = model.holds.or(provider.holds);
+    model.holds = provider.holds;
 }

@@ -9,7 +9,7 @@ use super::provider::{Provider, ProviderMap, kinds_of};
 use super::setting::Setting;
 use super::value::{Environment, Located, Value};
 use crate::policy::PolicyError as Fault;
-use crate::pricing::{Catalogue, Model, PriceMap, bundled_models};
+use crate::pricing::{Catalogue, Model, PriceMap, bundled_models, bundled_name};
 use crate::types::{Name, Time, check_pattern, is_pattern, match_pattern};
 use crate::vendors::ProviderKind;
 
@@ -32,7 +32,7 @@ pub(super) fn read_catalogue(
 
     let mut models = listed.clone();
     for model in models.values_mut() {
-        providers.get(&model.provider).inspect(|provider| place_on(provider, model, None, false));
+        providers.get(&model.provider).inspect(|provider| place_on(provider, model, None));
     }
     // A longer pattern is read later, and so wins. An entry for one name wins over them all.
     let mut in_order: Vec<_> = entries.iter().collect();
@@ -61,14 +61,21 @@ impl ModelReader<'_> {
         Ok(model)
     }
 
-    /// The pattern itself, if it names a provider, and the listed models that it serves.
+    /// The pattern itself, if it names a provider, and the listed models that it serves or changes:
+    ///
+    /// | Entry | Listed models |
+    /// |---|---|
+    /// | `"ollama/*": { provider: ollama, input: $0 }` | None |
+    /// | `"claude-*": { provider: aws }` | `claude-sonnet-5` and the rest, now on `aws` |
+    /// | `"aws/*": { provider: aws }` | A new `aws/claude-sonnet-5`, and so on for all that `aws` sells |
+    /// | `"gpt-6*": { fallbacks: [o3] }` | `gpt-6-luna` and the rest, with that fallback |
     fn pattern(&self, pattern: &str, entry: &Located<ModelEntry>) -> Result<Vec<Model>, Fault> {
         let DeploymentReader { listed, providers, .. } = self.deployments;
         let places_models = entry.value.provider.is_some() || entry.value.deployments.is_some();
         let is_priced = has_own_rates(&entry.value) || deployments_of(entry).any(|it| has_own_rates(&it.value));
         let own = places_models.then(|| self.pool(pattern, Some((pattern, "*")), None, entry)).transpose()?;
         // Its prices are for the models that have none. Those of the list keep theirs.
-        if places_models && is_priced {
+        if own.as_ref().is_some_and(|own| is_priced || own.is_priced()) {
             return Ok(Vec::from_iter(own));
         }
         let is_sold = |model: &Model| {
@@ -76,11 +83,18 @@ impl ModelReader<'_> {
             own.as_ref().is_none_or(|own| own.each_deployment().all(sells))
         };
         let is_prefix = upstream_of_pattern(pattern, listed) == "*";
+        // With `upstream_name: "gpt-*"`, the star stands for only the rest of a listed name.
+        let sent = own.as_ref().map(|own| bundled_name(&own.upstream_name));
+        let sent = sent.filter(|sent| listed.keys().any(|name| match_pattern(sent, name).is_some())).unwrap_or("*");
         let mut models = Vec::new();
         for model in listed.values().filter(|model| is_sold(model)) {
             // An imported model may have the prefix already, as `azure/gpt-4o` does, and then has the better price.
             let needs_prefix = is_prefix && match_pattern(pattern, &model.name).is_none();
-            let name = if needs_prefix { pattern.replacen('*', &model.name, 1) } else { model.name.to_string() };
+            let name = match needs_prefix.then(|| match_pattern(sent, &model.name)) {
+                Some(Some(star)) => pattern.replacen('*', star, 1),
+                Some(None) => continue,
+                None => model.name.to_string(),
+            };
             let is_taken = needs_prefix && listed.get(name.as_str()).is_some_and(is_sold)
                 || places_models && pattern == "*" && providers.contains_key(&model.provider);
             let Some(star) = match_pattern(pattern, &name).filter(|_| !is_taken) else { continue };
@@ -126,7 +140,9 @@ impl ModelReader<'_> {
             if is_pattern(&model) {
                 return Err(value.fault("a fallback is one model, and can't be a pattern"));
             }
-            let is_known = self.names.iter().any(|name| match_pattern(name, &model).is_some());
+            // Whether a prefix suits the model is known only once all are read, so `check` warns of one that doesn't.
+            let bare = model.split_once('/').map(|(_, bare)| bare);
+            let is_known = self.names.iter().any(|&name| match_pattern(name, &model).is_some() || Some(name) == bare);
             if is_known { Ok(model) } else { Err(value.unknown("model", &self.names)) }
         };
         list.iter().flatten().map(read).collect()

@@ -57,6 +57,10 @@ fn a_bundled_model_has_its_id_and_premium_on_each_cloud() {
         ),
         ("us.anthropic.claude-sonnet-5", "provider: aws", "aws us.anthropic.claude-sonnet-5 $0.22"),
         ("claude-sonnet-5", "provider: mantle, input: $1", "mantle anthropic.claude-sonnet-5 $0.10"),
+        ("claude-sonnet-5", "provider: mantle, output: $1", "mantle anthropic.claude-sonnet-5 $0.22"),
+        ("mine", "provider: openai, upstream_name: gpt-4o, output: $1", "openai gpt-4o $0.25"),
+        ("gpt-6-luna", "upstream_name: gpt-4o", "openai gpt-4o $0.25"),
+        ("gpt-6-luna", "provider: azure, upstream_name: gpt-4o", "azure gpt-4o $0.012"),
         ("gpt-6.2-sol", "provider: aws", "aws global.openai.gpt-6.2-sol $0.20"),
         ("claude-haiku-4-5", "provider: gcp", "gcp claude-haiku-4-5@20251001 $0.10"),
         ("claude-sonnet-5", "provider: ohio", "ohio claude-sonnet-5 $0.11"),
@@ -141,10 +145,14 @@ fn names_are_found_as_people_send_them() {
          'claude-*': { provider: aws },
          'vertex/*': { provider: ohio },
          'openai/*': { provider: openai },
+         't-*': { provider: openai, upstream_name: 'gpt-*' },
+         'eu/*': { provider: aws, upstream_name: 'eu.anthropic.*' },
          'ft:gpt-4o-2024-08-06': { provider: openai, input: $4, output: $4 }",
     );
     for (name, expected) in [
         ("ollama/hf.co/qwen3:8b", "ollama/hf.co/qwen3:8b local hf.co/qwen3:8b $0"),
+        ("t-4o", "t-4o openai gpt-4o $0.25"),
+        ("eu/claude-sonnet-5", "eu/claude-sonnet-5 aws eu.anthropic.claude-sonnet-5 $0.22"),
         ("ollama/big-1", "ollama/big-1 local big-1 $0.10"),
         ("gpt-99", "gpt-99 openai gpt-99 $5"),
         ("gpt-4o", "gpt-4o openai gpt-4o $0.25"),
@@ -158,7 +166,9 @@ fn names_are_found_as_people_send_them() {
         assert_eq!(served(&config, name), expected);
     }
     let too_long = format!("ollama/{}", "x".repeat(256));
-    for name in ["ollama/", "ollama/*", "ollama/a\n", &too_long, "azure/gpt-4o", "claude-99", "ft:o3:acme::A1"] {
+    for name in
+        ["ollama/", "ollama/*", "ollama/a\n", &too_long, "azure/gpt-4o", "claude-99", "t-gpt-4o", "ft:o3:acme::A1"]
+    {
         assert_eq!(served(&config, name), "refused", "{name}");
     }
     let advice = config.catalogue.explain_missing("claude-99");
@@ -181,6 +191,8 @@ fn a_mistake_gives_its_line_and_cause_and_no_secret() {
         ("kind: bedrock, region: us-east1", "", "an AWS region"),
         ("kind: bedrock, region: '${KEY}'", "", "an AWS region"),
         ("kind: vertex, project: p, region: us-east-5", "", "a Vertex region"),
+        ("kind: bedrock, region: us-esat-1", "", "an AWS region"),
+        ("kind: vertex, project: p, region: mars-north9", "", "a Vertex region"),
         ("kind: vertex, project: a/b", "", "a Google Cloud project"),
         ("kind: vertex", "", "needs a `project`"),
         ("kind: openai, region: us", "", "only for a provider of the kind bedrock or vertex"),
@@ -222,7 +234,7 @@ fn check_warns_of_what_cannot_work() {
 providers: { openai: { api_key: k }, spare: { kind: ollama } }
 models:
   unpriced: { provider: openai }
-  o3: { fallbacks: [unpriced, claude-sonnet-5, text-embedding-3-small, gpt-4o] }";
+  o3: { fallbacks: [unpriced, claude-sonnet-5, text-embedding-3-small, openai/gpt-4o] }";
     let warnings = Settings::from_text(text, DEFAULT_POLICY, Path::new("")).unwrap().model_warnings(Time::EPOCH);
     let expected = [
         "provider `spare` serves no priced model",

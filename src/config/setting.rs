@@ -175,7 +175,7 @@ impl Setting for Rank {
 
     fn parse(text: &str) -> Result<Self, String> {
         let rank = text.parse().ok().filter(|rank| (1..=1_000_000).contains(rank));
-        rank.map(Self).ok_or_else(|| format!("a `weight` or a `priority` is {}, and not `{text}`", Self::EXPECTED))
+        rank.map(Self).ok_or_else(|| format!("a `weight` or a `priority` is {}", Self::EXPECTED))
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) async fn serve(arrival: Arrival, route: Route, body: Unread) -> Answe
     let (flight, sent) = loop {
         let admitted = match admit(&mut context, &mut call, request, &failover).await {
             Ok(admitted) => admitted,
-            Err(refusal) => match Box::pin(failover.move_after_refusal(&context, &call, request, refusal)).await {
+            Err(refusal) => match Box::pin(failover.move_after_refusal(&context, &mut call, request, refusal)).await {
                 Ok(()) => continue,
                 Err(failure) => return context.refuse(&failure),
             },

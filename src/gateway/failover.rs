@@ -13,8 +13,8 @@ use super::scope::is_within;
 use crate::dialect::Request;
 use crate::events::Fallback;
 use crate::pricing::Model;
-use crate::provider::{Choice, NoChoice, Router, Setback};
-use crate::types::Name;
+use crate::provider::{Choice, Demand, NoChoice, Router, Setback, Unavailable};
+use crate::types::{Name, Usage};
 
 /// A call waits this long in all for a model, before it takes a fallback.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -70,7 +70,7 @@ impl Failover {
     pub fn current(&self, call: &ParsedCall) -> (Arc<Model>, bool) {
         match &self.detour {
             Some(detour) => (self.router.chosen(&detour.candidates[detour.current].asked), detour.current > 0),
-            None => (call.model.clone(), false),
+            None => (self.router.chosen(&call.model), false),
         }
     }
 
@@ -133,19 +133,28 @@ impl Failover {
         Step::Send { choice, has_others }
     }
 
-    /// Whether another deployment of the same model is up, for a call whose attempt may have been billed.
-    pub fn has_healthy_twin(&mut self, context: &RequestContext, held: &Arc<Model>) -> bool {
+    /// Whether any deployment, of the same model or of a fallback, can take the call soon.
+    pub async fn can_go_anywhere(&mut self, context: &RequestContext, call: &ParsedCall, request: &Request) -> bool {
+        self.choose_among_all(context, call, request).await.is_ok_and(|(_, choice)| self.is_soon(&choice))
+    }
+
+    /// Whether a deployment of the same model can.
+    pub fn can_stay_on_model(&mut self, context: &RequestContext, held: &Arc<Model>) -> bool {
         self.best(context, held).is_ok_and(|choice| self.is_soon(&choice))
     }
 
-    /// For a call that was refused admission. If it had moved, it moves on. The error is what its caller is told.
+    /// For a call that was refused admission. If it had moved, it moves on, and if it cost too much, it tries a cheaper
+    /// deployment. The error is what its caller is told.
     pub async fn move_after_refusal(
         &mut self,
         context: &RequestContext,
-        call: &ParsedCall,
+        call: &mut ParsedCall,
         request: &Request,
         refusal: Failure,
     ) -> Result<(), Failure> {
+        if self.detour.is_none() && refusal.is_for_price() && self.move_to_cheaper(context, call) {
+            return Ok(());
+        }
         let Some(detour) = self.detour.as_ref().filter(|_| !refusal.is_caller_left() && !refusal.is_bad_key()) else {
             return Err(refusal);
         };
@@ -166,6 +175,22 @@ impl Failover {
                 Err(Failure::unavailable(why, retry_after))
             }
         }
+    }
+
+    fn move_to_cheaper(&mut self, context: &RequestContext, call: &mut ParsedCall) -> bool {
+        let Some(pool) = self.router.pool_of(&call.model) else { return false };
+        let refused = self.router.chosen(&call.model);
+        let Demand { input, cap, .. } = self.router.demand;
+        let usage = Usage { input_tokens: input.max(1), output_tokens: cap.max(1), ..Usage::default() };
+        let cost = |model: &Model| model.cost(&call.facts, &usage, context.gateway.clock.now());
+        for dear in pool.each_deployment().filter(|other| cost(other) >= cost(&refused)) {
+            let provider = context.settings.config.providers.get(&dear.provider);
+            provider.inspect(|provider| self.router.exclude(provider, dear, None));
+        }
+        let Ok(choice) = self.best(context, &refused) else { return false };
+        self.router.move_to(&choice.deployment);
+        call.forget_sizes(&refused.name);
+        true
     }
 
     fn best(&mut self, context: &RequestContext, deployment: &Arc<Model>) -> Result<Choice, NoChoice> {
@@ -197,7 +222,10 @@ impl Failover {
     }
 
     fn outage(&self, none: NoChoice) -> NoChoice {
-        self.detour.as_ref().and_then(|detour| detour.setback).unwrap_or(none)
+        let setback = self.detour.as_ref().and_then(|detour| detour.setback);
+        // One key's refusal isn't the cause while another is only limited.
+        let is_of_one_key = |why| matches!(why, Unavailable::KeyRefused | Unavailable::NoCredit) && none.1.is_some();
+        setback.filter(|&(why, _)| !is_of_one_key(why)).unwrap_or(none)
     }
 
     /// The first candidate that can take the call soon, starting with the present one. Else the one with the least wait.

@@ -160,6 +160,7 @@ impl Failure {
             Unavailable::Failed(status) => {
                 return Self::provider_error(format!("The provider failed with status {status}."));
             }
+            Unavailable::NoAnswer => return Self::provider_error("The provider failed before it answered."),
             Unavailable::Unreachable => "The provider can't be reached just now.",
             Unavailable::RateLimited | Unavailable::Overloaded => "The provider is too busy just now.",
             Unavailable::TooLarge => "This call is larger than the provider will take from this service at once.",
@@ -252,6 +253,11 @@ impl Failure {
     /// Whether the request itself was turned down, and didn't fail or lose its caller.
     pub fn is_refusal(&self) -> bool {
         (400..CALLER_LEFT).contains(&self.0.body.status)
+    }
+
+    /// Whether the same call might pass at a lower price.
+    pub fn is_for_price(&self) -> bool {
+        self.0.body.status == 402
     }
 
     pub fn is_by_limit(&self) -> bool {

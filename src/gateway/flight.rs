@@ -74,11 +74,7 @@ impl InFlightCall {
         }
         self.hold.release().await;
         self.context.draft.released = Some(self.context.draft.call.clone());
-        // What one deployment has counted or cached says nothing of another.
-        let (facts, model) = (&mut self.call.facts, &self.admission.model.name);
-        facts.known.retain(|known| known.model != model);
-        facts.counts.retain(|(counted, _)| counted != model);
-        self.call.may_be_too_large = false;
+        self.call.forget_sizes(&self.admission.model.name);
         (self.context, self.call)
     }
 

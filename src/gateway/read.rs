@@ -33,6 +33,15 @@ pub(super) struct ParsedCall {
     pub translation: TranslationCheck,
 }
 
+impl ParsedCall {
+    /// For a call that leaves a deployment of this model. What that one counted or cached says nothing of another.
+    pub fn forget_sizes(&mut self, model: &str) {
+        self.may_be_too_large &= self.facts.counts.is_empty();
+        self.facts.known.retain(|known| known.model != model);
+        self.facts.counts.retain(|(counted, _)| counted != model);
+    }
+}
+
 pub(super) async fn read(
     context: &mut RequestContext,
     route: Route,

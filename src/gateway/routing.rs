@@ -11,8 +11,8 @@ use crate::limits::Admission;
 use crate::meter::TranslationCheck;
 use crate::policy::Task;
 use crate::pricing::Model;
-use crate::provider::{Providers, Router};
-use crate::vendors::{Debit, ProviderKind};
+use crate::provider::{Demand, Providers, Router};
+use crate::vendors::ProviderKind;
 
 /// For a first guess at a call's size.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -20,19 +20,16 @@ const BYTES_PER_TOKEN: u64 = 4;
 pub(super) fn router_for(context: &RequestContext, task: &Task, ids: &mut CheckedIds, facts: &CallFacts) -> Router {
     let may_wait_until = task.background.then(|| context.started + task.max_wait);
     let mut router = Router::new(context.user(), context.who().run.as_deref(), ids.home.take(), may_wait_until);
-    router.size.tokens = facts.text_bound / BYTES_PER_TOKEN;
+    let cap = facts.cap.unwrap_or(0).saturating_mul(facts.n);
+    router.demand = Demand { input: facts.text_bound / BYTES_PER_TOKEN, cached_input: 0, cap };
     router
 }
 
-/// What an admitted call will take from its provider's limit on tokens.
-pub(super) fn tokens_debited(kind: ProviderKind, admission: &Admission, facts: &CallFacts) -> u64 {
+/// A call's tokens, as they are known once it is admitted.
+pub(super) fn demand_of(admission: &Admission, facts: &CallFacts) -> Demand {
     let input = admission.model.input_estimate(facts, &admission.input, admission.input_bound);
     let cap = admission.edits.cap.or(facts.cap).unwrap_or(0).saturating_mul(facts.n);
-    match kind.facts().debit {
-        Debit::LargerOfInputAndCap => input.input_tokens.max(cap),
-        Debit::InputAndCap => input.input_tokens.saturating_add(cap),
-        Debit::UncachedInput => input.input_tokens - input.cached_input_tokens,
-    }
+    Demand { input: input.input_tokens, cached_input: input.cached_input_tokens, cap }
 }
 
 /// What choosing a deployment for one call needs.

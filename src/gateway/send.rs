@@ -10,7 +10,7 @@ use super::failover::{Failover, Step};
 use super::failure::Failure;
 use super::flight::{InFlightCall, Sent};
 use super::ownership::{claim_ids, claim_user};
-use super::routing::tokens_debited;
+use super::routing::demand_of;
 use super::setbacks::report_setback;
 use crate::dialect::{Outgoing, ReplySummary, Request, body_for_vertex};
 use crate::events::{Outcome, PassedOver};
@@ -102,7 +102,10 @@ async fn make_attempts(
         run: context.who().run.as_deref(),
         delivery: Delivery::default(),
     };
-    failover.router.size.tokens = tokens_debited(upstream.provider.kind, &flight.admission, &call.facts);
+    // Only the first admission sets it. Each deployment's own figure could make another look the readier, for ever.
+    if failover.admitted_as().is_empty() {
+        failover.router.demand = demand_of(&flight.admission, &call.facts);
+    }
     let (providers, mut permit) = (&context.gateway.providers, context.permit(&call.identity, &held.name));
     // A plain call runs on if its caller leaves, since every provider but a local server bills it whole.
     let (may_give_up, mut may_reuse) = (upstream.is_stream || flight.stops_on_close(), true);
@@ -148,11 +151,7 @@ async fn make_attempts(
             Attempted::Refused(setback) => note_setback(flight, failover, after, setback),
             Attempted::Failed(reply, setback) => {
                 note_setback(flight, failover, after, setback);
-                // A background response may still be running, and is followed to its end.
-                let may_move = !context.hangup.is_cancelled()
-                    && flight.background_reader.is_none()
-                    && failover.has_healthy_twin(context, held);
-                if !may_move || !Box::pin(hold_lost_attempt(flight, failover, after)).await {
+                if !Box::pin(may_move_on(flight, request, failover, after, setback)).await {
                     return Ok(Some(reply));
                 }
             }
@@ -171,6 +170,27 @@ fn note_setback(flight: &InFlightCall, failover: &mut Failover, after: &mut Afte
     after.rate_limits += u32::from(setback.why.is_rate_limit());
     failover.note_setback(&flight.call, &flight.admission.model, setback);
     report_setback(flight, after.key, setback);
+}
+
+/// Whether a call whose deployment can't answer it goes elsewhere. If not, its caller gets what that deployment said.
+async fn may_move_on(
+    flight: &InFlightCall,
+    request: &Request,
+    failover: &mut Failover,
+    after: &mut Aftermath,
+    setback: Setback,
+) -> bool {
+    let (context, may_be_billed) = (&flight.context, setback.why == Unavailable::NoAnswer);
+    // A background response may still be running, and is followed to its end.
+    if context.hangup.is_cancelled() || may_be_billed && flight.background_reader.is_some() {
+        return false;
+    }
+    // One lost answer is no reason to give the caller another model. An outage is.
+    let has_place = match setback.is_outage {
+        true => failover.can_go_anywhere(context, &flight.call, request).await,
+        false => failover.can_stay_on_model(context, &flight.admission.model),
+    };
+    has_place && (!may_be_billed || hold_lost_attempt(flight, failover, after).await)
 }
 
 /// Returns whether the call may be sent again after an attempt that may have been billed. That is so only once, and only

@@ -116,7 +116,7 @@ impl OpenStream {
         }
         if let Some(why @ Unavailable::RateLimited) = summary.failure.as_ref().and_then(unbilled) {
             flight.context.draft.result.provider_rate_limits += 1;
-            report_setback(&flight, flight.key, Setback { why, retry_after: None, has_opened_breaker: false });
+            report_setback(&flight, flight.key, Setback::new(why));
         }
         let is_abandoned = flight.closing.is_some() || loss == Some(Loss::Shutdown);
         let charge = charge_for(&mut flight, summary, ReplyProgress { has_output, is_abandoned, sent_at }).await;

@@ -58,8 +58,8 @@ impl<'a> DeploymentReader<'a, '_> {
     pub fn read(&mut self, entry: &'a Node) -> Result<(&'a str, Deployment<'a>), String> {
         let (own, info) = (entry.get("litellm_params"), entry.get("model_info"));
         let model = own.and_then(|own| own.get("model")).ok_or("it has no `litellm_params.model`")?;
-        let written = plain_name(model)?;
-        let name = plain_name(entry.get("model_name").ok_or("it has no `model_name`")?)?;
+        let written = bundled_name(model)?;
+        let name = bundled_name(entry.get("model_name").ok_or("it has no `model_name`")?)?;
         let defaults = self.shared.get("default_litellm_params");
         let params = Layers::of([own, self.credential(own)?, defaults, info, Some(entry)]);
         if params.get("blocked").and_then(Node::flag) == Some(true) {
@@ -150,7 +150,7 @@ impl<'a> DeploymentReader<'a, '_> {
     }
 }
 
-fn plain_name(node: &Node) -> Result<&str, String> {
+fn bundled_name(node: &Node) -> Result<&str, String> {
     match node.text() {
         Some(text) if variable_in(text).is_some() => Err(format!("its `{}` is a variable: write it out", node.key)),
         text => text.filter(|text| is_name(text)).ok_or_else(|| format!("its `{}` is not a valid name", node.key)),

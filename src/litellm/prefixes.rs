@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::pricing::{Model, plain_name, without_date};
+use crate::pricing::{Model, bundled_name, without_date};
 use crate::types::Name;
 use crate::vendors::ProviderKind::{self, *};
 
@@ -122,5 +122,5 @@ pub(super) type Bundled = BTreeMap<Name, Model>;
 
 /// The bundled model that an id names, which may be a dated snapshot's or a cloud's.
 pub(super) fn find_bundled<'a>(bundled: &'a Bundled, id: &str) -> Option<&'a Model> {
-    [Some(id), Some(plain_name(id)), without_date(id)].into_iter().find_map(|id| bundled.get(id?))
+    [Some(id), Some(bundled_name(id)), without_date(id)].into_iter().find_map(|id| bundled.get(id?))
 }

@@ -58,7 +58,7 @@ impl Market {
         let (id, Some(vendor @ (Anthropic | Openai | Gemini))) = (model.upstream_name.as_str(), model.vendor) else {
             return Factor::ONE;
         };
-        let is_named = |start: &str| model.name.starts_with(start) || plain_name(id).starts_with(start);
+        let is_named = |start: &str| model.name.starts_with(start) || bundled_name(id).starts_with(start);
         let thousandths = match self {
             Self::Bedrock { is_gov: true, .. } if vendor == Openai => 350,
             Self::Bedrock { is_gov: true, .. } => 200,
@@ -80,7 +80,7 @@ impl Market {
 }
 
 /// The bundled name within a cloud's id, such as `us.anthropic.claude-haiku-4-5-20251001-v1:0` or `google/gemini-4-neon`.
-pub fn plain_name(id: &str) -> &str {
+pub fn bundled_name(id: &str) -> &str {
     let id = id.strip_prefix("google/").unwrap_or(id);
     let id = id.split_once('@').map_or(id, |(name, _)| name);
     let Some((_, id)) = ["anthropic.", "openai."].into_iter().find_map(|vendor| id.split_once(vendor)) else {
@@ -104,7 +104,7 @@ mod tests {
         {
             for model in bundled_models().values().filter(|model| without_date(&model.name).is_none()) {
                 if let Some(vendor) = model.vendor.filter(|vendor| vendors.contains(vendor)) {
-                    assert_eq!(plain_name(&market.id_of(&model.name, vendor)), model.name);
+                    assert_eq!(bundled_name(&market.id_of(&model.name, vendor)), model.name);
                 }
             }
         }

@@ -120,7 +120,7 @@ pub struct Model {
     pub prices: Prices,
     /// Announced prices and when each starts, earliest first.
     pub price_changes: Vec<(Time, Prices)>,
-    /// The fraction of the list price that is paid, after the provider's discount and any regional premium.
+    /// The fraction of the list price that is paid, after the provider's discount.
     pub paid: Factor,
     /// Whether a charge that the provider reports is believed over `prices`.
     pub charges_as_reported: bool,

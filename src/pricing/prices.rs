@@ -96,6 +96,16 @@ impl Prices {
         self.service_tiers.extend(given.service_tiers.clone());
     }
 
+    /// Multiplies every rate but the fees of tools.
+    pub fn raise(&mut self, factor: Factor) {
+        for dimension in Self::DIMENSIONS.iter().filter(|dimension| !dimension.name.ends_with("_search")) {
+            *(dimension.slot)(self) = (dimension.rate)(self).map(|rate| rate.by(factor));
+        }
+        if let Some(long) = &mut self.long_context {
+            (long.input, long.output) = (long.input.by(factor), long.output.by(factor));
+        }
+    }
+
     /// The off-peak prices, if they apply at that time. No rate is above its list price, so a hold at list prices
     /// bounds a call at any hour.
     pub(super) fn off_peak_at(&self, at: Time) -> Option<Self> {

@@ -78,7 +78,7 @@ impl Factor {
     }
 
     /// The product of two factors, or `None` on overflow.
-    pub fn and(self, other: Self) -> Option<Self> {
+    pub(super) fn and(self, other: Self) -> Option<Self> {
         Self::new(self.times.checked_mul(other.times)?, self.over.checked_mul(other.over)?)
     }
 

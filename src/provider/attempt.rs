@@ -52,6 +52,13 @@ pub enum Reply {
 }
 
 impl Reply {
+    /// Whether it is a rejection that speaks of the model or the deployment, and so would be the same for any caller.
+    pub(super) fn is_about_the_model(&self) -> bool {
+        let Self::Rejected { status, body, .. } = self else { return false };
+        let failure = ProviderFailure::read(status.as_u16(), body);
+        failure.mentions("model") || failure.mentions("deployment")
+    }
+
     /// Whether the provider failed before any output, in a way that may have been billed.
     pub(super) fn is_early_failure(&self) -> bool {
         let is_its_fault = |failure: &ProviderFailure| failure.kind == FailureKind::Other;

@@ -1,7 +1,6 @@
 //! A circuit breaker for each deployment. Five failures in a row open it, and calls then go elsewhere or wait. Now and
 //! then it lets one call through as a probe, and the first that is answered closes it.
 
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -17,21 +16,29 @@ const FIRST_GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(4);
 /// A provider that hangs keeps each probe for its whole timeout, so unanswered ones grow this far apart.
 const LONGEST_UNANSWERED_GAP: Duration = Duration::from_secs(60);
+/// A user who has failed there lets others have the probe first, for this long.
+const GIVE_WAY: Duration = Duration::from_millis(50);
 
-/// Who has met a fault. One user's requests may be its cause, so it holds others back only once a second has met it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Witnesses {
-    One(u64),
-    Several,
-}
+/// The first `QUORUM` users who have met a fault. Their own requests may be its cause, so it holds others back only once
+/// there are that many.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Witnesses<const QUORUM: usize>([Option<u64>; QUORUM]);
 
-impl Witnesses {
-    pub fn and(self, user: u64) -> Self {
-        if self == Self::One(user) { self } else { Self::Several }
+impl<const QUORUM: usize> Witnesses<QUORUM> {
+    pub const NONE: Self = Self([None; QUORUM]);
+
+    pub fn add(&mut self, user: u64) {
+        if let Some(place) = self.0.iter_mut().find(|place| place.is_none_or(|other| other == user)) {
+            *place = Some(user);
+        }
     }
 
-    pub fn binds(self, user: u64) -> bool {
-        self == Self::Several || self == Self::One(user)
+    pub fn binds(&self, user: u64) -> bool {
+        self.has(user) || self.0.iter().all(Option::is_some)
+    }
+
+    fn has(&self, user: u64) -> bool {
+        self.0.contains(&Some(user))
     }
 }
 
@@ -48,7 +55,7 @@ pub(super) struct Breaker {
 struct Streak {
     failures: u32,
     why: Unavailable,
-    witnesses: Witnesses,
+    witnesses: Witnesses<{ FAILURES_TO_OPEN as usize }>,
     open: Option<Open>,
 }
 
@@ -60,48 +67,43 @@ struct Open {
     unanswered_probes: u32,
 }
 
-/// Why a call didn't get through.
-pub(super) enum Stopped {
-    ProbeFailed,
-    OutOfTime,
+impl Streak {
+    /// When this user's call may be the probe, if the breaker is open for them.
+    fn next_probe(&self, user: u64) -> Option<Instant> {
+        let open = self.open.filter(|_| self.witnesses.binds(user))?;
+        Some(open.next_probe + if self.witnesses.has(user) { GIVE_WAY } else { Duration::ZERO })
+    }
 }
 
 impl Breaker {
     /// If it is open for this user, the time until the next probe, and the last failure.
     pub fn next_probe(&self, user: u64, now: Instant) -> Option<(Duration, Unavailable)> {
         let streak = self.has_failed.load(Ordering::Acquire).then(|| *self.streak.lock())??;
-        let open = streak.open.filter(|_| streak.witnesses.binds(user))?;
-        Some((open.next_probe.saturating_duration_since(now), streak.why))
+        Some((streak.next_probe(user)?.saturating_duration_since(now), streak.why))
     }
 
     pub fn is_surely_closed(&self) -> bool {
         !self.has_failed.load(Ordering::Acquire)
     }
 
-    /// Returns once the breaker is closed, or this call is its probe.
-    pub async fn pass(&self, user: u64, limit: Instant) -> Result<(), Stopped> {
-        let mut failed_probes = None;
+    /// Waits until the breaker is closed, or this call is its probe. Returns `false` if `limit` comes first.
+    pub async fn pass(&self, user: u64, limit: Instant) -> bool {
         loop {
-            let mut changed = pin!(self.changed.notified());
-            changed.as_mut().enable();
+            let changed = self.changed.notified();
             let next_probe = {
                 let (mut streak, now) = (self.streak.lock(), Instant::now());
-                let Some(Streak { open: Some(open), .. }) = streak.as_mut().filter(|it| it.witnesses.binds(user))
-                else {
-                    return Ok(());
-                };
-                if *failed_probes.get_or_insert(open.failed_probes) != open.failed_probes {
-                    return Err(Stopped::ProbeFailed);
-                }
-                if now >= open.next_probe {
+                let Some(next_probe) = streak.and_then(|streak| streak.next_probe(user)) else { return true };
+                if let Some(open) =
+                    streak.as_mut().and_then(|streak| streak.open.as_mut()).filter(|_| now >= next_probe)
+                {
                     open.unanswered_probes += 1;
                     open.next_probe = now + doubled(open.unanswered_probes, LONGEST_UNANSWERED_GAP);
-                    return Ok(());
+                    return true;
                 }
                 if now >= limit {
-                    return Err(Stopped::OutOfTime);
+                    return false;
                 }
-                open.next_probe
+                next_probe
             };
             let _ = timeout_at(next_probe.min(limit), changed).await;
         }
@@ -125,9 +127,9 @@ impl Breaker {
     pub fn note_failure(&self, why: Unavailable, user: u64, sent_at: Instant) -> bool {
         let (mut streak, now) = (self.streak.lock(), Instant::now());
         self.has_failed.store(true, Ordering::Release);
-        let streak = streak.get_or_insert(Streak { failures: 0, why, witnesses: Witnesses::One(user), open: None });
+        let streak = streak.get_or_insert(Streak { failures: 0, why, witnesses: Witnesses::NONE, open: None });
         (streak.failures, streak.why) = (streak.failures.saturating_add(1), why);
-        streak.witnesses = streak.witnesses.and(user);
+        streak.witnesses.add(user);
         match &mut streak.open {
             Some(open) if sent_at > open.since => {
                 (open.failed_probes, open.unanswered_probes) = (open.failed_probes.saturating_add(1), 0);
@@ -178,24 +180,30 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn one_users_failures_hold_nobody_else_back() {
-        let breaker = failed_for([7; 20]);
-        assert!(is_open(&breaker, 7) && !is_open(&breaker, 8));
-        breaker.note_failure(Unavailable::Overloaded, 8, Instant::now());
+    async fn a_few_users_failures_hold_nobody_else_back() {
+        let breaker = failed_for([1, 2, 3, 4].repeat(5));
+        assert!(is_open(&breaker, 4) && !is_open(&breaker, 9));
+        breaker.note_failure(Unavailable::Overloaded, 5, Instant::now());
         assert!(is_open(&breaker, 9));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_probe_goes_to_a_user_who_has_not_failed() {
+        let (breaker, limit) = (failed_for(0..5), Instant::now() + 2 * FIRST_GAP);
+        assert_eq!(join(breaker.pass(1, limit), breaker.pass(11, limit)).await, (false, true));
     }
 
     #[tokio::test(start_paused = true)]
     async fn one_call_probes_and_its_answer_lets_the_others_go() {
         let (breaker, start) = (failed_for(0..5), Instant::now());
         let call = async |user| {
-            assert!(breaker.pass(user, start + HOUR).await.is_ok());
+            assert!(breaker.pass(user, start + HOUR).await);
             let sent_at = Instant::now();
             sleep(Duration::from_millis(300)).await;
             breaker.note_answer(sent_at);
             (sent_at - start).as_millis()
         };
-        assert_eq!(join(call(1), call(2)).await, (1000, 1300));
+        assert_eq!(join(call(11), call(12)).await, (1000, 1300));
     }
 
     #[tokio::test(start_paused = true)]
@@ -203,10 +211,10 @@ mod tests {
         for (is_answered, expected) in [(true, [1, 3, 7, 11, 15]), (false, [1, 3, 7, 15, 31])] {
             let (breaker, start) = (failed_for(0..5), Instant::now());
             for second in expected {
-                assert!(breaker.pass(1, start + HOUR).await.is_ok());
+                assert!(breaker.pass(11, start + HOUR).await);
                 assert_eq!(start.elapsed().as_secs(), second);
                 if is_answered {
-                    breaker.note_failure(Unavailable::Overloaded, 1, Instant::now());
+                    breaker.note_failure(Unavailable::Overloaded, 11, Instant::now());
                 }
             }
         }

@@ -143,7 +143,11 @@ fn add_headers(headers: &mut HeaderMap, endpoint: Endpoint<'_>, callers: &Header
     let (provider, speaks_messages) = (endpoint.provider, endpoint.speaks_messages());
     if speaks_messages {
         copy(&PASSED_TO_ANTHROPIC, callers, headers);
-        headers.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static(USUAL_ANTHROPIC_VERSION));
+        if provider.kind == ProviderKind::Vertex {
+            headers.remove(ANTHROPIC_VERSION);
+        } else {
+            headers.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static(USUAL_ANTHROPIC_VERSION));
+        }
     } else {
         copy(&PASSED_UP, callers, headers);
     }

@@ -17,7 +17,7 @@ use crate::config::Provider;
 use crate::pricing::Model;
 
 /// A refused key is given one call after this long, in case it has been mended or its account topped up.
-pub const KEY_RETRY: Duration = Duration::from_secs(300);
+pub const KEY_RETRY: Duration = Duration::from_secs(60);
 /// Of the targets that are made for callers' own names, through a pattern. Past it, the idle ones are forgotten.
 const MAX_MATCHED_TARGETS: usize = 10_000;
 
@@ -26,9 +26,13 @@ pub(super) fn deployment_id(provider: &Provider, model: &Model) -> u64 {
     XxHash3_64::oneshot_with_seed(provider.id, model.upstream_name.as_bytes())
 }
 
-/// Targets by deployment and key: first those that the config lists, then those of patterns.
 #[derive(Debug, Default)]
-pub(super) struct Health([RwLock<Targets>; 2]);
+pub(super) struct Health {
+    /// First those that the config lists, then those of patterns.
+    targets: [RwLock<Targets>; 2],
+    /// By the ids of a provider and of its key.
+    keys: Mutex<HashMap<(u64, u32), Arc<KeyStanding>>>,
+}
 
 #[derive(Debug, Default)]
 struct Targets {
@@ -47,21 +51,25 @@ pub(super) struct Deployment {
 pub(super) struct Target {
     pub deployment: Arc<Deployment>,
     pub pacer: Pacer,
-    /// Whether there is a refusal. The usual call reads only this.
-    was_refused: AtomicBool,
-    refusal: Mutex<Option<KeyRefusal>>,
+    /// For a refusal that is surely of the key itself, whatever the model.
+    key: Arc<KeyStanding>,
+    /// For one that may be of this model alone, or have been caused by a request.
+    access: KeyStanding,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct KeyRefusal {
-    until: Instant,
-    witnesses: Witnesses,
+#[derive(Debug, Default)]
+struct KeyStanding {
+    /// Whether there is a refusal. The usual call reads only this.
+    was_refused: AtomicBool,
+    /// Until when it holds, and who has met it.
+    refusal: Mutex<Option<(Instant, Witnesses<2>)>>,
 }
 
 impl Health {
-    pub fn target(&self, model: &Model, deployment: u64, key: u32) -> Arc<Target> {
-        let targets = &self.0[usize::from(model.pattern.is_some())];
-        if let Some(target) = targets.read().by_key.get(&(deployment, key)) {
+    /// `ids` are those of the deployment and of the key.
+    pub fn target(&self, provider: &Provider, model: &Model, ids: (u64, u32)) -> Arc<Target> {
+        let targets = &self.targets[usize::from(model.pattern.is_some())];
+        if let Some(target) = targets.read().by_key.get(&ids) {
             return target.clone();
         }
         let Targets { by_key, deployments } = &mut *targets.write();
@@ -69,43 +77,68 @@ impl Health {
             by_key.retain(|_, target| Arc::strong_count(target) > 1);
             deployments.retain(|_, deployment| Arc::strong_count(deployment) > 1);
         }
-        let shared = deployments.entry(deployment).or_default().clone();
-        by_key
-            .entry((deployment, key))
-            .or_insert_with(|| Arc::new(Target { deployment: shared, ..<_>::default() }))
-            .clone()
+        let deployment = deployments.entry(ids.0).or_default().clone();
+        let key = self.keys.lock().entry((provider.id, ids.1)).or_default().clone();
+        by_key.entry(ids).or_insert_with(|| Arc::new(Target { deployment, key, ..<_>::default() })).clone()
     }
 }
 
 impl Target {
     /// Whether the key has left the pool, for this user's calls.
     pub fn is_refused(&self, user: u64, now: Instant) -> bool {
-        self.was_refused.load(Ordering::Acquire)
-            && self.refusal.lock().is_some_and(|refusal| now < refusal.until && refusal.witnesses.binds(user))
+        let holds = |standing: &KeyStanding| standing.refusal().filter(|&(until, _)| now < until);
+        holds(&self.key).is_some() || holds(&self.access).is_some_and(|(_, witnesses)| witnesses.binds(user))
     }
 
     /// A call is about to be sent. If it is the one that tries a refused key again, no other joins it.
     pub fn note_sending(&self, now: Instant) {
-        if self.was_refused.load(Ordering::Acquire)
-            && let Some(refusal) = self.refusal.lock().as_mut().filter(|refusal| refusal.until <= now)
-        {
-            refusal.until = now + KEY_RETRY;
+        for standing in [&*self.key, &self.access] {
+            if let Some((_, witnesses)) = standing.refusal().filter(|&(until, _)| until <= now) {
+                standing.set(Some((now + KEY_RETRY, witnesses)));
+            }
         }
     }
 
     pub fn note_key_refused(&self, refused: &Refused, user: u64) {
-        let mut refusal = self.refusal.lock();
-        let witnesses = refusal.map_or(Witnesses::One(user), |known| known.witnesses.and(user));
-        let witnesses = if refused.is_certain { Witnesses::Several } else { witnesses };
-        *refusal = Some(KeyRefusal { until: Instant::now() + KEY_RETRY, witnesses });
-        self.was_refused.store(true, Ordering::Release);
+        let standing = if refused.is_certain { &*self.key } else { &self.access };
+        let mut witnesses = standing.refusal().map_or(Witnesses::NONE, |(_, witnesses)| witnesses);
+        witnesses.add(user);
+        standing.set(Some((Instant::now() + KEY_RETRY, witnesses)));
     }
 
     pub fn note_key_accepted(&self) {
-        if self.was_refused.load(Ordering::Acquire) {
-            let mut refusal = self.refusal.lock();
-            *refusal = None;
-            self.was_refused.store(false, Ordering::Release);
-        }
+        [&*self.key, &self.access].iter().filter(|it| it.refusal().is_some()).for_each(|it| it.set(None));
+    }
+}
+
+impl KeyStanding {
+    fn refusal(&self) -> Option<(Instant, Witnesses<2>)> {
+        self.was_refused.load(Ordering::Acquire).then(|| *self.refusal.lock())?
+    }
+
+    fn set(&self, refusal: Option<(Instant, Witnesses<2>)>) {
+        let mut known = self.refusal.lock();
+        self.was_refused.store(refusal.is_some(), Ordering::Release);
+        *known = refusal;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::provider::Unavailable;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refused_key_gets_one_call_now_and_then_and_returns_once_it_works() {
+        let target = Target::default();
+        target.note_key_refused(&Refused { is_certain: true, ..Refused::new(Unavailable::KeyRefused) }, 1);
+        let is_refused = || target.is_refused(2, Instant::now());
+        assert!(is_refused());
+        tokio::time::advance(KEY_RETRY).await;
+        assert!(!is_refused());
+        target.note_sending(Instant::now());
+        assert!(is_refused());
+        target.note_key_accepted();
+        assert!(!is_refused());
     }
 }

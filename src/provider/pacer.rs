@@ -1,6 +1,7 @@
 //! Giving calls their turns at one target, so that few meet a 429: ahead of time by the provider's rate-limit headers,
 //! and after a 429 by the cooldown.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -10,13 +11,17 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::cooldown::{Cooldown, Limited};
-use super::rate_limits::{CallSize, RateLimits, Reported, Sent};
+use super::rate_limits::{CallSize, Earmark, RateLimits, Reported, Sent};
 
 /// How soon a background call looks again when it has given way.
 const GIVE_WAY: Duration = Duration::from_millis(10);
 /// What a caller is told to wait when the queue is too long to foretell.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
-/// Places in `queues`.
+/// No timer is finer, so a turn that is this near is taken at once.
+const TIMER_STEP: Duration = Duration::from_millis(1);
+/// Users share a gate if their hashes agree in this modulus.
+const GATES: u64 = 64;
+/// Places in `queues`. The background calls of each size come next.
 const SMALL_INTERACTIVE: usize = 0;
 const LARGE_INTERACTIVE: usize = 2;
 
@@ -35,10 +40,16 @@ struct State {
     cooldown: Cooldown,
     limits: RateLimits,
     sent: Sent,
+    /// For the first of the large interactive calls, while it waits.
+    earmark: Option<Earmark>,
+    /// When the next call may leave a queue.
+    next_exit: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
 struct Queue {
+    /// Only one call from each gate waits for `head`, so that users take turns.
+    gates: OnceLock<Vec<tokio::sync::Mutex<()>>>,
     /// Only the first call, which has this lock, watches the clock.
     head: tokio::sync::Mutex<()>,
     length: AtomicUsize,
@@ -49,6 +60,8 @@ struct Queue {
 pub(super) struct Ticket {
     pub at: Instant,
     sent: Sent,
+    /// What was taken from the limits on tokens.
+    tokens: u64,
 }
 
 /// How long a call would wait for its turn.
@@ -64,9 +77,8 @@ impl Pacer {
         let mut state = self.state.lock();
         let queue = state.queue_of(call, now);
         let ahead = self.length(queue) + self.given_way_to(call, &state);
-        let for_limits = |ahead| state.limits.wait(call, ahead, state.sent, now);
-        let (least, likely) =
-            (state.least_wait(call, now), if ahead == 0 { Duration::ZERO } else { for_limits(ahead) });
+        let least = state.least_wait(call, now);
+        let likely = if ahead == 0 { least } else { state.wait_for_limits(call, ahead, now) };
         Wait { least, likely: least.max(likely).max(state.cooldown.wait(call.tokens, ahead, now)) }
     }
 
@@ -78,20 +90,23 @@ impl Pacer {
     }
 
     /// Waits for a call's turn. If that would come after `limit`, it gives the wait instead, as soon as it is known.
-    pub async fn wait_for_turn(&self, call: CallSize, limit: Instant) -> Result<Ticket, Duration> {
+    pub async fn wait_for_turn(&self, call: CallSize, user: u64, limit: Instant) -> Result<Ticket, Duration> {
         loop {
             let index = self.state.lock().queue_of(call, Instant::now());
             let queue = &self.queues[index];
             let _counted = Counted::new(&queue.length);
             self.check_limit(call, limit)?;
-            let _head = timeout_at(limit, queue.head.lock()).await.or(Err(SHORT_WAIT))?;
+            let gates = queue.gates.get_or_init(|| (0..GATES).map(|_| <_>::default()).collect());
+            let reach_head = async { (gates[(user % GATES) as usize].lock().await, queue.head.lock().await) };
+            let _head = timeout_at(limit, reach_head).await.or(Err(SHORT_WAIT))?;
+            let _saving = (index == LARGE_INTERACTIVE).then(|| Saving::new(&self.state, call.tokens));
             // News of the limits may show the call to be large, and then it changes queue.
             while self.state.lock().queue_of(call, Instant::now()) <= index {
                 let news = self.has_news.notified();
                 self.check_limit(call, limit)?;
                 let now = Instant::now();
                 let gives_way = self.given_way_to(call, &self.state.lock()) > 0;
-                match if gives_way { Err(now + GIVE_WAY) } else { self.state.lock().take_turn(call, now) } {
+                match if gives_way { Err(now + GIVE_WAY) } else { self.state.lock().leave_queue(call, now) } {
                     Ok(ticket) => return Ok(ticket),
                     Err(later) if later > limit => return Err(SHORT_WAIT),
                     Err(later) => _ = timeout_at(later, news).await,
@@ -107,6 +122,12 @@ impl Pacer {
                 self.has_news.notify_waiters();
             }
         }
+    }
+
+    /// For a call that the provider did no work on.
+    pub fn give_back(&self, ticket: Ticket) {
+        self.state.lock().limits.give_back(ticket.tokens, ticket.sent);
+        self.has_news.notify_waiters();
     }
 
     pub fn note_rate_limit(&self, limited: Limited) {
@@ -146,17 +167,48 @@ impl State {
     }
 
     fn least_wait(&self, call: CallSize, now: Instant) -> Duration {
-        self.cooldown.pause(call.tokens, now).max(self.limits.wait(call, 0, self.sent, now))
+        self.cooldown.pause(call.tokens, now).max(self.wait_for_limits(call, 0, now))
+    }
+
+    fn wait_for_limits(&self, call: CallSize, ahead: usize, now: Instant) -> Duration {
+        let earmark = self.earmark.filter(|_| self.queue_of(call, now) != LARGE_INTERACTIVE);
+        self.limits.wait(call, ahead, self.sent, earmark, now)
+    }
+
+    fn leave_queue(&mut self, call: CallSize, now: Instant) -> Result<Ticket, Instant> {
+        if let Some(later) = self.next_exit.filter(|&exit| now + TIMER_STEP < exit) {
+            return Err(later);
+        }
+        let ticket = self.take_turn(call, now)?;
+        self.next_exit = Some(self.next_exit.map_or(now, |exit| exit.max(now)) + self.limits.drain_gap(now));
+        Ok(ticket)
     }
 
     /// The error is when to look again.
     fn take_turn(&mut self, call: CallSize, now: Instant) -> Result<Ticket, Instant> {
-        let wait = self.limits.wait(call, 0, self.sent, now);
+        let wait = self.wait_for_limits(call, 0, now);
         if !wait.is_zero() {
             return Err(now + wait);
         }
         self.cooldown.take_turn(call.tokens, call.is_background, now)?;
-        Ok(Ticket { at: now, sent: self.sent.add(call.tokens) })
+        let tokens = self.limits.most_taken(call.tokens, now);
+        Ok(Ticket { at: now, sent: self.sent.add(tokens), tokens })
+    }
+}
+
+/// Keeps an earmark for as long as it lives.
+struct Saving<'a>(&'a Mutex<State>);
+
+impl<'a> Saving<'a> {
+    fn new(state: &'a Mutex<State>, tokens: u64) -> Self {
+        state.lock().earmark = Some(Earmark { tokens, since: Instant::now() });
+        Self(state)
+    }
+}
+
+impl Drop for Saving<'_> {
+    fn drop(&mut self) {
+        self.0.lock().earmark = None;
     }
 }
 

@@ -15,7 +15,7 @@ use super::transport::Delivery;
 use super::upstream::{Endpoint, Unavailable};
 use crate::config::Provider;
 use crate::dialect::ProviderFailure;
-use crate::pricing::{Model, plain_name, without_date};
+use crate::pricing::{Model, bundled_name, without_date};
 use crate::types::is_pattern;
 use crate::vendors::ProviderKind;
 
@@ -112,7 +112,7 @@ fn lacks(list: &[u8], provider: &Provider, model: &Model) -> bool {
     let list: Value = serde_json::from_slice(list).unwrap_or_default();
     let ids = list["data"].as_array().into_iter().flatten().filter_map(|entry| entry["id"].as_str());
     let bare = |id: &str| {
-        let id = plain_name(id.trim_start_matches("models/").trim_end_matches(":latest"));
+        let id = bundled_name(id.trim_start_matches("models/").trim_end_matches(":latest"));
         without_date(id).unwrap_or(id).to_owned()
     };
     let ids: Vec<_> = ids.map(bare).collect();

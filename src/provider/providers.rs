@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::StatusCode;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{self, Attempt, Reply};
-use super::breaker::Stopped;
 use super::client::Client;
 use super::cooldown::Limited;
 use super::health::Health;
@@ -42,7 +42,7 @@ pub enum Attempted {
     Answered(Reply),
     /// The provider did no work.
     Refused(Setback),
-    /// The provider failed before any output, and may have billed it. The reply is for a call that goes nowhere else.
+    /// This deployment can't answer, but another may. The reply is for a call that goes nowhere else.
     Failed(Reply, Setback),
     /// A reused connection closed with no byte of reply. If it closed late, the provider may have read the request.
     StaleConnection {
@@ -55,6 +55,14 @@ pub struct Setback {
     pub why: Unavailable,
     pub retry_after: Option<Duration>,
     pub has_opened_breaker: bool,
+    /// Whether the breaker is open for this call's user, since this attempt or an earlier one.
+    pub is_outage: bool,
+}
+
+impl Setback {
+    pub fn new(why: Unavailable) -> Self {
+        Self { why, retry_after: None, has_opened_breaker: false, is_outage: false }
+    }
 }
 
 impl Providers {
@@ -124,7 +132,7 @@ impl Providers {
         let target = &choice.target;
         if choice.is_ready
             && target.deployment.breaker.is_surely_closed()
-            && let Some(ticket) = target.pacer.try_turn(router.size, Instant::now())
+            && let Some(ticket) = target.pacer.try_turn(router.size(upstream.provider), Instant::now())
         {
             return Ok(Some(Turn(ticket)));
         }
@@ -156,17 +164,27 @@ impl Providers {
         let note_headers = |headers: &_| target.pacer.note_headers(headers, ticket);
         let attempted = match attempt::make(&self.client, upstream, choice.key, may_reuse, note_headers).await {
             Attempt::Ended(reply) if reply.is_early_failure() => {
-                let refused = Refused { is_final: true, ..Refused::new(Unavailable::Failed(502)) };
+                let refused = Refused::new(Unavailable::NoAnswer);
                 Attempted::Failed(reply, self.note_refusal(upstream.provider, router, choice, ticket, &refused))
             }
-            // One deployment of several may be misnamed, or not be there yet.
-            Attempt::Ended(Reply::Rejected { status, .. })
-                if status == 404 && !router.is_bound_to_home() && router.has_other_deployments(upstream.model) =>
+            // One deployment of several may be misnamed, or lack a route.
+            Attempt::Ended(reply @ Reply::Rejected { status: StatusCode::NOT_FOUND, .. })
+                if !router.is_bound_to_home() && router.has_other_deployments(upstream.model) =>
             {
                 let refused = Refused::new(Unavailable::Failed(404));
-                Attempted::Refused(self.note_refusal(upstream.provider, router, choice, ticket, &refused))
+                let setback = if reply.is_about_the_model() {
+                    self.note_refusal(upstream.provider, router, choice, ticket, &refused)
+                } else {
+                    router.back_off(upstream.provider, choice.ids, &refused);
+                    target.pacer.give_back(ticket);
+                    Setback::new(refused.why)
+                };
+                Attempted::Failed(reply, setback)
             }
             Attempt::Ended(reply) => {
+                if let Reply::Rejected { .. } = reply {
+                    target.pacer.give_back(ticket);
+                }
                 target.deployment.breaker.note_answer(ticket.at);
                 target.note_key_accepted();
                 return Attempted::Answered(reply);
@@ -191,9 +209,12 @@ impl Providers {
     ) -> Setback {
         let (Refused { why, retry_after, .. }, breaker) = (*refused, &target.deployment.breaker);
         router.back_off(provider, *ids, refused);
+        if why != Unavailable::NoAnswer {
+            target.pacer.give_back(ticket);
+        }
         match why {
             Unavailable::RateLimited => {
-                let tokens = refused.is_for_tokens.then_some(router.size.tokens);
+                let tokens = refused.is_for_tokens.then_some(router.size(provider).tokens);
                 target.pacer.note_rate_limit(Limited { sent_at: ticket.at, retry_after, tokens });
             }
             Unavailable::KeyRefused | Unavailable::NoCredit => {
@@ -208,7 +229,8 @@ impl Providers {
         } else {
             has_opened_breaker = breaker.note_failure(why, router.user, ticket.at);
         }
-        Setback { why, retry_after, has_opened_breaker }
+        let is_outage = breaker.next_probe(router.user, ticket.at).is_some();
+        Setback { why, retry_after, has_opened_breaker, is_outage }
     }
 }
 
@@ -227,18 +249,12 @@ async fn wait(provider: &Provider, router: &mut Router, choice: &Choice, has_oth
         }
     }
     // A call that was to be the probe goes elsewhere at once if another has taken that part.
-    match target.deployment.breaker.pass(router.user, if has_others && choice.is_ready { now } else { limit }).await {
-        Ok(()) => {}
-        Err(Stopped::OutOfTime) => return None,
-        Err(Stopped::ProbeFailed) => {
-            router.sit_out(provider, choice.ids.0);
-            return None;
-        }
-    }
-    if !router.pay_for_retry(choice) {
+    let has_passed =
+        target.deployment.breaker.pass(router.user, if has_others && choice.is_ready { now } else { limit });
+    if !has_passed.await || !router.pay_for_retry(choice) {
         return None;
     }
-    match target.pacer.wait_for_turn(router.size, limit).await {
+    match target.pacer.wait_for_turn(router.size(provider), router.user, limit).await {
         Ok(ticket) => Some(Turn(ticket)),
         Err(wait) => {
             router.postpone(provider, choice.ids, wait);

@@ -13,6 +13,8 @@ use crate::vendors::ProviderKind;
 /// Words that show a 403 to be about one request's content, and not about our key.
 const ABOUT_CONTENT: [&str; 8] =
     ["flagged", "moderation", "content_policy", "content policy", "content_filter", "violat", "safety", "guardrail"];
+/// Words that show it to be about our account all the same, as when Azure blocks a resource for abuse.
+const ABOUT_US: [&str; 5] = ["your resource", "your account", "your organization", "suspended", "terminated"];
 
 /// An attempt on which the provider did no work, and billed nothing.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +25,7 @@ pub(super) struct Refused {
     pub is_final: bool,
     /// It is a limit on tokens, which a smaller call may fit.
     pub is_for_tokens: bool,
-    /// The status alone says that the key is at fault. Otherwise a caller's request may have brought the error about.
+    /// The key is surely at fault. Otherwise one model, or a caller's request, may have brought the error about.
     pub is_certain: bool,
 }
 
@@ -62,7 +64,7 @@ pub(super) fn read_error(
     let aws_type = headers.get("x-amzn-errortype").and_then(|name| name.to_str().ok()).unwrap_or_default();
     let mentions = |words: &str| failure.mentions(words) || aws_type.contains(words);
     let meant = match api.status_meant(provider.kind.status_meant(status.as_u16(), mentions), mentions) {
-        403 if ABOUT_CONTENT.into_iter().any(mentions) => 400,
+        403 if ABOUT_CONTENT.into_iter().any(mentions) && !ABOUT_US.into_iter().any(mentions) => 400,
         meant => meant,
     };
     let why = match (meant, unbilled(failure)) {
@@ -70,6 +72,7 @@ pub(super) fn read_error(
         (402, _) | (_, Some(Unavailable::NoCredit)) => Unavailable::NoCredit,
         // Groq sends one as a 413. Its text has our organisation's name and limits.
         (_, Some(why @ (Unavailable::TooLarge | Unavailable::RateLimited))) => why,
+        (413, _) if mentions("organization") => Unavailable::TooLarge,
         // A client takes a 403 to be about its own key.
         (400 | 404 | 413 | 422, _) => {
             return Meaning::Rejected(if status == 403 { StatusCode::BAD_REQUEST } else { status });
@@ -78,7 +81,9 @@ pub(super) fn read_error(
         (503 | 529, _) => Unavailable::Overloaded,
         (other, _) => Unavailable::Failed(other),
     };
-    let is_certain = status == 401 || status == 429 && why == Unavailable::NoCredit;
+    // A restricted key gets a 401 on the routes that it lacks, which any caller may try.
+    let is_certain =
+        status == 401 && !mentions("scope") && !mentions("permission") || status == 429 && why == Unavailable::NoCredit;
     Meaning::Refused(Refused { is_certain, ..Refused::read(why, headers, failure) })
 }
 

@@ -36,18 +36,12 @@ impl Backoff {
             Unavailable::Unreachable | Unavailable::RateLimited | Unavailable::Overloaded => true,
             // These may have been billed, so once is the limit.
             Unavailable::Failed(500 | 502) => !std::mem::replace(&mut self.has_retried_an_error, true),
-            Unavailable::Failed(_) | Unavailable::TooLarge => false,
+            Unavailable::Failed(_) | Unavailable::NoAnswer | Unavailable::TooLarge => false,
             Unavailable::NoCredit | Unavailable::KeyRefused | Unavailable::NoCredentials => false,
         };
         let wait = refused.retry_after.unwrap_or_default() + self.window.mul_f64(fastrand::f64());
         self.window = (self.window * 2).min(WIDEST_WINDOW);
         (may_succeed && !refused.is_final && self.attempts_left > 0).then_some(wait)
-    }
-
-    /// Counts another call's failed probe as an attempt of this one. Gives whether any are left.
-    pub fn sit_out(&mut self) -> bool {
-        self.attempts_left = self.attempts_left.saturating_sub(1);
-        self.attempts_left > 0
     }
 }
 

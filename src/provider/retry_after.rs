@@ -27,9 +27,10 @@ pub(super) fn retry_after(headers: &HeaderMap, wait_in_message: Option<Duration>
         .map(|wait| wait.min(LONGEST))
 }
 
-/// The time until an instant, by the provider's own clock where it gives that, so that ours needn't agree.
+/// The time until an instant. Where our clock differs from the provider's by more than `Date` rounds, the provider's is used.
 pub(super) fn until(then: Timestamp, headers: &HeaderMap) -> Duration {
-    let now = headers.get("date").and_then(|date| http_date(date.to_str().ok()?)).unwrap_or_else(Timestamp::now);
+    let (ours, theirs) = (Timestamp::now(), headers.get("date").and_then(|date| http_date(date.to_str().ok()?)));
+    let now = theirs.filter(|&theirs| !(0..1100).contains(&ours.duration_since(theirs).as_millis())).unwrap_or(ours);
     then.duration_since(now).try_into().unwrap_or_default()
 }
 

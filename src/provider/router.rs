@@ -20,6 +20,7 @@ use super::upstream::Unavailable;
 use crate::config::{Config, Provider};
 use crate::pricing::Model;
 use crate::types::Name;
+use crate::vendors::Debit;
 
 /// A wait this short is better than a move, which loses the prompt cache.
 const READY_WITHIN: Duration = Duration::from_millis(50);
@@ -37,9 +38,18 @@ pub struct Home {
     pub is_binding: bool,
 }
 
+/// The tokens of a call, which each kind of provider counts toward its limits in its own way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    pub input: u64,
+    pub cached_input: u64,
+    /// For all of its answers together.
+    pub cap: u64,
+}
+
 /// One call's choices, and what it has met.
 pub struct Router {
-    pub size: CallSize,
+    pub demand: Demand,
     pub(super) user: u64,
     affinity: Affinity,
     home: Option<Box<Home>>,
@@ -98,7 +108,7 @@ impl Router {
     pub fn new(user: &str, run: Option<&str>, home: Option<Box<Home>>, may_wait_until: Option<Instant>) -> Self {
         let user = XxHash3_64::oneshot(user.as_bytes());
         Self {
-            size: CallSize { tokens: 0, is_background: may_wait_until.is_some() },
+            demand: Demand::default(),
             user,
             affinity: Affinity::new(user, run),
             home,
@@ -107,6 +117,17 @@ impl Router {
             pools: <_>::default(),
             setbacks: Vec::new(),
         }
+    }
+
+    /// What the call takes from this deployment's limits.
+    pub(super) fn size(&self, provider: &Provider) -> CallSize {
+        let Demand { input, cached_input, cap } = self.demand;
+        let tokens = match provider.kind.facts().debit {
+            Debit::LargerOfInputAndCap => input.max(cap),
+            Debit::InputAndCap => input.saturating_add(cap),
+            Debit::UncachedInput => input.saturating_sub(cached_input),
+        };
+        CallSize { tokens, is_background: self.may_wait_until.is_some() }
     }
 
     pub fn is_bound_to_home(&self) -> bool {
@@ -168,6 +189,11 @@ impl Router {
         self.pools.get_mut().iter().any(|pool| pool.model.name == deployment.name && pool.able.count_ones() > 1)
     }
 
+    /// This deployment's model, if that has several.
+    pub fn pool_of(&mut self, deployment: &Model) -> Option<Arc<Model>> {
+        self.pools.get_mut().iter().find(|pool| pool.model.name == deployment.name).map(|pool| pool.model.clone())
+    }
+
     /// The call isn't to be sent to this deployment again, or with `key`, not under that key.
     pub fn exclude(&mut self, provider: &Provider, deployment: &Model, key: Option<usize>) {
         self.tried(provider, deployment_id(provider, deployment), key.map(|key| provider.keys[key].id)).again_at = None;
@@ -178,12 +204,6 @@ impl Router {
         tried.again_at = tried.backoff.next_wait(refused).map(|wait| Instant::now() + wait);
         // The cooldown already paces retries after a rate limit.
         tried.owes_retry = refused.why != Unavailable::RateLimited;
-    }
-
-    /// Counts another call's failed probe as an attempt of this one, so that an outage doesn't keep it to its deadline.
-    pub(super) fn sit_out(&mut self, provider: &Provider, deployment: u64) {
-        let tried = self.tried(provider, deployment, None);
-        tried.again_at = tried.backoff.sit_out().then(Instant::now).filter(|_| tried.again_at.is_some());
     }
 
     /// The target has no turn for the call before this long has passed.
@@ -251,7 +271,7 @@ impl Router {
         let (mut best, mut soonest): (Option<Choice>, NoChoice) = (None, NoChoice::default());
         for (_, id, deployment, provider) in ranked {
             for key in self.keys_in_order(provider) {
-                let target = health.target(deployment, id, provider.keys[key].id);
+                let target = health.target(provider, deployment, (id, provider.keys[key].id));
                 match self.judge(provider, deployment, (id, key), target, now) {
                     Ok(choice) if choice.is_ready => return Ok(choice),
                     Ok(choice)
@@ -262,7 +282,8 @@ impl Router {
                 }
             }
         }
-        best.ok_or(soonest)
+        // A refused key is no stand-in for one that is only limited for a while.
+        best.filter(|best| soonest.1.is_none() || !best.target.is_refused(self.user, now)).ok_or(soonest)
     }
 
     fn home_at(&self, provider: &Provider) -> Option<&Home> {
@@ -294,7 +315,8 @@ impl Router {
         for tried in self.setbacks.iter().filter(|it| it.deployment == id && it.key.is_none_or(|it| it == key_id)) {
             (not_before, has_failed) = (not_before.max(tried.again_at.ok_or_else(NoChoice::default)?), true);
         }
-        let (paced, probe) = (target.pacer.wait(self.size, now), target.deployment.breaker.next_probe(self.user, now));
+        let (paced, probe) =
+            (target.pacer.wait(self.size(provider), now), target.deployment.breaker.next_probe(self.user, now));
         let least = paced.least.max(not_before - now);
         let wait = least.max(paced.likely).max(probe.map_or(Duration::ZERO, |(wait, _)| wait));
         let is_down = probe.is_some_and(|(wait, _)| !wait.is_zero()) || target.is_refused(self.user, now);

@@ -59,7 +59,7 @@ impl<'a> Upstream<'a> {
     }
 }
 
-/// Why a provider did no work on a call.
+/// Why a provider didn't serve an attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unavailable {
     Unreachable,
@@ -72,6 +72,8 @@ pub enum Unavailable {
     KeyRefused,
     /// A cloud's credentials could not be had.
     NoCredentials,
+    /// It timed out or broke off before any output. Unlike the others, this may have been billed.
+    NoAnswer,
     /// Any other error status.
     Failed(u16),
 }
@@ -95,6 +97,7 @@ impl Unavailable {
             Self::NoCredit => "no_credit",
             Self::KeyRefused => "key_refused",
             Self::NoCredentials => "no_credentials",
+            Self::NoAnswer => "no_answer",
             Self::Failed(_) => "failed",
         }
     }

@@ -152,8 +152,9 @@ fn form(body: &Value, prompt: &[Value]) -> AnswerKind {
 /// Refuses what Anthropic's `messages` would.
 fn check_messages(call: &RecordedCall) -> Result<(), ErrorReply> {
     let (body, turns) = (&call.body, items(&call.body["messages"]));
-    require(call.headers.contains_key("anthropic-version"), "The `anthropic-version` header is required.")?;
     let on_vertex = call.claude_on_vertex().map(|_| "anthropic_version");
+    let has_version = on_vertex.map_or(call.headers.contains_key("anthropic-version"), |field| body[field].is_string());
+    require(has_version, "The API's version is required.")?;
     let mut names = body.as_object().into_iter().flat_map(|fields| fields.keys());
     require(
         names.all(|name| MESSAGES_FIELDS.split(' ').chain(on_vertex).any(|known| known == name)),

@@ -430,7 +430,7 @@ impl Setup {
             let headers = ["host", "content-type", "x-amz-security-token", "x-api-key", "api-key"];
             let scheme = call.headers["authorization"].split(' ').next();
             // Vertex reads the version from the body.
-            let version = call.header("anthropic-version").filter(|_| client != "vertex");
+            let version = call.header("anthropic-version");
             json!([call.method, call.path, scheme, version, headers.map(|name| call.header(name)), call.json()])
         };
         for (ours, theirs) in ours.iter().zip(&theirs) {

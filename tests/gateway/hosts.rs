@@ -68,6 +68,7 @@ async fn each_vendors_misleading_status_is_read_rightly() {
         ("openrouter", Reply::error(402, "payment_required"), 503),
         ("openrouter", Reply::error_saying(403, "error", "Key limit exceeded"), 503),
         ("openrouter", Reply::error_saying(403, "error", "Your input was refused."), 400),
+        ("azure", Reply::error_saying(403, "error", "Your resource is blocked, as it may violate our policy."), 503),
         ("xai", Reply::error_saying(403, "error", "Content violates usage guidelines."), 400),
     ] {
         let rig = on(json!({ "kind": kind })).await;

@@ -86,7 +86,7 @@ async fn a_429_moves_the_call_and_counts_against_its_sender_everywhere() {
 
 #[tokio::test]
 async fn every_kind_of_failure_moves_the_call_until_the_breaker_opens() {
-    let errors = [500, 503, 404, 504].map(|status| Reply::error(status, "server_error"));
+    let errors = [500, 503, 404, 504].map(|status| Reply::error_saying(status, "error", "The model failed."));
     for reply in errors.into_iter().chain([Reply::garbage(), Reply::reset()]) {
         let (rig, west, hook) = with_standby(roomy()).await;
         rig.provider().always(reply);
@@ -263,4 +263,55 @@ async fn headers_that_show_no_room_send_the_next_call_elsewhere() {
     rig.provider().always(parts.into_iter().fold(Reply::default(), |reply, (name, value)| reply.header(name, value)));
     serve_users(&rig, 3).await;
     assert_eq!((rig.provider().call_count(), west.call_count()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_404_that_every_deployment_gives_reaches_the_caller_and_opens_no_breaker() {
+    let (rig, west, _) = with_standby(roomy()).await;
+    let missing = || vec![Reply::error_saying(404, "not_found", "No such image."); 6];
+    rig.provider().script(missing());
+    west.script(missing());
+    for user in 0..6 {
+        assert_eq!(rig.chat().user(&format!("eve{user}")).status().await, 404);
+    }
+    assert_eq!((rig.chat().status().await, rig.provider().call_count()), (200, 7));
+}
+
+#[tokio::test]
+async fn a_lost_answer_takes_the_fallback_only_in_an_outage() {
+    let rig = Rig::configured(roomy(), json!({ "models": { "standard": { "fallbacks": ["cheap"] } } })).await;
+    rig.provider().always_by(|call| if call.model() == "standard" { Reply::garbage() } else { Reply::default() });
+    assert_eq!(rig.chat().times(7).await, [502, 502, 502, 502, 200, 200, 200]);
+}
+
+#[tokio::test]
+async fn a_call_that_only_a_cheaper_deployment_fits_goes_there() {
+    let (rig, west, _) = pooled(budget("limit: $0.01"), json!({ "output": "$9000" }), json!({ "priority": 2 })).await;
+    assert_eq!(rig.chat().times(2).await, [200, 402]);
+    assert_eq!((rig.provider().call_count(), west.call_count()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_dead_key_is_out_for_every_model_and_is_no_stand_in_for_a_limited_one() {
+    let (rig, _) = with_keys(&["sk-good-key", "sk-dead-key"]).await;
+    rig.provider().always_by(|call| match key_of(call).contains("dead") {
+        true => Reply::error(401, "invalid_api_key"),
+        false => Reply::error(429, "rate_limit_exceeded").header("retry-after", 3600),
+    });
+    for model in ["standard", "standard", "cheap"] {
+        let answer = rig.chat().model(model).await;
+        assert!(answer.status == 503 && answer.header("retry-after").is_some(), "{answer:?}");
+    }
+    assert_eq!(keys_used(&rig).iter().filter(|key| key.contains("dead")).count(), 1);
+}
+
+#[tokio::test]
+async fn reconcile_sums_the_deployments_of_one_provider() {
+    let deployments = json!([{ "upstream_name": "standard" }, { "upstream_name": "thinker" }]);
+    let rig = Rig::configured(roomy(), json!({ "models": { "standard": { "deployments": deployments } } })).await;
+    serve_users(&rig, 20).await;
+    let lines = rig.sent_models().into_iter().map(|model| format!("2027-01-15,{model},0.01\n"));
+    std::fs::write(rig.site.path("bill.csv"), format!("date,model,cost\n{}", String::from_iter(lines))).unwrap();
+    let compared = rig.ask("reconcile bill.csv").await;
+    assert_eq!((&compared[0]["ledger_usd"], &compared[0]["provider_usd"]), (&json!(0.2), &json!(0.2)), "{compared}");
 }
