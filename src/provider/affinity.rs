@@ -12,11 +12,15 @@ impl Affinity {
         Self(run.map_or(user, |run| XxHash3_64::oneshot_with_seed(user, run.as_bytes())))
     }
 
+    /// A rank among options of equal weight.
+    pub fn draw(self, option: u64) -> u64 {
+        XxHash3_64::oneshot_with_seed(self.0, &option.to_le_bytes())
+    }
+
     /// The option with the lowest rank comes first. An option is first for a share of users in proportion to its weight.
     pub fn rank(self, option: u64, weight: u32) -> u64 {
-        let hash = XxHash3_64::oneshot_with_seed(self.0, &option.to_le_bytes());
         // The least of several exponential draws is each one's in proportion to its rate.
-        let uniform = ((hash >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        let uniform = ((self.draw(option) >> 11) + 1) as f64 / (1u64 << 53) as f64;
         // Floats that aren't negative sort as their bits do.
         (uniform.ln().abs() / f64::from(weight)).to_bits()
     }

@@ -94,12 +94,13 @@ impl Cooldown {
     /// About how long the call would wait, after so many others.
     pub fn wait(&mut self, tokens: u64, ahead: usize, now: Instant) -> Duration {
         let pause = self.pause(tokens, now);
-        match self.gap(tokens, now).filter(|_| pause.is_zero()) {
-            Some(gap) => {
-                self.next_call.map_or(pause, |due| due.saturating_duration_since(now)) + gap.mul_f64(ahead as f64)
-            }
-            None => pause,
+        if let Some(congestion) = self.congestion.filter(|_| !pause.is_zero()) {
+            let rate = accepted_before(&self.accepted, congestion.closed_at).max(COLD_RATE);
+            return pause + SECOND.mul_f64(ahead as f64 / rate);
         }
+        self.gap(tokens, now).map_or(Duration::ZERO, |gap| {
+            self.next_call.map_or(Duration::ZERO, |due| due.saturating_duration_since(now)) + gap.mul_f64(ahead as f64)
+        })
     }
 
     /// Takes a turn for a call that may go now. The error is when to look again.
@@ -135,8 +136,7 @@ impl Cooldown {
     fn rate(&mut self, now: Instant) -> Option<f64> {
         let congestion = self.congestion.as_mut()?;
         let accepted = *congestion.accepted_rate.get_or_insert_with(|| {
-            let last_second = self.accepted.iter().filter(|(start, _)| congestion.closed_at < *start + SECOND);
-            let counted = f64::from(last_second.map(|(_, calls)| calls).sum::<u32>());
+            let counted = accepted_before(&self.accepted, congestion.closed_at);
             // A provider that accepted nothing was down, which says nothing about its rate.
             congestion.failed_rate = congestion.failed_rate.filter(|_| counted > 0.0);
             // A pace that failed within a second of reopening had no time to show its count.
@@ -157,6 +157,12 @@ impl Cooldown {
         }
         Some(base * growth)
     }
+}
+
+/// The calls that were accepted in the second before a pause began.
+fn accepted_before(accepted: &VecDeque<(Instant, u32)>, closed_at: Instant) -> f64 {
+    let last_second = accepted.iter().filter(|(start, _)| closed_at < *start + SECOND);
+    last_second.map(|(_, calls)| calls).sum::<u32>().into()
 }
 
 /// Whether two sizes are within a factor of four.

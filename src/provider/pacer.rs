@@ -64,6 +64,14 @@ pub(super) struct Ticket {
     tokens: u64,
 }
 
+/// How long a call stays in a queue.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Patience {
+    pub turn_by: Instant,
+    /// It also leaves if a 429 pauses the target beyond this.
+    pub pause_ends_by: Instant,
+}
+
 /// How long a call would wait for its turn.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Wait {
@@ -89,26 +97,26 @@ impl Pacer {
         is_first.then(|| state.take_turn(call, now).ok())?
     }
 
-    /// Waits for a call's turn. If that would come after `limit`, it gives the wait instead, as soon as it is known.
-    pub async fn wait_for_turn(&self, call: CallSize, user: u64, limit: Instant) -> Result<Ticket, Duration> {
+    /// Waits for a call's turn. If that would come too late, it gives the wait instead, as soon as it is known.
+    pub async fn wait_for_turn(&self, call: CallSize, user: u64, patience: Patience) -> Result<Ticket, Duration> {
         loop {
             let index = self.state.lock().queue_of(call, Instant::now());
             let queue = &self.queues[index];
             let _counted = Counted::new(&queue.length);
-            self.check_limit(call, limit)?;
+            self.check_patience(call, patience)?;
             let gates = queue.gates.get_or_init(|| (0..GATES).map(|_| <_>::default()).collect());
             let reach_head = async { (gates[(user % GATES) as usize].lock().await, queue.head.lock().await) };
-            let _head = timeout_at(limit, reach_head).await.or(Err(SHORT_WAIT))?;
+            let _head = timeout_at(patience.turn_by, reach_head).await.or(Err(SHORT_WAIT))?;
             let _saving = (index == LARGE_INTERACTIVE).then(|| Saving::new(&self.state, call.tokens));
             // News of the limits may show the call to be large, and then it changes queue.
             while self.state.lock().queue_of(call, Instant::now()) <= index {
                 let news = self.has_news.notified();
-                self.check_limit(call, limit)?;
+                self.check_patience(call, patience)?;
                 let now = Instant::now();
                 let gives_way = self.given_way_to(call, &self.state.lock()) > 0;
                 match if gives_way { Err(now + GIVE_WAY) } else { self.state.lock().leave_queue(call, now) } {
                     Ok(ticket) => return Ok(ticket),
-                    Err(later) if later > limit => return Err(SHORT_WAIT),
+                    Err(later) if later > patience.turn_by => return Err(SHORT_WAIT),
                     Err(later) => _ = timeout_at(later, news).await,
                 }
             }
@@ -135,10 +143,11 @@ impl Pacer {
         self.has_news.notify_waiters();
     }
 
-    fn check_limit(&self, call: CallSize, limit: Instant) -> Result<(), Duration> {
-        let now = Instant::now();
-        let least = self.state.lock().least_wait(call, now);
-        if least.is_zero() || now + least <= limit { Ok(()) } else { Err(least) }
+    fn check_patience(&self, call: CallSize, patience: Patience) -> Result<(), Duration> {
+        let (now, state) = (Instant::now(), self.state.lock());
+        let (least, pause) = (state.least_wait(call, now), state.cooldown.pause(call.tokens, now));
+        let ends_by = |wait: Duration, limit| wait.is_zero() || now + wait <= limit;
+        if ends_by(least, patience.turn_by) && ends_by(pause, patience.pause_ends_by) { Ok(()) } else { Err(least) }
     }
 
     /// How many interactive calls go ahead of a background one. A large call that only sits out its 429 takes nothing

@@ -12,9 +12,9 @@ use super::attempt::{self, Attempt, Reply};
 use super::client::Client;
 use super::cooldown::Limited;
 use super::health::Health;
-use super::pacer::Ticket;
+use super::pacer::{Patience, Ticket};
 use super::refusal::Refused;
-use super::router::{Choice, NoChoice, Router};
+use super::router::{Choice, NoChoice, READY_WITHIN, Router};
 use super::unmetered::{self, UnmeteredReply, UnmeteredRequest};
 use super::upstream::{Unavailable, Upstream};
 use crate::config::{Config, Provider};
@@ -240,8 +240,8 @@ async fn wait(provider: &Provider, router: &mut Router, choice: &Choice, has_oth
         sleep_until(now + LOOK_AROUND.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         return None;
     }
-    let patience = if choice.is_down { LOOK_AROUND } else { LONGEST_QUEUEING };
-    let limit = if has_others { choice.deadline.min(now + patience) } else { choice.deadline };
+    let longest = if choice.is_down { LOOK_AROUND } else { LONGEST_QUEUEING };
+    let limit = if has_others { choice.deadline.min(now + longest) } else { choice.deadline };
     if choice.not_before > now {
         sleep_until(choice.not_before.min(limit)).await;
         if choice.not_before > limit {
@@ -254,7 +254,10 @@ async fn wait(provider: &Provider, router: &mut Router, choice: &Choice, has_oth
     if !has_passed.await || !router.pay_for_retry(choice) {
         return None;
     }
-    match target.pacer.wait_for_turn(router.size(provider), router.user, limit).await {
+    // A 429 that another call meets meanwhile may make a different target the better one.
+    let pause_ends_by = if has_others { now + choice.wait + READY_WITHIN } else { limit };
+    let patience = Patience { turn_by: limit, pause_ends_by };
+    match target.pacer.wait_for_turn(router.size(provider), router.user, patience).await {
         Ok(ticket) => Some(Turn(ticket)),
         Err(wait) => {
             router.postpone(provider, choice.ids, wait);

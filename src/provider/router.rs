@@ -23,7 +23,7 @@ use crate::types::Name;
 use crate::vendors::Debit;
 
 /// A wait this short is better than a move, which loses the prompt cache.
-const READY_WITHIN: Duration = Duration::from_millis(50);
+pub(super) const READY_WITHIN: Duration = Duration::from_millis(50);
 /// The pacer itself says if the wait is longer. This keeps a call from asking it in a tight loop.
 const SHORT_POSTPONEMENT: Duration = Duration::from_millis(100);
 
@@ -64,9 +64,18 @@ pub struct Router {
 
 struct Pool {
     model: Arc<Model>,
-    /// A bit for each deployment that can serve the call.
-    able: u128,
+    /// The places of the deployments that can serve the call, in the order that it prefers them.
+    order: Order,
     chosen: Arc<Model>,
+}
+
+/// A model has at most 128 deployments.
+type Order = SmallVec<[u8; 16]>;
+
+impl Pool {
+    fn deployments(&self) -> impl Iterator<Item = &Arc<Model>> {
+        self.order.iter().map(|&place| &self.model.deployments[usize::from(place)])
+    }
 }
 
 /// A target that has turned the call away.
@@ -147,17 +156,19 @@ impl Router {
         if let Some(pool) = self.pools.lock().iter().find(|pool| pool.model.name == model.name) {
             return pool.chosen.clone();
         }
-        let able = self.able(model, can_serve);
-        let best = self.best_of((health, config), &model.deployments, able, Instant::now());
-        let chosen =
-            best.map_or_else(|_| model.deployments[able.trailing_zeros() as usize].clone(), |it| it.deployment);
-        self.pools.lock().push(Pool { model: model.clone(), able, chosen: chosen.clone() });
+        let order = self.order(config, model, self.able(model, can_serve));
+        let mut pool = Pool { model: model.clone(), chosen: model.deployments[usize::from(order[0])].clone(), order };
+        if let Ok(best) = self.best_of((health, config), pool.deployments(), Instant::now()) {
+            pool.chosen = best.deployment;
+        }
+        let chosen = pool.chosen.clone();
+        self.pools.lock().push(pool);
         chosen
     }
 
     /// The best key now for a request that must go to this deployment, and that waits for no turn.
     pub(super) fn key_for(&self, shared: (&Health, &Config), deployment: &Arc<Model>) -> usize {
-        self.best_of(shared, std::slice::from_ref(deployment), 1, Instant::now()).map_or(0, |choice| choice.key)
+        self.best_of(shared, [deployment], Instant::now()).map_or(0, |choice| choice.key)
     }
 
     /// The best target now, among all those of this deployment's model.
@@ -166,8 +177,8 @@ impl Router {
         self.started.get_or_insert(now);
         let pools = std::mem::take(self.pools.get_mut());
         let best = match pools.iter().find(|pool| pool.model.name == deployment.name) {
-            Some(pool) => self.best_of(shared, &pool.model.deployments, pool.able, now),
-            None => self.best_of(shared, std::slice::from_ref(deployment), 1, now),
+            Some(pool) => self.best_of(shared, pool.deployments(), now),
+            None => self.best_of(shared, [deployment], now),
         };
         *self.pools.get_mut() = pools;
         best
@@ -186,7 +197,7 @@ impl Router {
 
     /// Whether the model of this deployment has another that can serve the call.
     pub fn has_other_deployments(&mut self, deployment: &Model) -> bool {
-        self.pools.get_mut().iter().any(|pool| pool.model.name == deployment.name && pool.able.count_ones() > 1)
+        self.pools.get_mut().iter().any(|pool| pool.model.name == deployment.name && pool.order.len() > 1)
     }
 
     /// This deployment's model, if that has several.
@@ -252,24 +263,31 @@ impl Router {
         narrowed(able, can_serve)
     }
 
-    fn best_of(
+    /// `able` has a bit for each deployment that can serve the call.
+    fn order(&self, config: &Config, model: &Model, able: u128) -> Order {
+        let able = (0..).zip(&model.deployments).filter(|(place, _)| able >> place & 1 == 1);
+        let mut ranked: SmallVec<[_; 16]> = SmallVec::new();
+        for (place, deployment) in able {
+            let standing = config.providers.get(&deployment.provider).map(|provider| {
+                let rank = self.affinity.rank(deployment_id(provider, deployment), deployment.placement.weight);
+                (self.home_at(provider).is_none(), deployment.placement.priority, rank)
+            });
+            ranked.push((standing, place));
+        }
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, place)| place).collect()
+    }
+
+    fn best_of<'a>(
         &self,
         (health, config): (&Health, &Config),
-        deployments: &[Arc<Model>],
-        able: u128,
+        deployments: impl IntoIterator<Item = &'a Arc<Model>>,
         now: Instant,
     ) -> Result<Choice, NoChoice> {
-        let able = deployments.iter().enumerate().filter(|(index, _)| able >> index & 1 == 1);
-        let mut ranked: SmallVec<[_; 4]> = SmallVec::new();
-        for (deployment, provider) in able.filter_map(|(_, it)| Some((it, &**config.providers.get(&it.provider)?))) {
-            let (id, is_away) = (deployment_id(provider, deployment), self.home_at(provider).is_none());
-            let rank = if deployments.len() > 1 { self.affinity.rank(id, deployment.placement.weight) } else { 0 };
-            ranked.push(((is_away, deployment.placement.priority, rank), id, deployment, provider));
-        }
-        ranked.sort_unstable_by_key(|&(order, ..)| order);
-
         let (mut best, mut soonest): (Option<Choice>, NoChoice) = (None, NoChoice::default());
-        for (_, id, deployment, provider) in ranked {
+        for deployment in deployments {
+            let Some(provider) = config.providers.get(&deployment.provider) else { continue };
+            let id = deployment_id(provider, deployment);
             for key in self.keys_in_order(provider) {
                 let target = health.target(provider, deployment, (id, provider.keys[key].id));
                 match self.judge(provider, deployment, (id, key), target, now) {
@@ -290,16 +308,15 @@ impl Router {
         self.home.as_deref().filter(|home| home.provider.is_empty() || home.provider == provider.name)
     }
 
-    fn keys_in_order(&self, provider: &Provider) -> SmallVec<[usize; 4]> {
-        let mut keys: SmallVec<_> = (0..provider.keys.len()).collect();
-        if keys.len() > 1 {
-            let home = self.home_at(provider);
-            let known = home.and_then(|home| provider.find_key(home.key?));
-            let first = home.map(|_| known.unwrap_or(0));
-            keys.retain(|key| known.is_none_or(|known| *key == known) || !self.is_bound_to_home());
-            keys.sort_by_key(|&key| (Some(key) != first, self.affinity.rank(provider.keys[key].id.into(), 1)));
-        }
-        keys
+    fn keys_in_order(&self, provider: &Provider) -> impl Iterator<Item = usize> {
+        let home = self.home_at(provider);
+        let known = home.and_then(|home| provider.find_key(home.key?));
+        let (first, only) = (home.map(|_| known.unwrap_or(0)), known.filter(|_| self.is_bound_to_home()));
+        let keys = provider.keys.iter().enumerate().filter(|&(place, _)| only.is_none_or(|only| place == only));
+        let mut ranked: SmallVec<[_; 4]> =
+            keys.map(|(place, key)| (Some(place) != first, self.affinity.draw(key.id.into()), place)).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(.., place)| place)
     }
 
     /// How one target stands for this call.

@@ -12,6 +12,10 @@ fn call(is_background: bool) -> CallSize {
     CallSize { tokens: 100, is_background }
 }
 
+fn until(limit: Instant) -> Patience {
+    Patience { turn_by: limit, pause_ends_by: limit }
+}
+
 fn limited(sent_at: Instant, wait: Duration) -> Limited {
     Limited { sent_at, retry_after: Some(wait), tokens: None }
 }
@@ -21,7 +25,8 @@ async fn it_reopens_one_call_at_a_time_with_interactive_calls_first() {
     for tokens in [None, Some(100)] {
         let (pacer, start) = (Pacer::default(), Instant::now());
         pacer.note_rate_limit(Limited { tokens, ..limited(start, 2 * SECOND) });
-        let turns = join_all([true, true, false, false].map(|it| pacer.wait_for_turn(call(it), 0, start + HOUR))).await;
+        let turns =
+            join_all([true, true, false, false].map(|it| pacer.wait_for_turn(call(it), 0, until(start + HOUR)))).await;
         let ms: Vec<_> = turns.iter().map(|turn| (turn.unwrap().at - start).as_millis()).collect();
         assert_eq!(ms[2], 2000);
         assert!([ms[2], ms[3], ms[0], ms[1]].windows(2).all(|pair| pair[1] - pair[0] >= 50), "{ms:?}");
@@ -32,19 +37,42 @@ async fn it_reopens_one_call_at_a_time_with_interactive_calls_first() {
 async fn a_wait_past_the_deadline_is_refused_at_once() {
     let (pacer, start) = (Pacer::default(), Instant::now());
     pacer.note_rate_limit(limited(start, 90 * SECOND));
-    assert_eq!(pacer.wait_for_turn(call(false), 0, start + 60 * SECOND).await.err(), Some(90 * SECOND));
+    assert_eq!(pacer.wait_for_turn(call(false), 0, until(start + 60 * SECOND)).await.err(), Some(90 * SECOND));
     assert_eq!(Instant::now(), start);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_can_go_elsewhere_leave_the_queue_at_the_next_429() {
+    let (pacer, start) = (Pacer::default(), Instant::now());
+    pacer.note_rate_limit(limited(start, SECOND));
+    let patience = Patience { turn_by: start + HOUR, pause_ends_by: start + SECOND };
+    let turns = join_all((0..5).map(async |user| {
+        let ticket = pacer.wait_for_turn(call(false), user, patience).await?;
+        pacer.note_rate_limit(limited(ticket.at, SECOND));
+        Ok(())
+    }));
+    assert_eq!(turns.await, [Ok(()), Err(SECOND), Err(SECOND), Err(SECOND), Err(SECOND)]);
+    assert_eq!(start.elapsed(), SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_during_a_pause_counts_the_calls_ahead() {
+    let (pacer, start) = (Pacer::default(), Instant::now());
+    pacer.note_rate_limit(limited(start, SECOND));
+    let queued = join_all((0..16).map(|user| pacer.wait_for_turn(call(false), user, until(start + HOUR))));
+    let (_, wait) = join(queued, async { pacer.wait(call(false), start) }).await;
+    assert_eq!((wait.least, wait.likely), (SECOND, 2 * SECOND));
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_call_that_is_refused_again_and_again_slows_nobody_for_long() {
     let pacer = Pacer::default();
     for _ in 0..5 {
-        let ticket = pacer.wait_for_turn(call(false), 0, Instant::now() + HOUR).await.unwrap();
+        let ticket = pacer.wait_for_turn(call(false), 0, until(Instant::now() + HOUR)).await.unwrap();
         pacer.note_rate_limit(limited(ticket.at, SECOND / 10));
     }
     let start = Instant::now();
-    join_all((0..30).map(|_| pacer.wait_for_turn(call(false), 0, start + HOUR))).await;
+    join_all((0..30).map(|_| pacer.wait_for_turn(call(false), 0, until(start + HOUR)))).await;
     assert!(start.elapsed() < 2 * SECOND, "{:?}", start.elapsed());
 }
 
@@ -56,7 +84,7 @@ async fn a_limit_on_tokens_pauses_only_calls_of_about_that_size() {
     by_headers.note_headers(&headers("tokens", 100_000.0, 80_000.0, 12.0), ticket);
     let waits = async |pacer: &Pacer| {
         let turns =
-            [90_000, 100].map(|tokens| pacer.wait_for_turn(CallSize { tokens, ..call(false) }, 0, start + HOUR));
+            [90_000, 100].map(|tokens| pacer.wait_for_turn(CallSize { tokens, ..call(false) }, 0, until(start + HOUR)));
         join_all(turns).await.iter().map(|turn| (turn.unwrap().at - start).as_secs()).collect::<Vec<_>>()
     };
     assert_eq!(join(waits(&by_429), waits(&by_headers)).await, (vec![9, 0], vec![9, 0]));
@@ -66,7 +94,8 @@ async fn a_limit_on_tokens_pauses_only_calls_of_about_that_size() {
 async fn users_take_turns() {
     let (pacer, start) = (Pacer::default(), Instant::now());
     pacer.note_rate_limit(limited(start, SECOND));
-    let turns = join_all([1, 1, 1, 1, 1, 2].map(|user| pacer.wait_for_turn(call(false), user, start + HOUR))).await;
+    let turns =
+        join_all([1, 1, 1, 1, 1, 2].map(|user| pacer.wait_for_turn(call(false), user, until(start + HOUR)))).await;
     assert!(turns[5].unwrap().at < turns[1].unwrap().at);
 }
 
@@ -84,9 +113,9 @@ async fn a_huge_call_that_is_turned_away_takes_no_tokens_from_others() {
 async fn small_calls_that_use_the_whole_limit_share_it_with_a_large_one() {
     let (pacer, start) = (Pacer::default(), Instant::now());
     pacer.note_headers(&headers("tokens", 60_000.0, 3000.0, 57.0), pacer.try_turn(call(false), start).unwrap());
-    let small = join_all((0..300).map(|_| pacer.wait_for_turn(call(false), 1, start + HOUR)));
+    let small = join_all((0..300).map(|_| pacer.wait_for_turn(call(false), 1, until(start + HOUR))));
     let (small, large) =
-        join(small, pacer.wait_for_turn(CallSize { tokens: 5000, ..call(false) }, 2, start + HOUR)).await;
+        join(small, pacer.wait_for_turn(CallSize { tokens: 5000, ..call(false) }, 2, until(start + HOUR))).await;
     let large = large.unwrap().at;
     assert!(large < start + 11 * SECOND && small.iter().filter(|turn| turn.unwrap().at < large).count() > 40);
 }
@@ -152,7 +181,7 @@ impl Limiter {
     async fn serve(&self, pacer: &Pacer, call: CallSize, latency: Duration) -> Duration {
         let began = Instant::now();
         loop {
-            let ticket = pacer.wait_for_turn(call, 0, began + HOUR).await.unwrap();
+            let ticket = pacer.wait_for_turn(call, 0, until(began + HOUR)).await.unwrap();
             let now = self.start.elapsed().as_secs_f64();
             let is_allowed = self.state(now).0 >= 1.0;
             if is_allowed {
