@@ -27,6 +27,10 @@ impl Context {
     pub fn config(&self) -> Result<Arc<Config>, LoadError> {
         Config::load(self.config.as_deref())
     }
+
+    pub fn config_for_import(&self) -> Result<Config, LoadError> {
+        Config::load_for_import(self.config.as_deref())
+    }
 }
 
 /// A mistake in how a command was called.

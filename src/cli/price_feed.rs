@@ -7,10 +7,12 @@ use anyhow::{anyhow, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::task::spawn_blocking;
 
-use crate::config::{LiveSettings, MAX_MAP_BYTES, parse_price_map};
+use super::Context;
+use crate::config::{LiveSettings, MAX_MAP_BYTES, Settings, parse_price_map};
 use crate::crypto::use_ring_for_tls;
 use crate::pricing::PriceMap;
 use crate::telemetry::Clock;
+use crate::types::Name;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 5;
@@ -57,17 +59,38 @@ fn exposed(url: &Option<SecretString>) -> Option<&str> {
 async fn import(url: &SecretString, settings: &LiveSettings, clock: &Clock) -> anyhow::Result<()> {
     let map = fetch_price_map(url).await?;
     let (settings, now) = (settings.current(), clock.now());
-    let held_back = spawn_blocking(move || settings.import_unattended(map, now)).await??;
+    report(&spawn_blocking(move || settings.import_unattended(map, now)).await??);
+    Ok(())
+}
+
+/// Loads the settings for a start. They may name a model that only `prices_url` has, so if they don't load and no prices
+/// are saved yet, it fetches them first.
+pub(super) async fn load_with_prices(context: &Context, clock: &Clock) -> anyhow::Result<Settings> {
+    let error = match context.settings() {
+        Ok(settings) => return Ok(settings),
+        Err(error) => error,
+    };
+    let config = context.config_for_import().ok().filter(|config| !config.imported_prices.exists());
+    let Some((url, config)) = config.as_ref().and_then(|config| Some((config.prices_url.as_ref()?, config))) else {
+        return Err(error.into());
+    };
+    match fetch_price_map(url).await.and_then(|map| config.import_unattended(map, clock.now(), |_| Ok(()))) {
+        Ok(held_back) => report(&held_back),
+        Err(error) => tracing::error!("can't import `prices_url`, so only the bundled models are known: {error:#}"),
+    }
+    Ok(context.settings()?)
+}
+
+fn report(held_back: &[Name]) {
     if !held_back.is_empty() {
         tracing::warn!(
             count = held_back.len(),
             entries = ?&held_back[..held_back.len().min(MAX_KEYS_LOGGED)],
-            "some entries of `prices_url` are left out, since a rate or limit falls implausibly far; \
+            "some entries of `prices_url` are left out, since a figure falls implausibly far or is out of date; \
              to see them run `spendgate prices import --dry-run`, and to take them leave the flag out"
         );
     }
     tracing::info!("prices are up to date with `prices_url`");
-    Ok(())
 }
 
 /// The error never holds the URL.

@@ -57,10 +57,11 @@ struct ImportRow {
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
-    let (config, now) = (context.config()?, Clock::system().now());
+    let now = Clock::system().now();
     match command {
-        Command::List => list(&config, now, context.format.unwrap_or_default())?,
+        Command::List => list(&*context.config()?, now, context.format.unwrap_or_default())?,
         Command::Import { file, dry_run } => {
+            let config = context.config_for_import()?;
             let (map, source) = match (file, &config.prices_url) {
                 (Some(file), _) => (read_price_map(&file)?, file.display().to_string()),
                 (None, Some(url)) => {

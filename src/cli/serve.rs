@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Context;
+use super::price_feed::load_with_prices;
 use super::running::{Running, base_url};
 use super::startup::DiskFull;
 use crate::gateway::raise_file_limit;
@@ -26,7 +27,7 @@ pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
     // With this signal caught, a limit on file size fails the write as a full disk does, and doesn't kill the process.
     let _file_too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
 
-    let settings = context.settings()?;
+    let settings = load_with_prices(context, &Clock::system()).await?;
     let config = settings.config.clone();
     let stopped = async {
         tokio::select! {

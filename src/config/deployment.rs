@@ -1,6 +1,8 @@
 //! One deployment of a model: its provider, the listed model that it starts from, and its name and price there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use twox_hash::XxHash3_64;
 
 use super::model_entry::ModelEntry;
 use super::model_fields::{contradiction, override_fields};
@@ -8,7 +10,7 @@ use super::provider::{Provider, ProviderMap};
 use super::setting::Rank;
 use super::value::{Environment, Located, Value};
 use crate::policy::{PolicyError as Fault, unknown_name};
-use crate::pricing::{Factor, Model, Placement, bundled_name, without_date};
+use crate::pricing::{Factor, Market, Model, Placement, Zone, bundled_name, with_publisher, without_date};
 use crate::types::{Name, is_pattern};
 use crate::vendors::ProviderKind;
 
@@ -18,18 +20,29 @@ pub(super) type Listed = BTreeMap<Name, Model>;
 #[derive(Clone, Copy)]
 pub(super) struct DeploymentReader<'a> {
     pub listed: &'a Listed,
+    /// The names in `listed` that no import added.
+    pub bundled: &'a BTreeSet<Name>,
     pub providers: &'a ProviderMap,
     pub environment: Environment<'a>,
 }
 
+/// The name that an entry is read for, and what is known of it.
+#[derive(Clone, Copy)]
+pub(super) struct Naming<'a> {
+    pub name: &'a str,
+    /// The entry's pattern, and what its star stands for.
+    pub matched: Option<(&'a str, &'a str)>,
+    /// The listed model that the name stands for.
+    pub listed: Option<&'a Model>,
+    /// What shorter patterns have made of it.
+    pub earlier: Option<&'a Model>,
+}
+
 impl DeploymentReader<'_> {
-    /// `own` is the item of `deployments`, whose fields win over those of `entry`. `listed` is the model that the name
-    /// stands for, and `matched` is the entry's pattern with what its star stands for.
+    /// `own` is the item of `deployments`, whose fields win over those of `entry`.
     pub fn read(
         &self,
-        name: &str,
-        matched: Option<(&str, &str)>,
-        listed: Option<&Model>,
+        Naming { name, matched, listed, earlier }: Naming<'_>,
         entry: &Located<ModelEntry>,
         own: Option<&Located<ModelEntry>>,
     ) -> Result<Model, Fault> {
@@ -39,11 +52,11 @@ impl DeploymentReader<'_> {
         let upstream_name = self.upstream_name(given, matched.filter(|_| given.is_some() || listed.is_none()))?;
         let base = layers().filter_map(|layer| layer.base_model.as_ref()).next_back();
         let base = base.map(|base| self.base_model(base)).transpose()?;
-        let (provider, kind) = match (layers().filter_map(|layer| layer.provider.as_ref()).next_back(), base.or(listed))
-        {
+        let usual = earlier.or(base).or(listed);
+        let (provider, kind) = match (layers().filter_map(|layer| layer.provider.as_ref()).next_back(), usual) {
             (Some(provider), _) => self.provider(provider).map(|(name, kind)| (name, Some(kind)))?,
             (None, _) if own.is_some() => return Err(place.fault("a deployment needs a `provider`")),
-            (None, Some(base)) => (base.provider.clone(), self.providers.get(&base.provider).map(|it| it.kind)),
+            (None, Some(usual)) => (usual.provider.clone(), self.providers.get(&usual.provider).map(|it| it.kind)),
             (None, None) => {
                 let unknown = unknown_name("bundled model", name, self.listed.keys());
                 return Err(place.fault(format!("{unknown} A model of your own needs a `provider`")));
@@ -56,24 +69,58 @@ impl DeploymentReader<'_> {
         let by_id = kind.and_then(|kind| self.sold_as(id, kind)).filter(|_| !is_priced);
         let is_id_telling =
             kind != Some(ProviderKind::Azure) && given.is_some() && listed.is_some_and(|it| it.upstream_name != id);
+        let host = self.providers.get(&provider);
+        let listed = listed.map(|listed| host.and_then(|host| in_zone(listed, host, self.listed)).unwrap_or(listed));
         let start = base.or(by_id.filter(|_| is_id_telling)).or(listed).or(by_id);
         let mut model = on_provider(start, id, provider, kind.unwrap_or(ProviderKind::Compatible));
-        // A name that is itself a model's id, such as a snapshot's or a cloud's, goes upstream as it is.
-        let is_an_id = base.is_none() && listed.is_none() && model.name != name;
-        let upstream_name = upstream_name.or(is_an_id.then(|| name.into()));
-        match self.providers.get(&model.provider) {
+        // A `base_model` gives prices and bounds, and never changes which model answers.
+        listed.inspect(|listed| model.upstream_name = listed.upstream_name.clone());
+        let upstream_name = match (upstream_name, matched.and(listed), host.and_then(|host| host.market())) {
+            (Some(id), Some(Model { name, vendor: Some(vendor), .. }), Some(market)) => {
+                Some(market.completed(id, name, *vendor))
+            }
+            (Some(id), ..) => Some(id),
+            // A shorter pattern's id stays, since it may be what keeps calls in one geography.
+            (None, ..) => (earlier.into_iter().flat_map(Model::each_deployment))
+                .find(|earlier| earlier.provider == model.provider)
+                .map(|earlier| earlier.upstream_name.clone())
+                .or(listed.is_none().then(|| name.into())),
+        };
+        match host {
             Some(provider) => place_on(provider, &mut model, upstream_name),
             None => model.upstream_name = upstream_name.unwrap_or(model.upstream_name),
         }
-        for layer in layers() {
-            override_fields(&mut model, layer, environment)?;
-        }
-        if let Some(contradiction) = layers().find_map(|layer| contradiction(&model, layer)) {
-            return Err(place.fault(format!("model `{name}` {contradiction}")));
-        }
+        self.amend(&mut model, name, layers(), place)?;
         let rank = |rank| Ok::<_, Fault>(environment.optional(rank)?.map_or(1, |Rank(rank)| rank));
         let (weight, priority) = (rank(&place.value.weight)?, rank(&place.value.priority)?);
-        Ok(Model { name: name.into(), placement: Placement { weight, priority, label: None }, ..model })
+        let seed = XxHash3_64::oneshot(format!("{} {}", model.provider, model.upstream_name).as_bytes());
+        Ok(Model { name: name.into(), placement: Placement { weight, priority, label: None, seed }, ..model })
+    }
+
+    /// Lays the entries' prices, bounds and swap rules over a deployment. A fault is reported at `place`.
+    pub fn amend<'a>(
+        &self,
+        model: &mut Model,
+        name: &str,
+        mut layers: impl Iterator<Item = &'a ModelEntry> + Clone,
+        place: &Located<ModelEntry>,
+    ) -> Result<(), Fault> {
+        layers.clone().try_for_each(|layer| override_fields(model, layer, self.environment))?;
+        let contradiction = layers.find_map(|layer| contradiction(model, layer));
+        contradiction.map_or(Ok(()), |contradiction| Err(place.fault(format!("model `{name}` {contradiction}"))))
+    }
+
+    /// What a pattern sends upstream by default. That is what its star matched, unless the rest of it is part of a
+    /// model's own name, as in `claude-*`, `ft:*`, `llama*` or `*-mini`.
+    pub fn upstream_of_pattern<'a>(&self, pattern: &'a str) -> &'a str {
+        let (before, after) = pattern.split_once('*').unwrap_or_default();
+        let starts_a_name = || {
+            before.ends_with(char::is_alphanumeric)
+                || before.starts_with("ft:")
+                || self.bundled.iter().any(|name| name.starts_with(before))
+        };
+        let is_a_prefix = after.is_empty() && (before.is_empty() || before.ends_with('/') || !starts_a_name());
+        if is_a_prefix { "*" } else { pattern }
     }
 
     /// The name that the config gives or implies, with a pattern's star filled in.
@@ -84,13 +131,13 @@ impl DeploymentReader<'_> {
             return Err(given.fault("an `upstream_name` may have one `*`, and only if the model's name has one"));
         }
         let Some((pattern, star)) = matched else { return Ok(name) };
-        Ok(Some(name.as_deref().unwrap_or(upstream_of_pattern(pattern, self.listed)).replacen('*', star, 1).into()))
+        Ok(Some(name.as_deref().unwrap_or(self.upstream_of_pattern(pattern)).replacen('*', star, 1).into()))
     }
 
     fn base_model(&self, named: &Value<Name>) -> Result<&Model, Fault> {
         let name = self.environment.read(named)?;
         let found = self.listed.get(&name).or_else(|| self.listed.get(without_date(&name)?));
-        found.ok_or_else(|| named.unknown("bundled model", self.listed.keys()))
+        found.ok_or_else(|| named.unknown("bundled or imported model", self.listed.keys()))
     }
 
     /// The listed model that this kind of provider knows by this id.
@@ -112,15 +159,6 @@ impl DeploymentReader<'_> {
     }
 }
 
-/// What a pattern sends upstream by default. That is what its star matched, unless the rest of it is part of a model's
-/// own name, as in `claude-*`, `ft:*` or `*-mini`.
-pub(super) fn upstream_of_pattern<'a>(pattern: &'a str, listed: &Listed) -> &'a str {
-    let (before, after) = pattern.split_once('*').unwrap_or_default();
-    let starts_a_name = || before.starts_with("ft:") || listed.keys().any(|name| name.starts_with(before));
-    let is_a_prefix = after.is_empty() && (before.is_empty() || before.ends_with('/') || !starts_a_name());
-    if is_a_prefix { "*" } else { pattern }
-}
-
 /// The listed model, or else a new one, on the provider that its entry names.
 fn on_provider(base: Option<&Model>, upstream_name: &str, provider: Name, kind: ProviderKind) -> Model {
     let Some(mut model) = base.cloned() else {
@@ -139,11 +177,8 @@ fn on_provider(base: Option<&Model>, upstream_name: &str, provider: Name, kind: 
 pub(super) fn place_on(provider: &Provider, model: &mut Model, upstream_name: Option<Name>) {
     let market = provider.market();
     let cloud_id = || Some(market?.id_of(&model.upstream_name, model.vendor?));
-    model.upstream_name = upstream_name.or_else(cloud_id).unwrap_or(model.upstream_name.clone());
-    // Vertex wants the publisher before the name of any model but Claude.
-    if provider.kind == ProviderKind::Vertex && model.upstream_name.starts_with("gemini") {
-        model.upstream_name.insert_str(0, "google/");
-    }
+    let id = upstream_name.or_else(cloud_id).unwrap_or(model.upstream_name.clone());
+    model.upstream_name = with_publisher(Some(provider.kind), id);
     let premium = market.map_or(Factor::ONE, |market| market.premium(model));
     for prices in model.price_changes.iter_mut().map(|(_, prices)| prices).chain([&mut model.prices]) {
         prices.raise(premium);
@@ -152,4 +187,17 @@ pub(super) fn place_on(provider: &Provider, model: &mut Model, upstream_name: Op
     model.host = Some(provider.kind);
     model.charges_as_reported = provider.kind.facts().reports_charge;
     model.holds = provider.holds;
+}
+
+/// The entry that has this model's price in the provider's Azure zone. `None` for an entry of another zone, by whose name
+/// a caller could choose a lower price.
+pub(super) fn in_zone<'a>(model: &'a Model, provider: &Provider, listed: &'a Listed) -> Option<&'a Model> {
+    match (provider.market(), Zone::split(&model.name)) {
+        (Some(Market::Azure(Zone::Global)), _) => Some(model),
+        (Some(Market::Azure(zone)), Some((its, _))) => (its == zone).then_some(model),
+        (Some(Market::Azure(zone)), None) if model.name.starts_with("azure/") => {
+            Some(listed.get(format!("azure/{}/{}", zone.as_str(), model.upstream_name).as_str()).unwrap_or(model))
+        }
+        _ => Some(model),
+    }
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, ensure};
 
-use super::Settings;
 use super::imported::{Imported, read_saved};
+use super::{Config, Settings};
 use crate::pricing::{Factor, Model, Per, PriceMap, Prices, Skip};
 use crate::types::{Name, Time};
 
@@ -12,24 +12,45 @@ const MAX_UNATTENDED_FALL: u64 = 100;
 
 impl Settings {
     /// Imports and saves a map that nobody has looked at. Returns the keys that were held back as implausible.
-    pub fn import_unattended(&self, mut map: PriceMap, now: Time) -> anyhow::Result<Vec<Name>> {
-        let (outcomes, mut prices) = self.config.try_import(&map, now)?;
+    pub fn import_unattended(&self, map: PriceMap, now: Time) -> anyhow::Result<Vec<Name>> {
+        let check = |prices: &_| self.check_prices(prices).context("the settings would no longer load");
+        self.config.import_unattended(map, now, check)
+    }
+}
+
+impl Config {
+    /// The same, saving the prices only if they pass `check`.
+    pub fn import_unattended(
+        &self,
+        mut map: PriceMap,
+        now: Time,
+        check: impl FnOnce(&PriceMap) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Vec<Name>> {
+        let (outcomes, mut prices) = self.try_import(&map, now)?;
         ensure!(outcomes.iter().any(|(_, it)| matches!(it, Ok(_) | Err(Skip::Snapshot))), "it has no usable price");
-        let is_suspect =
-            |(_, it): &Imported| matches!(it, Ok((Some(before), after)) if has_collapsed(before, after, now));
+        let is_suspect = |(_, outcome): &Imported| match outcome {
+            Ok((Some(before), after)) => has_collapsed(before, after, now) || is_outdated(before, after, now),
+            _ => false,
+        };
         let held_back: Vec<Name> = outcomes.into_iter().filter(is_suspect).map(|(key, _)| key).collect();
         if !held_back.is_empty() {
             held_back.iter().for_each(|key| map.remove(key));
-            prices = self.config.try_import(&map, now)?.1;
+            prices = self.try_import(&map, now)?.1;
         }
-        // A map that is merely fetched again must not undo a change of price that was announced, and has since come.
-        if prices.keep_import_times(&read_saved(&self.config.imported_prices)?) {
-            self.check_prices(&prices).context("the settings would no longer load")?;
-            let file = self.config.imported_prices.display();
-            self.config.save_prices(&prices).with_context(|| format!("can't write {file}"))?;
+        if prices.keep_import_times(&read_saved(&self.imported_prices)?) {
+            check(&prices)?;
+            self.save_prices(&prices).with_context(|| format!("can't write {}", self.imported_prices.display()))?;
         }
         Ok(held_back)
     }
+}
+
+/// Whether the map still has the rates from before a change that was announced, and has since come.
+fn is_outdated(before: &Model, after: &Model, now: Time) -> bool {
+    let rates = |prices: &Prices| (prices.input, prices.output);
+    let past = before.price_changes.iter().filter(|(from, _)| *from <= now).map(|(_, prices)| prices);
+    let given = rates(after.prices_at(now));
+    given != rates(before.prices_at(now)) && past.chain([&before.prices]).any(|prices| rates(prices) == given)
 }
 
 /// Whether a rate or a limit on tokens falls so far that it is likelier a slip than news. Budgets would then count

@@ -76,7 +76,7 @@ impl LiveSettings {
         if prices_modified == config.prices_modified {
             return Ok(false);
         }
-        let loaded = load_config(config.text.expose_secret(), config.file.as_deref(), Environment::PROCESS);
+        let loaded = load_again(config, config.text.expose_secret());
         let catalogue = loaded.as_ref().map_or(&config.catalogue, |loaded| &loaded.catalogue).clone();
         let config = Arc::new(Config { catalogue, prices_modified, ..Config::clone(config) });
         self.current.store(Arc::new(Settings { config, policy: policy.clone() }));
@@ -115,7 +115,7 @@ impl LiveSettings {
         check: impl FnOnce(&Config) -> Result<(), LoadError>,
     ) -> Result<(), LoadError> {
         let running = Arc::clone(&self.current().config);
-        let config = found.clone().and_then(|text| load_config(&text, running.file.as_deref(), Environment::PROCESS));
+        let config = found.clone().and_then(|text| load_again(&running, &text));
         let loaded = config.and_then(|config| check(&config).and_then(|()| Settings::with_policy_file(config.into())));
         let hash = found.as_ref().ok().map(|text| SecretHash::of(text.as_bytes()));
         let Settings { config, policy } = loaded.inspect_err(|error| refused.config = Some((hash, error.clone())))?;
@@ -124,6 +124,10 @@ impl LiveSettings {
         self.current.store(Arc::new(Settings { config, policy }));
         Ok(())
     }
+}
+
+fn load_again(running: &Config, text: &str) -> Result<Config, LoadError> {
+    load_config(text, running.file.as_deref(), Environment::PROCESS, Some(&running.data_dir))
 }
 
 /// A setting that needs a restart keeps its value, with a warning if it changed.

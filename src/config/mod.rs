@@ -2,16 +2,19 @@
 
 mod access;
 mod address;
+mod catalogue;
 mod deployment;
 mod error;
 mod fetched_prices;
 mod file;
 mod fleet;
 mod imported;
+mod imported_models;
 mod live;
 mod load;
 mod model_entry;
 mod model_fields;
+mod model_patterns;
 mod models;
 mod provider;
 mod provider_entry;

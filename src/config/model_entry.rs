@@ -20,7 +20,8 @@ pub(super) struct ModelEntry {
     pub provider: Option<Value<Name>>,
     /// What the provider calls it. Default: its name here.
     pub upstream_name: Option<Value<Name>>,
-    /// A bundled model whose prices and limits it starts from. Default: the one of its name, or of its `upstream_name`.
+    /// A bundled or imported model whose prices and limits it starts from. It never changes the name that is sent.
+    /// Default: the one of its name, or of its `upstream_name`.
     pub base_model: Option<Value<Name>>,
     /// The places that serve it. Each has a `provider`, and may set any of its model's other fields but `fallbacks`.
     pub deployments: Option<Located<Vec<Located<ModelEntry>>>>,

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::load::load_config;
+use serde_json::json;
+
+use super::load::{load_config, read_config};
 use super::value::Environment;
 use super::{Config, Credential, Settings};
 use crate::facts::CallFacts;
@@ -24,7 +26,7 @@ providers:
 
 fn load(text: &str) -> Result<Config, String> {
     let lookup = |name: &str| (name == "KEY").then(|| SECRET.to_owned());
-    load_config(text, None, Environment(&lookup)).map_err(|error| error.to_string())
+    load_config(text, None, Environment(&lookup), None).map_err(|error| error.to_string())
 }
 
 fn with_models(models: &str) -> Config {
@@ -66,6 +68,8 @@ fn a_bundled_model_has_its_id_and_premium_on_each_cloud() {
         ("claude-sonnet-5", "provider: ohio", "ohio claude-sonnet-5 $0.11"),
         ("gemini-2.5-flash-lite", "provider: gcp", "gcp google/gemini-2.5-flash-lite $0.01"),
         ("gpt-6.2-sol", "provider: azure", "azure gpt-6.2-sol $0.24"),
+        ("mine", "provider: azure, base_model: gpt-4o", "azure mine $0.275"),
+        ("claude-opus-5", "provider: aws, base_model: claude-sonnet-5", "aws global.anthropic.claude-opus-5 $0.20"),
         ("mine", "provider: azure, base_model: gpt-4o, upstream_name: acme-1", "azure acme-1 $0.275"),
     ] {
         assert_eq!(served(&with_models(&format!("{name}: {{ {fields} }}")), name), format!("{name} {expected}"));
@@ -147,13 +151,25 @@ fn names_are_found_as_people_send_them() {
          'openai/*': { provider: openai },
          't-*': { provider: openai, upstream_name: 'gpt-*' },
          'eu/*': { provider: aws, upstream_name: 'eu.anthropic.*' },
-         'ft:gpt-4o-2024-08-06': { provider: openai, input: $4, output: $4 }",
+         'phi*': { provider: local, input: $0, output: $0 },
+         'gcp/*': { provider: gcp, input: $1, output: $1 },
+         'bedrock/*': { provider: aws },
+         'ft:gpt-4o-2024-08-06': { provider: openai, base_model: gpt-4o, input: $4, output: $4 }",
     );
     for (name, expected) in [
         ("ollama/hf.co/qwen3:8b", "ollama/hf.co/qwen3:8b local hf.co/qwen3:8b $0"),
         ("t-4o", "t-4o openai gpt-4o $0.25"),
         ("eu/claude-sonnet-5", "eu/claude-sonnet-5 aws eu.anthropic.claude-sonnet-5 $0.22"),
         ("ollama/big-1", "ollama/big-1 local big-1 $0.10"),
+        ("phi4", "phi4 local phi4 $0"),
+        ("gcp/gemini-9", "gcp/gemini-9 gcp google/gemini-9 $0.10"),
+        ("global.anthropic.claude-sonnet-5", "claude-sonnet-5 aws global.anthropic.claude-sonnet-5 $0.20"),
+        ("eu.anthropic.claude-sonnet-5", "refused"),
+        (
+            "bedrock/us.anthropic.claude-sonnet-5",
+            "bedrock/us.anthropic.claude-sonnet-5 aws us.anthropic.claude-sonnet-5 $0.22",
+        ),
+        ("vertex/claude-haiku-4-5@20251001", "vertex/claude-haiku-4-5@20251001 ohio claude-haiku-4-5@20251001 $0.055"),
         ("gpt-99", "gpt-99 openai gpt-99 $5"),
         ("gpt-4o", "gpt-4o openai gpt-4o $0.25"),
         ("openai/gpt-4o", "gpt-4o openai gpt-4o $0.25"),
@@ -171,8 +187,58 @@ fn names_are_found_as_people_send_them() {
     {
         assert_eq!(served(&config, name), "refused", "{name}");
     }
+    assert!(config.catalogue.names().all(|name| !name.contains("anthropic.")));
     let advice = config.catalogue.explain_missing("claude-99");
     assert!(advice.ends_with(r#""claude-99": { provider: aws, upstream_name: "claude-99", input: $X, output: $Y }"#));
+}
+
+#[test]
+fn a_narrower_entry_keeps_what_it_does_not_change() {
+    let in_europe = "'claude-*': { provider: aws, upstream_name: 'eu.anthropic.claude-*', fallbacks: [o3] }";
+    for (entry, fallback) in [
+        ("", "o3"),
+        ("claude-haiku-4-5: { fallbacks: [gpt-4o] }", "gpt-4o"),
+        ("'claude-haiku*': { fallbacks: [gpt-4o] }", "gpt-4o"),
+        ("claude-haiku-4-5: { provider: aws, max_output_tokens: 900 }", "o3"),
+        ("claude-haiku-4-5: { deployments: [{ provider: aws }] }", "o3"),
+    ] {
+        let config = with_models(&format!("{in_europe}, {entry}"));
+        let expected = "claude-haiku-4-5 aws eu.anthropic.claude-haiku-4-5-20251001-v1:0 $0.11";
+        assert_eq!(served(&config, "claude-haiku-4-5"), expected, "{entry}");
+        assert_eq!(config.catalogue.get("claude-haiku-4-5").unwrap().fallbacks, [fallback]);
+    }
+}
+
+#[test]
+fn an_imported_model_does_not_overrule_the_config() {
+    let entry = |provider: &str, dollars: f64| json!({ "litellm_provider": provider, "input_cost_per_token": dollars / 1e6, "output_cost_per_token": 0 });
+    let map = json!({
+        "azure/gpt-4o": entry("azure", 10.0), "azure/us/gpt-4o": entry("azure", 11.0), "azure/eu/gpt-4o": entry("azure", 12.0),
+        "azure/o3": entry("azure", 10.0), "azure/gpt-5": entry("azure", 10.0), "ollama/llama3": entry("ollama", 0.0),
+        "gpt-7": entry("openai", 10.0), "ft:gpt-4o": entry("openai", 10.0),
+    });
+    let models = "
+  ollama: {}
+models:
+  gpt-4o: { provider: azure, upstream_name: acme-4o }
+  gpt-5: { deployments: [{ provider: openai }, { provider: azure, input: $30 }] }
+  'ollama/*': { provider: ollama, input: $1, output: $1 }
+  'gpt-*': { provider: azure, input: $50, output: $50 }
+  'ft:*': { provider: openai, input: $50, output: $50 }";
+    let map = serde_json::from_str(&map.to_string()).unwrap();
+    let config = read_config(&[PROVIDERS, models].concat(), Path::new(""), Environment::EMPTY, &map).unwrap();
+    for (name, expected) in [
+        ("azure/gpt-4o", "azure/gpt-4o azure acme-4o $1.20"),
+        ("azure/eu/gpt-4o", "azure/eu/gpt-4o azure acme-4o $1.20"),
+        ("azure/us/gpt-4o", "refused"),
+        ("azure/o3", "azure/o3 azure o3 $1.10"),
+        ("azure/gpt-5", "azure/gpt-5 azure gpt-5 $3"),
+        ("ollama/llama3", "ollama/llama3 ollama llama3 $0.10"),
+        ("gpt-7", "gpt-7 azure gpt-7 $5"),
+        ("ft:gpt-4o:acme::A1", "ft:gpt-4o openai ft:gpt-4o:acme::A1 $1"),
+    ] {
+        assert_eq!(served(&config, name), expected);
+    }
 }
 
 #[test]
@@ -231,17 +297,25 @@ fn a_mistake_gives_its_line_and_cause_and_no_secret() {
 #[test]
 fn check_warns_of_what_cannot_work() {
     let text = "
-providers: { openai: { api_key: k }, spare: { kind: ollama } }
+providers: { openai: { api_key: k }, spare: { kind: ollama }, other: { kind: ollama } }
 models:
   unpriced: { provider: openai }
-  o3: { fallbacks: [unpriced, claude-sonnet-5, text-embedding-3-small, openai/gpt-4o] }";
+  half: { provider: openai, input: $1 }
+  'claude-*': { provider: openai }
+  'gpt-6*': { provider: other, input: $1, output: $1 }
+  'openai/*': { provider: openai }
+  o3: { fallbacks: [unpriced, half, claude-sonnet-5, text-embedding-3-small, openai/gpt-4o, openai/o3] }";
     let warnings = Settings::from_text(text, DEFAULT_POLICY, Path::new("")).unwrap().model_warnings(Time::EPOCH);
     let expected = [
         "provider `spare` serves no priced model",
+        "the pattern `claude-*` serves no model",
+        "the pattern `gpt-6*` has prices, so it leaves `gpt-6",
         "model `unpriced` has no price on `openai`",
         "`unpriced` can never take a call. It has no price",
+        "`half` can never take a call. It needs both",
         "needs the provider `anthropic`",
         "`text-embedding-3-small` can never take a call. They share no route",
+        "`openai/o3` can never take a call. It is another name",
     ];
     assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
     assert!(warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words)), "{warnings:#?}");

@@ -102,7 +102,9 @@ pub(super) fn unmatched_patterns<'a>(
     keys: impl Iterator<Item = &'a Key>,
     catalogue: &Catalogue,
 ) -> Vec<String> {
-    let in_policy: BTreeSet<&Name> = listed_models(policy).collect();
+    // The review of ladders finds a swap from a pattern that matches nothing at all.
+    let swapped = swaps(policy).map(|(from, _)| from).filter(|from| is_in(catalogue, from));
+    let in_policy: BTreeSet<&Name> = listed_models(policy).chain(swapped).collect();
     let in_policy = in_policy.into_iter().filter_map(|name| {
         let fault = against_pattern(name, catalogue)?;
         Some(format!("policy, line {}: {fault}", first_line_with(name, &policy.text)))
@@ -132,8 +134,12 @@ fn against_pattern(name: &str, catalogue: &Catalogue) -> Option<String> {
 }
 
 pub(super) fn models_named_by(policy: &Policy) -> impl Iterator<Item = &Name> {
+    listed_models(policy).chain(swaps(policy).flat_map(|(from, to)| [from, to]))
+}
+
+fn swaps(policy: &Policy) -> impl Iterator<Item = (&Name, &Name)> {
     let steps = all_limits(policy).flat_map(|limits| &limits.budgets).flat_map(|budget| &budget.degrade);
-    listed_models(policy).chain(steps.flat_map(|step| &step.model).flat_map(|(from, to)| [from, to]))
+    steps.flat_map(|step| &step.model)
 }
 
 /// The entries of every allow-list and filter.

@@ -10,7 +10,7 @@ use super::Settings;
 use super::references::models_named_by;
 use crate::facts::Route;
 use crate::pricing::{Model, Retirement};
-use crate::types::{Name, Time, allows_model, is_pattern};
+use crate::types::{Name, Time, allows_model, is_pattern, match_pattern};
 
 const NOTICE_DAYS: i64 = 90;
 
@@ -29,15 +29,22 @@ impl Settings {
         });
         let retiring =
             self.named_models().into_iter().filter_map(|name| retiring(&*self.config.catalogue.get(name)?, now));
-        let faults = self.idle_providers().chain(self.unpriced_deployments()).chain(self.useless_fallbacks());
-        faults.chain(unbounded).chain(retiring).collect()
+        let faults = self
+            .idle_providers()
+            .chain(self.idle_patterns())
+            .chain(self.bypassed_patterns())
+            .chain(self.unpriced_deployments());
+        faults.chain(self.useless_fallbacks()).chain(unbounded).chain(retiring).collect()
     }
 
     /// What `check --live` calls: each deployment of the models that the config or the policy mentions, and one model of
     /// any other provider.
     pub fn deployments_in_use(&self) -> Vec<&Model> {
         let (named, mut in_use) = (self.named_models(), Vec::new());
-        in_use.extend(self.deployments().filter(|model| named.contains(&model.name)));
+        // An unpriced pattern serves only listed models, and one of those makes the better test.
+        in_use.extend(
+            self.deployments().filter(|it| named.contains(&it.name) && (it.is_priced() || !is_pattern(&it.name))),
+        );
         for model in self.deployments().filter(|model| model.serves(Route::Chat)).chain(self.deployments()) {
             if in_use.iter().all(|other| other.provider != model.provider) {
                 in_use.push(model);
@@ -62,7 +69,43 @@ impl Settings {
         })
     }
 
-    /// A pattern with no price is no mistake: it serves the bundled models that it matches.
+    /// A pattern with no price serves only the listed models that it matches.
+    fn idle_patterns(&self) -> impl Iterator<Item = String> {
+        let catalogue = &self.config.catalogue;
+        let serves_any = |pattern: &Model| {
+            let spellings = |name: &Name| [name.to_string(), pattern.name.replacen('*', name, 1)];
+            let names = catalogue.iter().flat_map(|model| spellings(&model.name));
+            let mut found =
+                names.filter(|it| match_pattern(&pattern.name, it).is_some()).filter_map(|it| catalogue.get(&it));
+            found.any(|model| model.provider == pattern.provider)
+        };
+        let unpriced =
+            catalogue.entries().filter(|it| is_pattern(&it.name) && !it.each_deployment().any(Model::is_priced));
+        unpriced.filter(move |it| self.config.providers.contains_key(&it.provider) && !serves_any(it)).map(|pattern| {
+            format!(
+                "the pattern `{}` serves no model: it has no prices, and matches no bundled model that is sold there",
+                pattern.name
+            )
+        })
+    }
+
+    /// Whoever writes `"claude-*": { provider: aws, input: … }` may believe that no call to Claude goes anywhere else.
+    fn bypassed_patterns(&self) -> impl Iterator<Item = String> {
+        let (catalogue, own_models) = (&self.config.catalogue, &self.config.own_models);
+        let patterns = catalogue.entries().filter(|it| is_pattern(&it.name) && it.is_priced());
+        // `*` is for what nothing else serves, and a prefix matches a bundled name only by chance.
+        patterns.filter(|it| it.name != "*" && !it.name.ends_with("/*")).filter_map(move |pattern| {
+            let is_elsewhere = |model: &Model| pattern.each_deployment().all(|it| it.provider != model.provider);
+            let mut matched = catalogue.iter().filter(|it| match_pattern(&pattern.name, &it.name).is_some());
+            let model = matched.find(|model| is_elsewhere(model) && !own_models.contains(&model.name))?;
+            Some(format!(
+                "the pattern `{}` has prices, so it leaves `{}` and other bundled models on `{}`. Without prices it \
+                 would serve those that `{}` sells",
+                pattern.name, model.name, model.provider, pattern.provider
+            ))
+        })
+    }
+
     fn unpriced_deployments(&self) -> impl Iterator<Item = String> {
         self.deployments().filter(|model| !model.is_priced() && !is_pattern(&model.name)).map(|model| {
             format!(
@@ -82,6 +125,9 @@ impl Settings {
         pairs.filter_map(move |(model, name)| {
             let cause = match catalogue.get(name) {
                 None => catalogue.explain_missing(name),
+                Some(fallback) if fallback.name == model.name && *name != model.name => {
+                    "It is another name for the same model.".to_owned()
+                }
                 Some(fallback) if self.no_plan_allows_both(&model.name, &fallback.name) => {
                     "No plan that allows the model allows it too.".to_owned()
                 }
@@ -109,11 +155,15 @@ impl Settings {
 
 fn against_fallback(model: &Model, fallback: &Model) -> Option<&'static str> {
     let shared: Vec<_> = model.routes.iter().filter(|&&route| fallback.serves(route)).collect();
+    let writes_text = shared.iter().any(|route| route.takes_cap());
+    let has_both_rates = |model: &Model| model.prices.input.and(model.prices.output).is_some();
     if !fallback.each_deployment().any(Model::is_priced) {
         Some("It has no price.")
+    } else if model.prices.output.is_some() && writes_text && !fallback.each_deployment().any(has_both_rates) {
+        Some("It needs both an `input` and an `output` price.")
     } else if shared.is_empty() {
         Some("They share no route.")
-    } else if !shared.iter().any(|route| route.takes_cap()) && model.upstream_name != fallback.upstream_name {
+    } else if !writes_text && model.upstream_name != fallback.upstream_name {
         Some("Only a model that writes text falls back to one with another `upstream_name`.")
     } else {
         None

@@ -341,6 +341,7 @@ fn a_full_reload_keeps_what_needs_a_restart() {
 
     let config = &live.current().config;
     assert_eq!((config.listen.port(), &config.data_dir, config.keys.len()), (8080, &files.path("data"), 1));
+    assert_eq!(config.imported_prices, files.path("data/prices.json"));
 }
 
 #[test]

@@ -108,7 +108,13 @@ impl<'a> AddressReader<'a, '_> {
             given.note(Changed, "Gemini is called through its OpenAI-style API: check that `base_url` leads there");
         }
         let is_default = kind.facts().base_url.and_then(parse_url).is_some_and(|usual| usual.origin() == url.origin());
-        (!is_default).then(|| with_api_path(kind, [&url[..Position::BeforePath], &path].concat()).replace('$', "%24"))
+        let written = with_api_path(kind, [&url[..Position::BeforePath], &path].concat()).replace('$', "%24");
+        let Some(key) = path.split('/').find(|part| part.starts_with("sk-")).filter(|_| !is_default) else {
+            return (!is_default).then_some(written);
+        };
+        let meaning = format!("the key in the URL at {}:{}, which was not copied", given.file, given.line);
+        let variable = self.variables.missing(&format!("{}_URL_KEY", address.name), &meaning);
+        Some(written.replace(&key.replace('$', "%24"), &variable))
     }
 
     fn variable_url(&mut self, given: &'a Node, address: &Address) -> String {

@@ -61,7 +61,7 @@ fn item(name: &str, deployment: &Deployment, share: Share, bundled: &Bundled) ->
     let base_model = base.filter(|base| is_pattern(name) || implied.is_none_or(|implied| implied.name != **base));
     let is_implied = match is_pattern(name) {
         true => upstream_name == "*" && (name == "*" || name.ends_with("/*")),
-        false => upstream_name == name && base_model.is_none(),
+        false => upstream_name == name,
     };
     let mut fields = Fields::new();
     fields.extend((!is_implied).then(|| ("upstream_name", quote(upstream_name))));

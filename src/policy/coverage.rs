@@ -62,7 +62,10 @@ impl<'a> Section<'a> {
 
     /// Whether a filter counts any call that this task may make.
     pub fn counts_some(self, filter: &Filter, task: &Task) -> bool {
-        let overlaps = |models: &Vec<Name>| !intersect_models(models, &self.allowed_models(task)).is_empty();
+        let allowed = self.allowed_models(task);
+        let overlaps = |models: &Vec<Name>| {
+            !intersect_models(models, &allowed).is_empty() || allowed.iter().any(|model| filter.has_model(model))
+        };
         filter.has_task(&task.name) && filter.models.as_ref().is_none_or(overlaps)
     }
 }

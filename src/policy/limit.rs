@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Flow, Measure, Percent, Schedule};
 use crate::facts::Effort;
+use crate::pricing::unprefixed_names;
 use crate::types::{Name, Scope, Unit, allows_model, match_pattern};
 
 /// The limits of one plan, or the global ones. Each list is in the order of the file.
@@ -62,8 +63,10 @@ impl Filter {
         self.tasks.as_deref().is_none_or(names_it) && !names_it(&self.except_tasks)
     }
 
+    /// `gpt-4o` also has `azure/gpt-4o`, so that a caller can't get round a limit by naming where to buy the model.
     pub fn has_model(&self, model: &str) -> bool {
-        allows_model(self.models.as_deref(), model)
+        let has = |name| allows_model(self.models.as_deref(), name);
+        has(model) || unprefixed_names(model).any(has)
     }
 }
 

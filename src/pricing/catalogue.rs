@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Model;
 use super::names::{fine_tune_base, without_date, without_window};
+use super::{Model, bundled_name, with_publisher};
 use crate::types::{Name, is_pattern, match_pattern};
 
 /// The most bytes of an unknown model name that are compared and quoted in a message.
@@ -32,8 +32,11 @@ impl Catalogue {
         patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.name.len()));
         let mut sorted: Vec<_> = served.into_iter().map(Arc::new).collect();
         sorted.sort_by(|left, right| left.name.cmp(&right.name));
+        let served = sorted.iter().map(|model| (model.name.clone(), Arc::clone(model))).collect();
+        // A pattern's spellings of a model, one for each geography, would crowd every list.
+        sorted.retain(|model| model.pattern.is_none());
         Self {
-            served: sorted.iter().map(|model| (model.name.clone(), Arc::clone(model))).collect(),
+            served,
             sorted,
             patterns,
             unserved: unserved.into_iter().map(|model| (model.name.clone(), model)).collect(),
@@ -59,13 +62,14 @@ impl Catalogue {
         }
     }
 
-    /// A dated snapshot with no entry of its own resolves to its base model, and a fine-tune to `ft:BASE`.
+    /// A dated snapshot with no entry of its own resolves to its base model, and a fine-tune to `ft:BASE`. A cloud's id
+    /// resolves only to a model that is sent by that id, since another may be of another geography.
     fn listed(&self, name: &str) -> Option<&Arc<Model>> {
-        self.served.get(name).or_else(|| {
-            // A snapshot with an entry of its own has its own price, so it must not resolve to the base model.
-            let base = fine_tune_base(name).or(without_date(name)).filter(|_| !self.unserved.contains_key(name))?;
-            self.served.get(base)
-        })
+        // A snapshot with an entry of its own has its own price, so it must not resolve to the base model.
+        let base = || fine_tune_base(name).or(without_date(name)).filter(|_| !self.unserved.contains_key(name));
+        let is_sent_so = |model: &&Arc<Model>| model.each_deployment().any(|it| it.upstream_name == name);
+        let by_id = || self.served.get(bundled_name(name)).filter(is_sent_so);
+        self.served.get(name).or_else(|| self.served.get(base()?)).or_else(by_id)
     }
 
     /// For `models/NAME`, and for a name after that of the model's vendor, or of a provider that serves it.
@@ -88,7 +92,7 @@ impl Catalogue {
         let named = |deployment: &Model| Model {
             name: name.into(),
             pattern: Some(pattern.name.clone()),
-            upstream_name: deployment.upstream_name.replacen('*', star, 1).into(),
+            upstream_name: with_publisher(deployment.host, deployment.upstream_name.replacen('*', star, 1).into()),
             ..deployment.clone()
         };
         Model::pooled(pattern.each_deployment().map(named).collect())

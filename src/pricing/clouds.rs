@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::names::without_date;
 use super::{Factor, Model};
 use crate::types::Name;
-use crate::vendors::ProviderKind::{self, Anthropic, Gemini, Openai};
+use crate::vendors::ProviderKind::{self, Anthropic, Azure, Gemini, Openai};
 
 /// The models whose id has more than their name: that on Bedrock's runtime, and that on Vertex.
 const ID_SUFFIXES: [(&str, &str, &str); 3] = [
@@ -15,6 +15,8 @@ const ID_SUFFIXES: [(&str, &str, &str); 3] = [
     ("claude-opus-4-5", "-20251101-v1:0", "@20251101"),
     ("claude-haiku-4-5", "-20251001-v1:0", "@20251001"),
 ];
+/// What a Bedrock id may start with, to say where its calls are processed.
+const GEOGRAPHIES: [&str; 8] = ["", "global.", "us.", "us-gov.", "eu.", "apac.", "jp.", "au."];
 /// The Gemini models that cost the same in every region of Vertex.
 const FLAT_ON_VERTEX: [&str; 4] = ["gemini-2.", "gemini-3-flash", "gemini-3.1-pro", "gemini-embedding"];
 
@@ -28,6 +30,25 @@ pub enum Zone {
     Eu,
     Apac,
     UsGov,
+}
+
+impl Zone {
+    /// The zone and the model in the name of an imported entry, such as `azure/eu/gpt-4o`.
+    pub fn split(name: &str) -> Option<(Self, &str)> {
+        let (zone, model) = name.strip_prefix("azure/")?.split_once('/')?;
+        let all = [Self::Global, Self::Us, Self::Eu, Self::Apac, Self::UsGov];
+        Some((all.into_iter().find(|it| it.as_str() == zone.trim_end_matches("-standard"))?, model))
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Global => "global",
+            Self::Us => "us",
+            Self::Eu => "eu",
+            Self::Apac => "apac",
+            Self::UsGov => "us-gov",
+        }
+    }
 }
 
 /// The part of a cloud that a provider buys from.
@@ -53,9 +74,30 @@ impl Market {
         }
     }
 
+    /// Every id by which a caller may name a bundled model here.
+    pub fn ids_of(self, name: &str, vendor: ProviderKind) -> Vec<Name> {
+        let id = self.id_of(name, vendor);
+        match id.strip_prefix("global.") {
+            Some(bare) => GEOGRAPHIES.map(|geography| [geography, bare].concat().into()).into(),
+            None => Vec::from_iter((id != name).then_some(id)),
+        }
+    }
+
+    /// An id that a pattern made from a bundled name, with the date or version that it has here.
+    pub fn completed(self, id: Name, name: &str, vendor: ProviderKind) -> Name {
+        let usual = self.id_of(name, vendor);
+        let suffix = usual.split_once(name).filter(|_| id.ends_with(name)).map_or("", |(_, suffix)| suffix);
+        id + suffix
+    }
+
     /// What is paid here for a model with list prices, as a multiple of them.
     pub fn premium(self, model: &Model) -> Factor {
-        let (id, Some(vendor @ (Anthropic | Openai | Gemini))) = (model.upstream_name.as_str(), model.vendor) else {
+        // An imported `azure/gpt-4o` has the global price, and `azure/eu/gpt-4o` has its premium already.
+        let is_listed_globally = |vendor: &ProviderKind| match vendor {
+            Azure => matches!(self, Self::Azure(_)) && Zone::split(&model.name).is_none(),
+            other => matches!(other, Anthropic | Openai | Gemini),
+        };
+        let (id, Some(vendor)) = (model.upstream_name.as_str(), model.vendor.filter(is_listed_globally)) else {
             return Factor::ONE;
         };
         let is_named = |start: &str| model.name.starts_with(start) || bundled_name(id).starts_with(start);
@@ -91,10 +133,31 @@ pub fn bundled_name(id: &str) -> &str {
     without_date(id).unwrap_or(id)
 }
 
+/// Vertex wants the publisher before the name of any model but Claude.
+pub fn with_publisher(host: Option<ProviderKind>, id: Name) -> Name {
+    if host == Some(ProviderKind::Vertex) && id.starts_with("gemini") { format!("google/{id}").into() } else { id }
+}
+
+/// The names within one that has a prefix: `eu/gpt-4o` and `gpt-4o` for `azure/eu/gpt-4o`. They include the model of a
+/// snapshot or of a cloud's id.
+pub fn unprefixed_names(name: &str) -> impl Iterator<Item = &str> {
+    let tails = name.match_indices('/').map(|(at, _)| &name[at + 1..]);
+    let plain = name.rsplit_once('/').into_iter().flat_map(|(_, last)| [Some(bundled_name(last)), without_date(last)]);
+    tails.chain(plain.flatten())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::pricing::bundled_models;
+
+    #[test]
+    fn a_prefixed_name_has_its_model_within_it() {
+        for name in ["a/o3", "azure/eu/o3-2025-04-16", "bedrock/us.openai.o3-v1:0", "vertex/o3@20251001"] {
+            assert!(unprefixed_names(name).any(|it| it == "o3"), "{name}");
+        }
+        assert!(["o3-2025-04-16", "a/o3-pro"].into_iter().flat_map(unprefixed_names).all(|it| it != "o3"));
+    }
 
     #[test]
     fn every_id_leads_back_to_its_model() {

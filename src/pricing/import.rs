@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::names::without_date;
 use super::price_map::{IMPORTED_AT, PriceMapEntry, Skip};
-use super::{Capability, LongContext, Model, PriceMap, Prices, Rate, Retirement};
+use super::{Capability, LongContext, Model, PriceMap, Prices, Rate, Retirement, Zone};
 use crate::facts::Route;
 use crate::types::{Name, Time, is_pattern};
 use crate::vendors::ProviderKind;
@@ -15,9 +15,6 @@ const FEATURES: [(&str, Capability); 4] = [
     ("supports_response_schema", Capability::JsonSchema),
     ("supports_reasoning", Capability::Reasoning),
 ];
-
-/// Where an Azure deployment may process calls, as in `azure/eu/gpt-4o`. Each has its own prices.
-const AZURE_ZONES: [&str; 6] = ["global", "global-standard", "us", "us-gov", "eu", "apac"];
 
 impl PriceMap {
     /// Applies every entry to `models`. Returns each key with the name of the model that it priced, or why it was
@@ -66,7 +63,7 @@ impl Import<'_> {
         let undated = without_date(&blank.name).and_then(|name| self.models.get(name));
         let is_same_price = |model: &Model| (model.prices.input, model.prices.output) == (given.input, given.output);
         // A zone's snapshot is sent upstream by its own name, and a fine-tune's id names its snapshot's entry.
-        let keeps_its_name = without_azure_zone(key).is_some() || key.starts_with("ft:");
+        let keeps_its_name = Zone::split(key).is_some() || key.starts_with("ft:");
         let mut model = match (self.models.get(&blank.name), undated) {
             (Some(known), _) if known.provider != blank.provider => return Err(Skip::NameTaken),
             (Some(known), _) => known.clone(),
@@ -97,7 +94,7 @@ impl Import<'_> {
         if matches!(kind.as_str(), "bedrock" | "vertex") {
             return Err(Skip::Cloud);
         }
-        let zonal = without_azure_zone(key).filter(|_| provider.eq_ignore_ascii_case("azure"));
+        let zonal = Zone::split(key).map(|(_, model)| model).filter(|_| provider.eq_ignore_ascii_case("azure"));
         let own_name = zonal.or_else(|| key.strip_prefix(provider.as_str())?.strip_prefix('/')).unwrap_or(key);
         // Keys such as `low/1024-x-1024/gpt-image-1` price one variant of a model, and aren't models.
         let is_a_variant =
@@ -109,12 +106,6 @@ impl Import<'_> {
         let name = if self.vendors.contains(&provider) && zonal.is_none() { own_name } else { key };
         Ok(Model { upstream_name: own_name.into(), ..Model::of_kind(name.into(), provider, kind) })
     }
-}
-
-/// The model in a key such as `azure/eu/gpt-4o`.
-fn without_azure_zone(key: &str) -> Option<&str> {
-    let (zone, model) = key.strip_prefix("azure/")?.split_once('/')?;
-    AZURE_ZONES.contains(&zone).then_some(model)
 }
 
 fn routes_of(mode: &str) -> Option<&'static [Route]> {

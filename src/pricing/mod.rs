@@ -22,7 +22,7 @@ mod tokenizer;
 
 pub use bundled::bundled_models;
 pub use catalogue::Catalogue;
-pub use clouds::{Market, Zone, bundled_name};
+pub use clouds::{Market, Zone, bundled_name, unprefixed_names, with_publisher};
 pub use model::{Capability, ConfiguredHolds, ImageTokens, Model, Placement, Refused, Retirement};
 pub use names::without_date;
 pub use off_peak::{Hours, OffPeak};

@@ -94,11 +94,13 @@ pub struct Placement {
     pub priority: u32,
     /// Tells it from the model's other deployments on the same provider, if there are any.
     pub label: Option<Name>,
+    /// A hash of its provider's name and its own there, from which each user's order of deployments is drawn.
+    pub seed: u64,
 }
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { weight: 1, priority: 1, label: None }
+        Self { weight: 1, priority: 1, label: None, seed: 0 }
     }
 }
 

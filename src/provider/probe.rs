@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
@@ -51,6 +52,9 @@ pub async fn probe(providers: &Providers, provider: &Provider, model: &Model, ke
         Err(_) => return failed(format!("no answer in {} s", MAX_WAIT.as_secs())),
     };
     let (is_ok, finding) = match response.status() {
+        status if status.is_success() && serde_json::from_slice::<IgnoredAny>(&body).is_err() => {
+            (false, "its answer is not JSON, so check `base_url`".to_owned())
+        }
         status if status.is_success() && is_listing && lacks(&body, provider, model) => {
             (true, "key accepted, but its list of models lacks this one".to_owned())
         }
@@ -83,7 +87,7 @@ fn free_request(endpoint: Endpoint<'_>, model: &Model) -> http::Result<http::Req
 
 /// The provider's own words are never shown, since they may quote part of the key.
 fn judge_error(
-    Endpoint { provider, .. }: Endpoint<'_>,
+    Endpoint { provider, model, .. }: Endpoint<'_>,
     is_listing: bool,
     status: StatusCode,
     headers: &HeaderMap,
@@ -102,6 +106,9 @@ fn judge_error(
             (true, "reached, but has no free route to try the key on")
         }
         Meaning::Rejected(_) if is_listing => (false, "no list of models here, so check `base_url`"),
+        Meaning::Rejected(_) if model.is_some_and(|model| is_pattern(&model.upstream_name)) => {
+            (true, "key not refused, but a pattern names no model to try")
+        }
         Meaning::Rejected(_) => (false, "it doesn't know this model, so check `upstream_name` and the region"),
     };
     (is_ok, format!("{finding} ({})", status.as_u16()))

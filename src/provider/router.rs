@@ -18,7 +18,7 @@ use super::refusal::Refused;
 use super::retry::Backoff;
 use super::upstream::Unavailable;
 use crate::config::{Config, Provider};
-use crate::pricing::Model;
+use crate::pricing::{Model, Placement};
 use crate::types::Name;
 use crate::vendors::Debit;
 
@@ -156,7 +156,7 @@ impl Router {
         if let Some(pool) = self.pools.lock().iter().find(|pool| pool.model.name == model.name) {
             return pool.chosen.clone();
         }
-        let order = self.order(config, model, self.able(model, can_serve));
+        let order = self.order(model, self.able(model, can_serve));
         let mut pool = Pool { model: model.clone(), chosen: model.deployments[usize::from(order[0])].clone(), order };
         if let Ok(best) = self.best_of((health, config), pool.deployments(), Instant::now()) {
             pool.chosen = best.deployment;
@@ -264,15 +264,13 @@ impl Router {
     }
 
     /// `able` has a bit for each deployment that can serve the call.
-    fn order(&self, config: &Config, model: &Model, able: u128) -> Order {
+    fn order(&self, model: &Model, able: u128) -> Order {
         let able = (0..).zip(&model.deployments).filter(|(place, _)| able >> place & 1 == 1);
         let mut ranked: SmallVec<[_; 16]> = SmallVec::new();
         for (place, deployment) in able {
-            let standing = config.providers.get(&deployment.provider).map(|provider| {
-                let rank = self.affinity.rank(deployment_id(provider, deployment), deployment.placement.weight);
-                (self.home_at(provider).is_none(), deployment.placement.priority, rank)
-            });
-            ranked.push((standing, place));
+            let Placement { priority, weight, seed, .. } = deployment.placement;
+            let is_away = self.home_at(&deployment.provider).is_none();
+            ranked.push(((is_away, priority, self.affinity.rank(seed, weight)), place));
         }
         ranked.sort_unstable();
         ranked.into_iter().map(|(_, place)| place).collect()
@@ -304,12 +302,12 @@ impl Router {
         best.filter(|best| soonest.1.is_none() || !best.target.is_refused(self.user, now)).ok_or(soonest)
     }
 
-    fn home_at(&self, provider: &Provider) -> Option<&Home> {
-        self.home.as_deref().filter(|home| home.provider.is_empty() || home.provider == provider.name)
+    fn home_at(&self, provider: &str) -> Option<&Home> {
+        self.home.as_deref().filter(|home| home.provider.is_empty() || home.provider == provider)
     }
 
     fn keys_in_order(&self, provider: &Provider) -> impl Iterator<Item = usize> {
-        let home = self.home_at(provider);
+        let home = self.home_at(&provider.name);
         let known = home.and_then(|home| provider.find_key(home.key?));
         let (first, only) = (home.map(|_| known.unwrap_or(0)), known.filter(|_| self.is_bound_to_home()));
         let keys = provider.keys.iter().enumerate().filter(|&(place, _)| only.is_none_or(|only| place == only));

@@ -336,7 +336,7 @@ fn a_literal_secret_is_neither_printed_nor_written() {
     litellm_params:
       model: openai/gpt-6-luna
       api_key: sk-HUSH1
-      api_base: https://me:HUSH2@relay.example/v1?code=HUSH3
+      api_base: https://me:HUSH2@relay.example/sk-HUSH0/v1?code=HUSH3
       extra_headers: { x-relay-auth: HUSH4, x-tenant: Bearer HUSH5, Authorization: HUSH6, x-other:HUSH7 }
   - { model_name: b, litellm_params: { model: bedrock/us.anthropic.claude-sonnet-5, aws_secret_access_key: HUSH8 } }
   - { model_name: c, litellm_params: { model: gpt-6-luna, api_key: sk-HUSH1, api_base: HUSH9, rpm: HUSH10 } }

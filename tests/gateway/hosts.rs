@@ -113,4 +113,6 @@ async fn check_live_tries_each_key_for_free_and_prints_none() {
 
     site.change_config(json!({ "providers": { "openai": { "api_key": "sk-good-key" } } }));
     assert!(site.run_beside(&["check", "--live", "--format", "json"]).await.stdout.contains(r#""ok": true"#));
+    site.provider.always(Reply::garbage());
+    assert_eq!(site.run_beside(&["check", "--live"]).await.code, Some(1));
 }

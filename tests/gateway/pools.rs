@@ -315,3 +315,16 @@ async fn reconcile_sums_the_deployments_of_one_provider() {
     let compared = rig.ask("reconcile bill.csv").await;
     assert_eq!((&compared[0]["ledger_usd"], &compared[0]["provider_usd"]), (&json!(0.2), &json!(0.2)), "{compared}");
 }
+
+#[tokio::test]
+async fn a_filter_counts_its_model_wherever_it_is_bought() {
+    let west = simulator().await;
+    let changes = json!({
+        "providers": { "west": provider_config(&west) },
+        "models": { "west/*": { "provider": "west", "input": "$100", "output": "$100" } },
+    });
+    let rig = Rig::configured(budget("limit: $0.0001, models: [standard]"), changes).await;
+    for (model, status) in [("standard", 402), ("west/standard", 402), ("west/cheap", 200)] {
+        assert_eq!(rig.chat().model(model).status().await, status, "{model}");
+    }
+}

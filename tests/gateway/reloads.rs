@@ -132,3 +132,23 @@ async fn the_import_command_fetches_the_url_and_never_shows_it() {
     assert!(import().await.stdout.contains("gpt-7") && site.run("prices list").stdout.contains("gpt-7"));
     assert_eq!(Site::new(roomy(), json!({})).await.run("prices import").code, Some(2));
 }
+
+#[tokio::test]
+async fn a_first_start_fetches_the_models_that_the_config_names() {
+    let feed = Feed::start(200, &json!({ "gpt-7": entry(2e-6) }));
+    let changes = json!({ "prices_url": feed.url, "models": { "next": { "base_model": "gpt-7" } } });
+    let mut site = Site::new(roomy(), changes.clone()).await;
+    let _server = site.serve().await;
+    assert!(site.run("prices list").stdout.contains("next"));
+    assert_eq!(Site::new(roomy(), changes).await.run_beside(&["prices", "import"]).await.code, Some(0));
+}
+
+#[tokio::test]
+async fn a_stale_map_does_not_undo_an_announced_change() {
+    let rig = Rig::start(roomy()).await;
+    let map = json!({ "gemini/gemini-3.6-flash": {
+        "litellm_provider": "gemini", "input_cost_per_token": 7.5e-7, "output_cost_per_token": 3.75e-6,
+    } });
+    let (map, settings) = (serde_json::from_str(&map.to_string()).unwrap(), rig.running.settings.current());
+    assert_eq!(settings.import_unattended(map, rig.clock.now()).unwrap(), ["gemini/gemini-3.6-flash"]);
+}
