@@ -117,8 +117,13 @@ async fn a_missed_settlement_is_repaired_without_touching_anyone_else() {
     fleet.replicas[1].comes_to_show(0.004, 0.0).await;
     let mut sql = fleet.postgres.connect().await;
     let count = "SELECT COUNT(*) FROM missed_rows";
-    eventually("the repair to end", async || {
-        sqlx::query_scalar::<_, i64>(count).fetch_one(&mut sql).await.unwrap() == 0
+    eventually("a repair to end", async || sqlx::query_scalar::<_, i64>(count).fetch_one(&mut sql).await.unwrap() == 0)
+        .await;
+    // Both replicas may have begun the repair. Each checks in again when it is done.
+    let now: String = sqlx::query_scalar("SELECT now()::text").fetch_one(&mut sql).await.unwrap();
+    let count = "SELECT COUNT(*) FROM replicas WHERE seen_at > $1::timestamptz";
+    eventually("both replicas to check in", async || {
+        sqlx::query_scalar::<_, i64>(count).bind(&now).fetch_one(&mut sql).await.unwrap() == 2
     })
     .await;
 

@@ -15,7 +15,7 @@ use super::context::ReplicaContext;
 use super::entries::{listed_events, subject_list};
 use super::membership::random_stamp;
 use super::view::{View, subjects_of};
-use crate::accounting::{Balance, Counter, CounterKey};
+use crate::accounting::{Balance, Counter, CounterKey, SubjectState};
 use crate::counters::commit::MAX_TRIES;
 use crate::counters::error::StoreError;
 use crate::counters::store::Transaction;
@@ -45,8 +45,29 @@ pub(super) async fn with_usage(
     Err(StoreError::Contended)
 }
 
+/// Loads counters that a repair has dropped. Other replicas may be making the same repair, which undoes an attempt.
+pub(super) async fn reload(
+    context: &ReplicaContext,
+    session: &Session,
+    subject: &Subject,
+    keys: &[CounterKey],
+) -> Result<(), StoreError> {
+    for _ in 0..MAX_TRIES {
+        load(context, session, subject, keys).await?;
+        let mut view = context.fetch(&context.client.latest(session)?, vec![subject.clone()]).await?;
+        if are_loaded(view.state.get_or_add(subject), keys) {
+            return Ok(());
+        }
+    }
+    Err(StoreError::Contended)
+}
+
+fn are_loaded(state: &mut SubjectState, keys: &[CounterKey]) -> bool {
+    keys.iter().all(|key| state.counter(key).is_some_and(|counter| counter.loading.is_none()))
+}
+
 /// Makes one attempt to load these counters. The caller then looks again.
-pub(super) async fn load(
+async fn load(
     context: &ReplicaContext,
     session: &Session,
     subject: &Subject,
@@ -77,7 +98,7 @@ async fn begin_load(
         |key: &CounterKey, now| Counter { loading: opening, ..Counter::new(key.clone(), Balance::default(), now) };
     let state = view.state.get_or_add(subject);
     keys.iter().for_each(|key| state.open(opened(key, view.now)));
-    if keys.iter().all(|key| state.counter(key).is_some_and(|counter| counter.loading.is_none())) {
+    if are_loaded(state, keys) {
         return Ok(None);
     }
 

@@ -10,7 +10,7 @@ use super::client::{FleetOp, Session};
 use super::context::ReplicaContext;
 use super::entries::{ENTRIES_PER_TRANSACTION, remove_entry};
 use super::ledger::CheckIn;
-use super::load::load;
+use super::load::reload;
 use super::local::{LocalCalls, Unsynced};
 use super::view::View;
 use crate::counters::commit::MAX_TRIES;
@@ -181,8 +181,8 @@ pub(super) async fn repair(context: &ReplicaContext, session: &Session, events: 
         for subject in dropped.subjects().collect::<Vec<_>>() {
             let counters = dropped.state.get_or_add(&subject).counters.iter();
             let keys: Vec<_> = counters.map(|it| it.key.clone()).filter(|key| dropped.now < key.ends_at()).collect();
-            if matches!(subject, Subject::Global | Subject::Key(_) | Subject::Org(_)) {
-                let _ = load(context, session, &subject, &keys).await;
+            if !keys.is_empty() && matches!(subject, Subject::Global | Subject::Key(_) | Subject::Org(_)) {
+                let _ = reload(context, session, &subject, &keys).await;
             }
         }
     }
