@@ -14,7 +14,7 @@ use super::providers::Providers;
 use super::refusal::{Meaning, read_error};
 use super::transport::Delivery;
 use super::upstream::{Endpoint, Unavailable};
-use crate::config::Provider;
+use crate::config::{Credential, Provider};
 use crate::dialect::ProviderFailure;
 use crate::pricing::{Model, bundled_name, without_date};
 use crate::types::is_pattern;
@@ -51,14 +51,15 @@ pub async fn probe(providers: &Providers, provider: &Provider, model: &Model, ke
         }
         Err(_) => return failed(format!("no answer in {} s", MAX_WAIT.as_secs())),
     };
+    let success = if matches!(provider.keys[key].credential, Credential::None) { "reached" } else { "key accepted" };
     let (is_ok, finding) = match response.status() {
         status if status.is_success() && serde_json::from_slice::<IgnoredAny>(&body).is_err() => {
             (false, "its answer is not JSON, so check `base_url`".to_owned())
         }
         status if status.is_success() && is_listing && lacks(&body, provider, model) => {
-            (true, "key accepted, but its list of models lacks this one".to_owned())
+            (true, format!("{success}, but its list of models lacks this one"))
         }
-        status if status.is_success() => (true, "key accepted".to_owned()),
+        status if status.is_success() => (true, success.to_owned()),
         status => judge_error(endpoint, is_listing, status, response.headers(), &body),
     };
     Probe { is_ok, finding, delay: Some(delay) }

@@ -113,6 +113,10 @@ async fn check_live_tries_each_key_for_free_and_prints_none() {
 
     site.change_config(json!({ "providers": { "openai": { "api_key": "sk-good-key" } } }));
     assert!(site.run_beside(&["check", "--live", "--format", "json"]).await.stdout.contains(r#""ok": true"#));
+    site.change_config(json!({ "providers": { "openai": { "kind": "compatible", "api_key": null } } }));
+    site.provider.always(Reply::json(&json!({ "data": [{ "id": "standard" }] })));
+    let keyless = site.run_beside(&["check", "--live"]).await.stdout;
+    assert!(keyless.contains("reached") && !keyless.contains("key accepted"), "{keyless}");
     site.provider.always(Reply::garbage());
     assert_eq!(site.run_beside(&["check", "--live"]).await.code, Some(1));
 }
