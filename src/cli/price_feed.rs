@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::task::spawn_blocking;
 
 use super::Context;
-use crate::config::{LiveSettings, MAX_MAP_BYTES, Settings, parse_price_map};
+use crate::config::{Config, LiveSettings, MAX_MAP_BYTES, Settings, parse_price_map};
 use crate::crypto::use_ring_for_tls;
 use crate::pricing::PriceMap;
 use crate::telemetry::Clock;
@@ -59,7 +59,7 @@ fn exposed(url: &Option<SecretString>) -> Option<&str> {
 async fn import(url: &SecretString, settings: &LiveSettings, clock: &Clock) -> anyhow::Result<()> {
     let map = fetch_price_map(url).await?;
     let (settings, now) = (settings.current(), clock.now());
-    report(&spawn_blocking(move || settings.import_unattended(map, now)).await??);
+    log_import(&spawn_blocking(move || settings.import_unattended(map, now)).await??);
     Ok(())
 }
 
@@ -71,17 +71,15 @@ pub(super) async fn load_with_prices(context: &Context, clock: &Clock) -> anyhow
         Err(error) => error,
     };
     let config = context.config_for_import().ok().filter(|config| !config.imported_prices.exists());
-    let Some((url, config)) = config.as_ref().and_then(|config| Some((config.prices_url.as_ref()?, config))) else {
-        return Err(error.into());
-    };
+    let Some(config @ Config { prices_url: Some(url), .. }) = &config else { return Err(error.into()) };
     match fetch_price_map(url).await.and_then(|map| config.import_unattended(map, clock.now(), |_| Ok(()))) {
-        Ok(held_back) => report(&held_back),
+        Ok(held_back) => log_import(&held_back),
         Err(error) => tracing::error!("can't import `prices_url`, so only the bundled models are known: {error:#}"),
     }
     Ok(context.settings()?)
 }
 
-fn report(held_back: &[Name]) {
+fn log_import(held_back: &[Name]) {
     if !held_back.is_empty() {
         tracing::warn!(
             count = held_back.len(),

@@ -1,7 +1,7 @@
 //! The catalogue: the bundled models, with imported prices and then the config's entries laid over them.
 
 use super::deployment::{DeploymentReader, Listed};
-use super::imported_models::{place_listed, subject_to_config};
+use super::imported_models::{apply_config_to_imports, place_listed};
 use super::model_patterns::read_pattern;
 use super::models::{Entries, ModelReader, deployments_of};
 use super::provider::{Provider, ProviderMap, kinds_of};
@@ -39,7 +39,7 @@ pub(super) fn read_catalogue(
         };
         models.extend(read.into_iter().map(|model| (model.name.clone(), model)));
     }
-    subject_to_config(&reader, entries, &mut models);
+    apply_config_to_imports(&reader, entries, &mut models);
     Ok(Catalogue::new(models.into_values(), |provider| providers.contains_key(provider)))
 }
 

@@ -74,15 +74,17 @@ impl DeploymentReader<'_> {
         let start = base.or(by_id.filter(|_| is_id_telling)).or(listed).or(by_id);
         let mut model = on_provider(start, id, provider, kind.unwrap_or(ProviderKind::Compatible));
         // A `base_model` gives prices and bounds, and never changes which model answers.
-        listed.inspect(|listed| model.upstream_name = listed.upstream_name.clone());
+        if let Some(listed) = listed {
+            model.upstream_name = listed.upstream_name.clone();
+        }
         let upstream_name = match (upstream_name, matched.and(listed), host.and_then(|host| host.market())) {
             (Some(id), Some(Model { name, vendor: Some(vendor), .. }), Some(market)) => {
-                Some(market.completed(id, name, *vendor))
+                Some(market.with_id_suffix(id, name, *vendor))
             }
             (Some(id), ..) => Some(id),
             // A shorter pattern's id stays, since it may be what keeps calls in one geography.
-            (None, ..) => (earlier.into_iter().flat_map(Model::each_deployment))
-                .find(|earlier| earlier.provider == model.provider)
+            (None, ..) => earlier
+                .and_then(|earlier| earlier.deployment_on(&model.provider))
                 .map(|earlier| earlier.upstream_name.clone())
                 .or(listed.is_none().then(|| name.into())),
         };

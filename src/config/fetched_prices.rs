@@ -19,7 +19,7 @@ impl Settings {
 }
 
 impl Config {
-    /// The same, saving the prices only if they pass `check`.
+    /// `Settings::import_unattended`, for when the settings may not load yet. It saves the prices only if they pass `check`.
     pub fn import_unattended(
         &self,
         mut map: PriceMap,

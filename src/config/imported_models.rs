@@ -18,8 +18,8 @@ pub(super) fn place_listed(listed: &Listed, providers: &ProviderMap) -> Listed {
     listed.iter().filter_map(|(name, model)| Some((name.clone(), placed(model)?))).collect()
 }
 
-/// For the imported models that have no entry of their own.
-pub(super) fn subject_to_config(reader: &ModelReader<'_>, entries: &Entries, models: &mut Listed) {
+/// Applies the config's patterns and deployments to the imported models that have no entry of their own.
+pub(super) fn apply_config_to_imports(reader: &ModelReader<'_>, entries: &Entries, models: &mut Listed) {
     let mut patterns: Vec<Model> =
         models.values().filter(|it| is_pattern(&it.name) && it.is_priced()).cloned().collect();
     patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.name.len()));
@@ -35,18 +35,18 @@ pub(super) fn subject_to_config(reader: &ModelReader<'_>, entries: &Entries, mod
     }
 }
 
-/// An import neither takes a name away from a priced pattern's provider, nor makes it free. But `*` is only for what no
-/// other provider serves.
+/// Whether a priced pattern serves this name in place of the imported model. An import may not make the name free, or
+/// move it to another provider. The pattern `*` is an exception, since it is only for what no other provider serves.
 fn gives_way(model: &Model, pattern: &Model) -> bool {
     let is_free = [model.prices.input, model.prices.output].iter().all(|rate| *rate == Some(<_>::default()));
-    let is_at_home = pattern.each_deployment().all(|it| it.provider == model.provider);
-    if is_at_home { is_free } else { pattern.name != "*" }
+    let is_same_provider = pattern.each_deployment().all(|it| it.provider == model.provider);
+    if is_same_provider { is_free } else { pattern.name != "*" }
 }
 
 /// `azure/gpt-4o` goes to the deployment that the config gives `gpt-4o` on `azure`, with any rates that are set there.
 fn as_configured(reader: &ModelReader<'_>, entries: &Entries, models: &Listed, listed: &Model) -> Option<Model> {
     let (entry, configured) = (entries.get(listed.upstream_name.as_str())?, models.get(&listed.upstream_name)?);
-    let earlier = configured.each_deployment().find(|it| it.provider == listed.provider)?;
+    let earlier = configured.deployment_on(&listed.provider)?;
     let naming = Naming { name: &listed.name, matched: None, listed: Some(listed), earlier: Some(earlier) };
     let mut read = deployments_of(entry).map(Some).chain([None]).map(|own| reader.deployments.read(naming, entry, own));
     let model = read.find_map(|model| model.ok().filter(|model| model.provider == listed.provider))?;

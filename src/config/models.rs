@@ -33,9 +33,9 @@ impl ModelReader<'_> {
     pub fn pool(&self, naming: Naming<'_>, entry: &Located<ModelEntry>) -> Result<Model, Fault> {
         check_shape(entry)?;
         let ModelEntry { upstream_name, base_model, fallbacks, .. } = &entry.value;
-        let stays = !places_models(entry) && upstream_name.is_none() && base_model.is_none();
+        let only_amends = !places_models(entry) && upstream_name.is_none() && base_model.is_none();
         let mut deployments = Vec::new();
-        if let Some(earlier) = naming.earlier.filter(|_| stays) {
+        if let Some(earlier) = naming.earlier.filter(|_| only_amends) {
             for mut deployment in earlier.each_deployment().cloned() {
                 self.deployments.amend(&mut deployment, naming.name, [&entry.value].into_iter(), entry)?;
                 deployments.push(Model { name: naming.name.into(), ..deployment });
@@ -46,8 +46,10 @@ impl ModelReader<'_> {
             }
             label(&mut deployments, entry)?;
         }
-        let inherited = naming.earlier.filter(|_| fallbacks.is_none()).map(|earlier| Ok(earlier.fallbacks.clone()));
-        let fallbacks = inherited.unwrap_or_else(|| self.fallbacks(fallbacks))?;
+        let fallbacks = match (fallbacks, naming.earlier) {
+            (None, Some(earlier)) => earlier.fallbacks.clone(),
+            _ => self.fallbacks(fallbacks)?,
+        };
         deployments.iter_mut().for_each(|deployment| deployment.fallbacks.clone_from(&fallbacks));
         Model::pooled(deployments).ok_or_else(|| entry.fault("a model needs a deployment"))
     }

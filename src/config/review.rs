@@ -95,7 +95,7 @@ impl Settings {
         let patterns = catalogue.entries().filter(|it| is_pattern(&it.name) && it.is_priced());
         // `*` is for what nothing else serves, and a prefix matches a bundled name only by chance.
         patterns.filter(|it| it.name != "*" && !it.name.ends_with("/*")).filter_map(move |pattern| {
-            let is_elsewhere = |model: &Model| pattern.each_deployment().all(|it| it.provider != model.provider);
+            let is_elsewhere = |model: &Model| pattern.deployment_on(&model.provider).is_none();
             let mut matched = catalogue.iter().filter(|it| match_pattern(&pattern.name, &it.name).is_some());
             let model = matched.find(|model| is_elsewhere(model) && !own_models.contains(&model.name))?;
             Some(format!(

@@ -107,11 +107,11 @@ impl<'a> AddressReader<'a, '_> {
         if kind == Gemini && !address.is_usual {
             given.note(Changed, "Gemini is called through its OpenAI-style API: check that `base_url` leads there");
         }
-        let is_default = kind.facts().base_url.and_then(parse_url).is_some_and(|usual| usual.origin() == url.origin());
+        if kind.facts().base_url.and_then(parse_url).is_some_and(|default| default.origin() == url.origin()) {
+            return None;
+        }
         let written = with_api_path(kind, [&url[..Position::BeforePath], &path].concat()).replace('$', "%24");
-        let Some(key) = path.split('/').find(|part| part.starts_with("sk-")).filter(|_| !is_default) else {
-            return (!is_default).then_some(written);
-        };
+        let Some(key) = path.split('/').find(|part| part.starts_with("sk-")) else { return Some(written) };
         let meaning = format!("the key in the URL at {}:{}, which was not copied", given.file, given.line);
         let variable = self.variables.missing(&format!("{}_URL_KEY", address.name), &meaning);
         Some(written.replace(&key.replace('$', "%24"), &variable))

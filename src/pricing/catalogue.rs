@@ -54,7 +54,7 @@ impl Catalogue {
         }
         // A pattern may send a prefixed name to another provider, but gives no model a second price on its own.
         let is_elsewhere = |model: &Model, matched: &Model| {
-            matched.listed_name() != "*" && model.each_deployment().all(|it| it.provider != matched.provider)
+            matched.listed_name() != "*" && model.deployment_on(&matched.provider).is_none()
         };
         match (self.prefixed(name), self.matched(name)) {
             (Some(model), Some(matched)) if is_elsewhere(model, &matched) => Some(Arc::new(matched)),

@@ -83,8 +83,8 @@ impl Market {
         }
     }
 
-    /// An id that a pattern made from a bundled name, with the date or version that it has here.
-    pub fn completed(self, id: Name, name: &str, vendor: ProviderKind) -> Name {
+    /// Adds the date or version that a bundled model's id ends in here, to an id that a pattern made from its name.
+    pub fn with_id_suffix(self, id: Name, name: &str, vendor: ProviderKind) -> Name {
         let usual = self.id_of(name, vendor);
         let suffix = usual.split_once(name).filter(|_| id.ends_with(name)).map_or("", |(_, suffix)| suffix);
         id + suffix

@@ -94,7 +94,8 @@ pub struct Placement {
     pub priority: u32,
     /// Tells it from the model's other deployments on the same provider, if there are any.
     pub label: Option<Name>,
-    /// A hash of its provider's name and its own there, from which each user's order of deployments is drawn.
+    /// A hash of its `provider` and `upstream_name`, from which each user's order of deployments is drawn. It is worked
+    /// out at load, so that ranking a pool hashes no names.
     pub seed: u64,
 }
 
@@ -202,6 +203,11 @@ impl Model {
     /// Its deployments, or itself if it has only one.
     pub fn each_deployment(&self) -> impl Iterator<Item = &Self> {
         self.deployments.iter().map(Arc::as_ref).chain(self.deployments.is_empty().then_some(self))
+    }
+
+    /// Its first deployment on this provider.
+    pub fn deployment_on(&self, provider: &str) -> Option<&Self> {
+        self.each_deployment().find(|deployment| deployment.provider == provider)
     }
 
     /// The model's deployment with this name or on this provider, or else the model itself.
