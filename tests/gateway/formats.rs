@@ -1,0 +1,1 @@
+//! Calls in one format to a provider that speaks another.

@@ -1,0 +1,1 @@
+//! HTTP as clients use it: keep-alives, compression, browsers and HTTP/2.

@@ -1,0 +1,1 @@
+//! Refusals in the form that each coding agent shows.
