@@ -112,10 +112,9 @@ async fn run_admin(server: Server, handlers: Arc<OnceLock<Handlers>>, start: Can
 /// Reads the body, then answers 503. Closing a connection with its body unread would reset it, and the client might
 /// never see the answer.
 async fn unavailable_once_read(request: Request<Incoming>) -> Response<Full<Bytes>> {
-    let shape = if request.uri().path().contains("/messages") { Route::Messages } else { Route::Chat };
-    let mut body = request.into_body();
+    let (head, mut body) = request.into_parts();
     let _ = timeout(MAX_WAIT_FOR_BODY, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-    unavailable(shape)
+    unavailable(gateway::error_shape_of(head))
 }
 
 /// A 503, in the error format of the route `shape`.

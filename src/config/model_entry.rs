@@ -51,6 +51,8 @@ pub(super) struct ModelEntry {
     pub per_second: Option<Value<Money>>,
     /// Dollars for one image made.
     pub per_image: Option<Value<Money>>,
+    /// Dollars for one search unit of a reranker: a query with up to 100 short documents.
+    pub per_search_unit: Option<Value<Money>>,
     /// Dollars for one search.
     pub web_search: Option<Value<Money>>,
     /// Dollars for one search.

@@ -52,6 +52,7 @@ fn override_prices(model: &mut Model, entry: &ModelEntry, environment: Environme
         characters: environment.optional(&entry.characters)?,
         per_second: each(&entry.per_second)?,
         per_image: each(&entry.per_image)?,
+        per_search_unit: each(&entry.per_search_unit)?,
         web_search: each(&entry.web_search)?,
         file_search: each(&entry.file_search)?,
         long_context: long_context.transpose()?,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::reply::ReplyDialect;
 use super::request::RequestDialect;
-use super::{ErrorBody, chat, completions, embeddings, media, messages, moderations, responses};
+use super::{ErrorBody, chat, completions, embeddings, gemini, media, messages, moderations, rerank, responses};
 use crate::facts::Route;
 
 /// One route's format, for both requests and replies.
@@ -25,6 +25,10 @@ pub(super) fn dialect_of(route: Route) -> &'static dyn Dialect {
         Route::Transcriptions => &media::Transcription { path: "audio/transcriptions" },
         Route::Translations => &media::Transcription { path: "audio/translations" },
         Route::Moderations => &moderations::Moderations,
+        Route::GenerateContent => &gemini::Gemini,
+        Route::EmbedContent => &gemini::Embedding::Single,
+        Route::BatchEmbedContents => &gemini::Embedding::Batch,
+        Route::Rerank => &rerank::Rerank,
     }
 }
 

@@ -22,6 +22,11 @@ pub enum Route {
     Transcriptions,
     Translations,
     Moderations,
+    #[serde(alias = "generateContent")]
+    GenerateContent,
+    EmbedContent,
+    BatchEmbedContents,
+    Rerank,
 }
 
 impl Route {
@@ -39,12 +44,26 @@ impl Route {
             Route::Transcriptions => "transcriptions",
             Route::Translations => "translations",
             Route::Moderations => "moderations",
+            Route::GenerateContent => "generate_content",
+            Route::EmbedContent => "embed_content",
+            Route::BatchEmbedContents => "batch_embed_contents",
+            Route::Rerank => "rerank",
         }
     }
 
     /// Whether the call writes tokens that a cap can bound. Only such calls are capped or swapped.
     pub const fn takes_cap(self) -> bool {
-        !matches!(self, Route::Embeddings | Route::Moderations) && !self.is_media()
+        matches!(self, Route::Chat | Route::Responses | Route::Messages | Route::Completions | Route::GenerateContent)
+    }
+
+    /// Whether it is a route of Gemini's own API, which has the model and streaming in the URL and not in the body.
+    pub const fn is_gemini(self) -> bool {
+        matches!(self, Route::GenerateContent | Route::EmbedContent | Route::BatchEmbedContents)
+    }
+
+    /// The route that stands for this one in a model's `routes`.
+    pub const fn listed_as(self) -> Route {
+        if matches!(self, Route::EmbedContent | Route::BatchEmbedContents) { Route::Embeddings } else { self }
     }
 
     /// Whether the call makes or reads images or audio, so that its text says little of its cost.

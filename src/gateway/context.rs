@@ -15,7 +15,7 @@ use super::labels::{self, Labels};
 use super::reply::{self, Answer};
 use super::state::Gateway;
 use crate::config::Settings;
-use crate::dialect::Request;
+use crate::dialect::{PathFields, Request};
 use crate::events::{Attribution, Outcome, Row};
 use crate::facts::Route;
 use crate::meter::{CallDraft, Credential, Identity, Permit};
@@ -29,6 +29,7 @@ use crate::types::{Key, Name, RowId};
 pub(super) struct Arrival {
     pub gateway: Arc<Gateway>,
     pub headers: HeaderMap,
+    pub path_fields: PathFields,
     pub address: Name,
     pub hangup: CancellationToken,
     pub error_shape: Route,
@@ -40,6 +41,7 @@ pub(super) struct RequestContext {
     pub settings: Arc<Settings>,
     pub key: Arc<Key>,
     pub headers: HeaderMap,
+    pub path_fields: PathFields,
     /// Cancelled when the caller leaves.
     pub hangup: CancellationToken,
     pub started: Instant,
@@ -60,7 +62,7 @@ pub(super) struct RequestContext {
 pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>, Box<Answer>> {
     let (started, settings) = (Instant::now(), arrival.gateway.settings.current());
     let found = find_key(&arrival, &settings).await;
-    let Arrival { gateway, headers, address, hangup, error_shape } = arrival;
+    let Arrival { gateway, headers, path_fields, address, hangup, error_shape } = arrival;
     let (key, credential) = found.map_err(|it| Box::new(it.respond(error_shape, gateway.clock.new_id()).into()))?;
     let mut draft = CallDraft::default();
     let who = &mut draft.call_mut().who;
@@ -71,6 +73,7 @@ pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>
         settings,
         key,
         headers,
+        path_fields,
         hangup,
         started,
         draft,

@@ -58,8 +58,9 @@ pub(super) async fn receive(
         };
         let (bytes, form) = (body.len(), route.is_media().then(|| context.headers.get(CONTENT_TYPE).cloned()));
         context.note_work(bytes.saturating_sub(declared_bytes));
+        let path_fields = context.path_fields.clone();
         let parse = move || match form {
-            None => Request::read(route, body),
+            None => Request::read(route, path_fields.put_into(body)?),
             Some(kind) => {
                 Request::read_upload(route, kind.as_ref().and_then(|it| it.to_str().ok()).unwrap_or_default(), body)
             }

@@ -9,7 +9,7 @@ use crate::pricing::Model;
 use crate::types::Name;
 
 /// The models that this caller may use, from the catalogue and not from any provider.
-pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name>) -> Answer {
+pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name>, _: http::Uri) -> Answer {
     let listing = async {
         let identity = context.identify(None).await?;
         let catalogue = &context.settings.config.catalogue;

@@ -10,7 +10,7 @@ use super::body::Unread;
 use super::context::{Arrival, authenticate};
 use super::failure::Failure;
 use super::reply::{Answer, Response};
-use super::routes::{Endpoint, FreeEndpoint};
+use super::routes::{Endpoint, FreeEndpoint, Resolved, resolve};
 use super::state::Gateway;
 use super::{call, counting, credits, listings, unmetered};
 use crate::types::Name;
@@ -22,11 +22,12 @@ pub fn handle(
     request: Request<Incoming>,
     address: &Name,
 ) -> impl Future<Output = Response> + use<> {
-    let (head, body) = request.into_parts();
-    let endpoint = Endpoint::of(&head.method, head.uri.path());
-    let (error_shape, clock, hangup) = (endpoint.error_shape(), gateway.clock.clone(), CancellationToken::new());
+    let (mut head, body) = request.into_parts();
+    let Resolved { endpoint, path_fields, error_shape } = resolve(&mut head);
+    let (clock, hangup) = (gateway.clock.clone(), CancellationToken::new());
     let (headers, address, body) = (head.headers, address.clone(), Unread::new(body));
-    let arrival = Arrival { gateway: gateway.clone(), headers, address, hangup: hangup.clone(), error_shape };
+    let arrival =
+        Arrival { gateway: gateway.clone(), headers, path_fields, address, hangup: hangup.clone(), error_shape };
     let response = async move {
         let answer = match endpoint {
             Endpoint::Call(route) => call::serve(arrival, route, body).await,
@@ -47,7 +48,7 @@ async fn serve_free(arrival: Arrival, endpoint: FreeEndpoint, method: Method, ur
     match endpoint {
         FreeEndpoint::Count(route) => counting::serve(context, route, body).await,
         FreeEndpoint::Stored { id, action } => unmetered::serve_stored(context, &id, action, method, uri).await,
-        FreeEndpoint::Models(name) => listings::models(context, name).await,
+        FreeEndpoint::Models(name) => listings::models(context, name, uri).await,
         FreeEndpoint::Allowance => listings::allowance(context).await,
         FreeEndpoint::Credit { name, action } => credits::serve(context, name, action, body).await,
         FreeEndpoint::Unknown(failure) => context.fail_without_row(&failure),

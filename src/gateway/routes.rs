@@ -1,9 +1,11 @@
 //! Which request is which. Anything not named here is refused, so that nothing can go round the meter.
 
 use http::Method;
+use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::failure::Failure;
+use crate::dialect::PathFields;
 use crate::facts::Route;
 use crate::types::Name;
 
@@ -43,6 +45,24 @@ const FREE_ROUTES: [(&str, &str, Handler); 11] = [
 /// The method and the path of each route under `/v1/`.
 pub fn every_route() -> impl Iterator<Item = (&'static str, &'static str)> {
     METERED_ROUTES.iter().map(|&(path, _)| ("POST", path)).chain(FREE_ROUTES.map(|(method, path, _)| (method, path)))
+}
+
+/// What a request's head says of it.
+pub(super) struct Resolved {
+    pub endpoint: Endpoint,
+    pub path_fields: PathFields,
+    /// The route whose format the caller speaks, and so expects errors in.
+    pub error_shape: Route,
+}
+
+pub(super) fn resolve(head: &mut Parts) -> Resolved {
+    let endpoint = Endpoint::of(&head.method, head.uri.path());
+    Resolved { error_shape: endpoint.error_shape(), endpoint, path_fields: PathFields::default() }
+}
+
+/// The route in whose format this request expects an error.
+pub fn error_shape_of(mut head: Parts) -> Route {
+    resolve(&mut head).error_shape
 }
 
 pub(super) enum Endpoint {

@@ -65,6 +65,7 @@ prices! {
     characters: Million,
     per_second: One,
     per_image: One,
+    per_search_unit: One,
     web_search: One,
     file_search: One,
 }
@@ -226,6 +227,7 @@ impl Prices {
             cost(self.characters, units.characters),
             self.per_second.map_or(0, |rate| rate.times(units.audio_ms).div_ceil(1000)),
             cost(self.per_image, units.images),
+            cost(self.per_search_unit, units.search_units),
             cost(self.web_search, units.web_searches),
             cost(self.file_search, units.file_searches),
         ];

@@ -65,4 +65,7 @@ pub struct Units {
     pub web_searches: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub file_searches: u64,
+    /// What a reranker bills in. One unit is a query with up to 100 short documents.
+    #[serde(skip_serializing_if = "is_default")]
+    pub search_units: u64,
 }

@@ -1,12 +1,12 @@
 //! What each route's module provides for reading and editing its requests.
 
 use super::editor::Editor;
-use super::field::FieldTable;
+use super::field::{FieldKind, FieldTable};
 use super::parsed::Request;
 use super::tally::InputTally;
 use crate::dialect::BadRequest;
 use crate::dialect::json::Cursor;
-use crate::facts::{CallFacts, Effort};
+use crate::facts::{CallFacts, Effort, Feature};
 use crate::vendors::ProviderQuirks;
 
 /// The part of reading and editing a request that differs between routes. The defaults suit a route that writes no
@@ -47,12 +47,46 @@ pub trait RequestDialect: Sync {
         None
     }
 
+    /// Writes the output cap, in the one spelling that this provider obeys.
+    fn set_cap(&self, editor: &mut Editor, cap: u64, quirks: &ProviderQuirks) -> Result<(), BadRequest> {
+        if let Some(name) = self.cap_name(quirks) {
+            editor.remove(|member| member.field == FieldKind::Cap && member.name != name);
+            editor.set(name, itoa::Buffer::new().format(cap));
+        }
+        Ok(())
+    }
+
     /// Lowers any other setting that must stay under a cap that the gateway has set.
     fn follow_cap(&self, _editor: &mut Editor, _cap: u64) -> Result<(), BadRequest> {
         Ok(())
     }
 
     fn set_effort(&self, _editor: &mut Editor, _effort: Effort) -> Result<(), BadRequest> {
+        Ok(())
+    }
+
+    /// Leaves out the caller's effort, for a model that doesn't reason.
+    fn drop_effort(&self, editor: &mut Editor) -> Result<(), BadRequest> {
+        editor.remove(|member| matches!(member.field, FieldKind::Effort | FieldKind::Reasoning));
+        Ok(())
+    }
+
+    /// Leaves out the fields of [`Feature::Sampling`].
+    fn drop_sampling(&self, editor: &mut Editor) -> Result<(), BadRequest> {
+        // Models that refuse sampling fields may refuse any `n` too, even 1.
+        let has_one_answer = editor.facts().n == 1;
+        let is_idle = |field| field == FieldKind::Answers && has_one_answer;
+        editor.remove(|member| member.field == FieldKind::Uses(Feature::Sampling) || is_idle(member.field));
+        Ok(())
+    }
+
+    /// Whether the provider takes the model's name in the URL, and not in the body.
+    fn names_model_in_path(&self) -> bool {
+        false
+    }
+
+    /// Removes the fields that go in the URL. It is the last edit, and is made in place of renaming the model.
+    fn take_out_path_fields(&self, _editor: &mut Editor, _model_name: &str) -> Result<(), BadRequest> {
         Ok(())
     }
 

@@ -2,23 +2,31 @@
 
 use bytes::Bytes;
 
-use super::Request;
 use super::parsed::KnownMember;
+use super::{FieldKind, Request};
 use crate::dialect::BadRequest;
 use crate::dialect::json::{Splices, quoted, with_member};
+use crate::facts::CallFacts;
 
-/// Collects changes to the top-level members that a route knows. Each member may be changed only once, and `model` must
-/// not be removed.
+/// Collects changes to the top-level members that a route knows. Each member may be changed only once, except with
+/// `revise`. The input must not be removed, nor `model` from a request that has no input.
 pub struct Editor<'a> {
     /// The call asked for thinking, and an edit has turned it off.
     pub drops_thinking: bool,
     request: &'a Request,
     splices: Splices,
+    /// The latest value of each member that has been revised.
+    revisions: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl<'a> Editor<'a> {
     pub fn new(request: &'a Request) -> Self {
-        Self { drops_thinking: false, request, splices: Splices::default() }
+        Self { drops_thinking: false, request, splices: Splices::default(), revisions: Vec::new() }
+    }
+
+    /// The facts of the request as it was before any edit.
+    pub fn facts(&self) -> &'a CallFacts {
+        self.request.facts()
     }
 
     /// The JSON of a member's value, or `null` if it is absent.
@@ -45,6 +53,19 @@ impl<'a> Editor<'a> {
     /// Sets one member of the object under `name`, creating the object if it is absent.
     pub fn set_inside(&mut self, name: &str, inner_name: &str, json: &str) -> Result<(), BadRequest> {
         self.set(name, with_member(self.get(name), inner_name, json)?);
+        Ok(())
+    }
+
+    /// Replaces a member's value with what `change` makes of it. `change` sees any earlier revision of that member.
+    pub fn revise(
+        &mut self,
+        name: &'static str,
+        change: impl FnOnce(&[u8]) -> Result<Vec<u8>, BadRequest>,
+    ) -> Result<(), BadRequest> {
+        match self.revisions.iter_mut().find(|(revised, _)| *revised == name) {
+            Some((_, json)) => *json = change(json)?,
+            None => self.revisions.push((name, change(self.request.member(name))?)),
+        }
         Ok(())
     }
 
@@ -80,9 +101,10 @@ impl<'a> Editor<'a> {
     }
 
     pub(super) fn remove(&mut self, is_unwanted: impl Fn(&KnownMember) -> bool) {
-        let model_at = self.find("model").map_or(0, |model| model.key_start);
+        let input = self.request.members.iter().find(|member| member.field == FieldKind::Input);
+        let survivor = input.or_else(|| self.find("model")).map_or(0, |member| member.key_start);
         for member in self.request.members.iter().filter(|member| is_unwanted(member)) {
-            self.splices.remove_entry(&self.request.body, member.key_start..member.value.end, model_at);
+            self.splices.remove_entry(&self.request.body, member.key_start..member.value.end, survivor);
         }
     }
 
@@ -90,7 +112,10 @@ impl<'a> Editor<'a> {
         self.request.members.iter().find(|member| member.name == name)
     }
 
-    pub fn finish(self) -> Bytes {
+    pub fn finish(mut self) -> Bytes {
+        for (name, json) in std::mem::take(&mut self.revisions) {
+            self.set(name, json);
+        }
         self.splices.apply(&self.request.body)
     }
 }

@@ -4,20 +4,25 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use super::Request;
 use super::editor::Editor;
-use super::{FieldKind, Request};
 use crate::dialect::chat::fit_tool_history;
 use crate::dialect::json::{quoted, retain_members};
 use crate::dialect::registry::dialect_of;
 use crate::dialect::{BadRequest, ReplyReader};
-use crate::facts::{Edits, Feature, Route};
+use crate::facts::{Edits, Route};
 use crate::pricing::Model;
+use crate::types::Name;
 use crate::vendors::ProviderQuirks;
 
 #[derive(Clone)]
 pub struct Outgoing {
-    /// The path, relative to the provider's base URL.
+    /// The route that the provider is called on. After a translation it is not the caller's.
+    pub route: Route,
+    /// The path, relative to the provider's base URL. On Gemini's routes it is the method that follows the model.
     pub path: &'static str,
+    /// The provider's name for the model, on a route that has it in the URL.
+    pub model_in_path: Option<Name>,
     pub body: Bytes,
     /// The content type of a form. `None` for JSON.
     pub content_type: Option<String>,
@@ -50,44 +55,43 @@ impl Request {
     /// Applies the gateway's own changes: the model's upstream name, the cap and the rest of `edits`.
     fn edited(&self, model: &Model, quirks: &ProviderQuirks, edits: &Edits) -> Result<Outgoing, BadRequest> {
         let model_name = model.upstream_name_for(&self.facts.model);
-        let dialect = dialect_of(self.facts.route);
+        let (route, dialect) = (self.facts.route, dialect_of(self.facts.route));
+        let (path, model_in_path) = (dialect.path(), dialect.names_model_in_path().then(|| model_name.into()));
         if let Some(form) = &self.form {
             let fields =
                 Vec::from_iter([("model", model_name)].into_iter().chain(form.timed_format(&self.facts, quirks)));
             let (body, reader) = (form.body_with(&fields), ReplyReader::new(&self.facts, None, false));
             let content_type = Some(form.content_type());
-            return Ok(Outgoing { path: dialect.path(), body, content_type, reader, drops_thinking: false });
+            return Ok(Outgoing { route, path, model_in_path, body, content_type, reader, drops_thinking: false });
         }
         let mut editor = Editor::new(self);
-        if model_name != self.facts.model {
+        if model_in_path.is_none() && model_name != self.facts.model {
             editor.set("model", quoted(model_name));
         }
-        if let Some(name) = dialect.cap_name(quirks)
-            && let Some(cap) = edits.cap.or(self.facts.cap)
-        {
-            editor.remove(|member| member.field == FieldKind::Cap && member.name != name);
-            editor.set(name, itoa::Buffer::new().format(cap));
+        if let Some(cap) = edits.cap.or(self.facts.cap) {
+            dialect.set_cap(&mut editor, cap, quirks)?;
         }
         if edits.drop_effort {
-            editor.remove(|member| matches!(member.field, FieldKind::Effort | FieldKind::Reasoning));
+            dialect.drop_effort(&mut editor)?;
         } else if let Some(effort) = edits.effort {
             dialect.set_effort(&mut editor, effort)?;
         } else if let Some(cap) = edits.cap {
             dialect.follow_cap(&mut editor, cap)?;
         }
         if edits.drop_sampling {
-            // Models that refuse sampling fields may refuse any `n` too, even 1.
-            let is_idle = |field| field == FieldKind::Answers && self.facts.n == 1;
-            editor.remove(|member| member.field == FieldKind::Uses(Feature::Sampling) || is_idle(member.field));
+            dialect.drop_sampling(&mut editor)?;
         }
         let we_ask_for_usage =
             self.facts.stream && !self.asks_for_usage && quirks.ask_stream_usage && dialect.streams_usage_on_request();
         if we_ask_for_usage {
             editor.set_inside("stream_options", "include_usage", "true")?;
         }
+        if model_in_path.is_some() {
+            dialect.take_out_path_fields(&mut editor, model_name)?;
+        }
         let reader = ReplyReader::new(&self.facts, edits.cap, we_ask_for_usage);
         let drops_thinking = editor.drops_thinking;
-        Ok(Outgoing { path: dialect.path(), body: editor.finish(), content_type: None, reader, drops_thinking })
+        Ok(Outgoing { route, path, model_in_path, body: editor.finish(), content_type: None, reader, drops_thinking })
     }
 }
 
