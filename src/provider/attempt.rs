@@ -7,8 +7,9 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
-use super::client::{Client, Response, SendError};
+use super::client::{Client, SendError};
 use super::refusal::{Meaning, Refused, read_error, unbilled};
+use super::response::Response;
 use super::upstream::{Loss, Unavailable, Upstream};
 use crate::dialect::{FailureKind, ProviderFailure, ReplySummary, StreamWatcher};
 use crate::types::Name;

@@ -1,19 +1,15 @@
 //! One request to a provider: which headers cross, and how long it may be silent.
 
 use std::hash::BuildHasher;
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use http_body::Body as _;
-use http_body_util::BodyExt;
 use secrecy::ExposeSecret;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::transport::{Body, Delivery, Failed, Transport};
+use super::response::{Response, copy, wait};
+use super::transport::{Delivery, Failed, Transport};
 use super::upstream::{Endpoint, Loss, Upstream};
 use crate::cloud::{LoginError, Logins};
 use crate::config::{Credential, Provider};
@@ -40,13 +36,6 @@ const USUAL_ANTHROPIC_VERSION: &str = "2023-06-01";
 const USUAL_VERTEX_VERSION: &str = "vertex-2023-10-16";
 /// A secret this short is a placeholder, such as `none`, and blanking it would garble ordinary words.
 const SHORTEST_SECRET: usize = 8;
-static PASSED_DOWN: [HeaderName; 5] = [
-    CONTENT_TYPE,
-    HeaderName::from_static("x-request-id"),
-    HeaderName::from_static("request-id"),
-    HeaderName::from_static("openai-processing-ms"),
-    HeaderName::from_static("openai-version"),
-];
 
 #[derive(Debug)]
 pub(super) struct Client {
@@ -62,13 +51,6 @@ pub(super) enum SendError {
     /// A reused connection closed with no byte of reply.
     Stale,
     Lost(Loss),
-}
-
-/// A reply whose body is still to be read.
-pub struct Response {
-    inner: http::Response<Body>,
-    silence: Duration,
-    cutting: CancellationToken,
 }
 
 impl Client {
@@ -107,7 +89,7 @@ impl Client {
         }
         let sending = self.transport.send(request, may_reuse, delivery);
         match wait(sending, provider.timeout, &self.cutting).await {
-            Ok(Ok(inner)) => Ok(Response { inner, silence: provider.timeout, cutting: self.cutting.clone() }),
+            Ok(Ok(inner)) => Ok(Response::new(inner, provider.timeout, self.cutting.clone())),
             Ok(Err(Failed::ToSend(error))) => {
                 let error = format!("{error:#}");
                 tracing::warn!(provider = provider.name.as_str(), error, "can't reach the provider");
@@ -188,66 +170,6 @@ pub fn vertex_version(provider: &Provider, model: &Model, callers: &HeaderMap) -
     })
 }
 
-/// Waits on a provider for as long as it may be silent, or until the gateway cuts its calls.
-async fn wait<T>(awaited: impl Future<Output = T>, silence: Duration, cutting: &CancellationToken) -> Result<T, Loss> {
-    tokio::select! {
-        biased;
-        output = timeout(silence, awaited) => output.or(Err(Loss::TimedOut)),
-        () = cutting.cancelled() => Err(Loss::Shutdown),
-    }
-}
-
-impl Response {
-    pub fn status(&self) -> http::StatusCode {
-        self.inner.status()
-    }
-
-    pub fn headers(&self) -> &HeaderMap {
-        self.inner.headers()
-    }
-
-    pub fn headers_for_caller(&self) -> HeaderMap {
-        let mut headers = HeaderMap::with_capacity(16);
-        copy(&PASSED_DOWN, self.headers(), &mut headers);
-        headers
-    }
-
-    /// A stream waits once for each event, and would contend with every other for the lock of a shared token.
-    pub fn expect_many_waits(&mut self) {
-        self.cutting = self.cutting.child_token();
-    }
-
-    /// `None` at the end. Dropping the future loses nothing.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Loss> {
-        while !self.inner.is_end_stream() {
-            let frame = wait(self.inner.frame(), self.silence, &self.cutting).await?;
-            let Some(frame) = frame else { break };
-            if let Ok(chunk) = frame.or(Err(Loss::Disconnected))?.into_data() {
-                return Ok(Some(chunk));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether the body's end has arrived, without waiting for it.
-    pub fn is_read(&mut self) -> bool {
-        matches!(self.inner.frame().now_or_never(), Some(None | Some(Err(_))))
-    }
-
-    pub async fn whole_body(&mut self, max_bytes: usize) -> Result<Bytes, Loss> {
-        let Some(first) = self.chunk().await? else { return Ok(Bytes::new()) };
-        let Some(second) = self.chunk().await? else { return Ok(first) };
-        let mut body = [first, second].concat();
-        while let Some(chunk) = self.chunk().await? {
-            if body.len() + chunk.len() > max_bytes {
-                return Err(Loss::Unreadable);
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body.into())
-    }
-}
-
 /// The caller's headers that a provider may get, and that may change its input: a beta can add a hidden prompt.
 pub fn options_in(callers: &HeaderMap) -> Vec<u8> {
     let names = PASSED_UP.iter().chain(&PASSED_TO_ANTHROPIC).filter(|&name| name != CLIENT_REQUEST_ID);
@@ -256,10 +178,4 @@ pub fn options_in(callers: &HeaderMap) -> Vec<u8> {
         .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"])
         .collect::<Vec<&[u8]>>()
         .concat()
-}
-
-fn copy(names: &[HeaderName], from: &HeaderMap, to: &mut HeaderMap) {
-    for (name, value) in from.iter().filter(|(name, _)| names.contains(name)) {
-        to.append(name, value.clone());
-    }
 }

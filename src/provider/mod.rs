@@ -15,6 +15,7 @@ mod probe;
 mod providers;
 mod rate_limits;
 mod refusal;
+mod response;
 mod retry;
 mod retry_after;
 mod router;

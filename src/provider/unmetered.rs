@@ -5,8 +5,9 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::attempt::{MAX_ERROR_BYTES, MAX_REPLY_BYTES};
-use super::client::{Client, Response, SendError};
+use super::client::{Client, SendError};
 use super::refusal::{Meaning, read_error};
+use super::response::Response;
 use super::transport::Delivery;
 use super::upstream::{Endpoint, Unavailable};
 use crate::dialect::ProviderFailure;
