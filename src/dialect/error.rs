@@ -1,5 +1,7 @@
 //! What can be wrong with a request or a reply, and how our own errors look on the wire.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::json::Malformed;
@@ -55,6 +57,8 @@ impl From<Malformed> for Unreadable {
 pub struct ErrorBody {
     #[serde(skip)]
     pub status: u16,
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
     pub code: Name,
     pub message: String,
     pub param: Option<Name>,

@@ -31,6 +31,7 @@ mod vertex;
 
 pub use counting::{can_be_counted, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
+pub use gemini::{error_as_gemini_answer, plain_gemini_error};
 pub use ids::{IdUse, ListedIds, as_id};
 pub use notice::CutNotice;
 pub use prefix::PromptHashes;

@@ -9,10 +9,11 @@ use http::{HeaderMap, HeaderValue};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::agent::ErrorShape;
 use super::failure::Failure;
 use super::headers;
 use super::labels::{self, Labels};
-use super::reply::{self, Answer};
+use super::reply::{self, Answer, Response};
 use super::state::Gateway;
 use crate::config::Settings;
 use crate::dialect::{PathFields, Request};
@@ -46,8 +47,7 @@ pub(super) struct RequestContext {
     pub hangup: CancellationToken,
     pub started: Instant,
     pub draft: CallDraft,
-    /// The route whose format errors are written in.
-    pub error_shape: Route,
+    pub error_shape: ErrorShape,
     pub degrade_off: bool,
     /// How often a provider was asked to count the call's input.
     pub counts_asked: AtomicUsize,
@@ -63,6 +63,7 @@ pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>
     let (started, settings) = (Instant::now(), arrival.gateway.settings.current());
     let found = find_key(&arrival, &settings).await;
     let Arrival { gateway, headers, path_fields, address, hangup, error_shape } = arrival;
+    let error_shape = ErrorShape::new(error_shape, &headers);
     let (key, credential) = found.map_err(|it| Box::new(it.respond(error_shape, gateway.clock.new_id()).into()))?;
     let mut draft = CallDraft::default();
     let who = &mut draft.call_mut().who;
@@ -198,12 +199,13 @@ impl RequestContext {
         Answer { response, delay: self.delay_for(failure) }
     }
 
-    /// Answers a request that leaves no row. The answer depends on headers, so nothing may cache it.
     pub fn respond_json(&self, result: Result<impl serde::Serialize, Failure>) -> Answer {
-        let mut answer = match result {
-            Ok(value) => reply::ok(&value, self.gateway.clock.new_id()).into(),
-            Err(failure) => self.fail_without_row(&failure),
-        };
+        self.respond(result.map(|value| reply::ok(&value, self.gateway.clock.new_id())))
+    }
+
+    /// Answers a request that leaves no row. The answer depends on headers, so nothing may cache it.
+    pub fn respond(&self, result: Result<Response, Failure>) -> Answer {
+        let mut answer = result.map_or_else(|failure| self.fail_without_row(&failure), Answer::from);
         answer.response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         answer
     }

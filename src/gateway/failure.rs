@@ -9,10 +9,10 @@ use std::time::Duration;
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
 
+use super::agent::{Agent, ErrorShape, WireError};
 use super::reply::{self, Response};
 use crate::dialect::{BadRequest, ErrorBody};
 use crate::events::{LimitReading, Outcome};
-use crate::facts::Route;
 use crate::limits::{Caller, Cause, EffectiveBudget, LimitExceeded};
 use crate::meter::{CallDraft, Denial, MeterError, describe_limit};
 use crate::pricing::Unpriced;
@@ -27,6 +27,7 @@ const LONGEST_RETRIED_WAIT: Duration = Duration::from_secs(60);
 const CALLER_LEFT: u16 = 499;
 
 pub(super) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+static ERROR_CODE: HeaderName = HeaderName::from_static("x-spendgate-error");
 static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 
 #[derive(Debug)]
@@ -35,19 +36,37 @@ pub(super) struct Failure(Box<Parts>);
 #[derive(Debug)]
 struct Parts {
     body: ErrorBody,
-    retry_after: Option<Duration>,
     refusal: Option<Box<LimitExceeded>>,
     outcome: Option<Outcome>,
+    /// What might cure it, where the status doesn't say.
+    cure: Option<Cure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cure {
+    /// The same call, sent again soon.
+    Retry,
+    /// Another body. Claude Code makes one by itself, leaving out what a server may not take.
+    Rewrite,
+    /// Whatever the client makes of the provider's own code, such as a compaction.
+    ClientsChoice,
+    /// Nothing that a client does by itself.
+    Nothing,
 }
 
 impl Failure {
     pub fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
         let body = ErrorBody { status, code: code.into(), message: message.into(), ..ErrorBody::default() };
-        Self(Box::new(Parts { body, retry_after: None, refusal: None, outcome: None }))
+        Self(Box::new(Parts { body, refusal: None, outcome: None, cure: None }))
     }
 
     fn after(mut self, wait: impl Into<Option<Duration>>) -> Self {
-        self.0.retry_after = wait.into();
+        self.0.body.retry_after = wait.into();
+        self
+    }
+
+    fn cured_by(mut self, cure: Cure) -> Self {
+        self.0.cure = Some(cure);
         self
     }
 
@@ -86,6 +105,7 @@ impl Failure {
 
     pub fn body_too_large(max_bytes: usize) -> Self {
         Self::too_large(format!("The request body is larger than the {max_bytes} bytes allowed."))
+            .cured_by(Cure::Rewrite)
     }
 
     pub fn body_stalled() -> Self {
@@ -140,7 +160,8 @@ impl Failure {
 
     /// The provider's complaint about the request, which came under a 200. Clients act on its code.
     pub fn rejected(status: u16, code: Option<&str>, message: &str) -> Self {
-        Self::of_provider(status, code.unwrap_or("provider_rejected"), message)
+        let cure = if code.is_some() { Cure::ClientsChoice } else { Cure::Rewrite };
+        Self::of_provider(status, code.unwrap_or("provider_rejected"), message).cured_by(cure)
     }
 
     pub fn lost(loss: Loss) -> Self {
@@ -168,7 +189,11 @@ impl Failure {
             Unavailable::NoCredentials => "This service has no credentials for the provider just now.",
             Unavailable::KeyRefused => "The provider refused this service's key.",
         };
-        Self::of_provider(503, "provider_unavailable", message).after(retry_after)
+        let failure = Self::of_provider(503, "provider_unavailable", message).after(retry_after);
+        match why {
+            Unavailable::TooLarge | Unavailable::NoCredit | Unavailable::KeyRefused => failure.cured_by(Cure::Nothing),
+            _ => failure,
+        }
     }
 
     pub fn denied(denial: Denial, caller: &Caller) -> Self {
@@ -189,7 +214,7 @@ impl Failure {
                     "Too many of your calls have timed out or failed at the provider, so they are paused. Try again in {} min.",
                     whole_seconds(wait).div_ceil(60)
                 );
-                Self::new(503, "paused_after_failures", message).after(wait)
+                Self::new(503, "paused_after_failures", message).after(wait).cured_by(Cure::Nothing)
             }
             Denial::Blocked => Self::blocked(),
             Denial::Revoked => Self::bad_key("The API key was revoked, or expired, before this call could be sent."),
@@ -285,15 +310,39 @@ impl Failure {
         result.limit = Some(Box::new(limit));
     }
 
-    pub fn to_event(&self, shape: Route) -> bytes::Bytes {
-        self.0.body.to_event(shape)
+    fn cure(&self) -> Cure {
+        let ErrorBody { status, retry_after, .. } = self.0.body;
+        self.0.cure.unwrap_or(match (status, retry_after) {
+            (_, Some(wait)) if wait < LONGEST_RETRIED_WAIT => Cure::Retry,
+            // An agent may fetch a fresh key after a 401.
+            (401 | 408 | CALLER_LEFT.., None) => Cure::Retry,
+            _ => Cure::Nothing,
+        })
     }
 
-    pub fn respond(&self, shape: Route, id: RowId) -> Response {
-        let Parts { body, retry_after, .. } = &*self.0;
-        let status = StatusCode::from_u16(body.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = reply::json(status, body.to_json(shape), id);
+    /// The caller's agent, if it must be kept from sending the call again.
+    fn agent_to_stop(&self, shape: ErrorShape) -> Option<Agent> {
+        shape.agent.filter(|&agent| match self.cure() {
+            Cure::Retry | Cure::ClientsChoice => false,
+            Cure::Rewrite => agent != Agent::ClaudeCode,
+            Cure::Nothing => true,
+        })
+    }
+
+    pub fn to_event(&self, shape: ErrorShape) -> bytes::Bytes {
+        let body = &self.0.body;
+        self.agent_to_stop(shape).map_or_else(|| body.to_event(shape.route), |agent| agent.refusal_event(body))
+    }
+
+    pub fn respond(&self, shape: impl Into<ErrorShape>, id: RowId) -> Response {
+        let (shape, body @ ErrorBody { retry_after, .. }) = (shape.into(), &self.0.body);
+        let wire = self.agent_to_stop(shape).map_or_else(|| WireError::new(body, shape.route), |it| it.refusal(body));
+        let status = StatusCode::from_u16(wire.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = reply::typed(status, wire.content_type, wire.body, id);
         let headers = response.headers_mut();
+        if let Ok(code) = HeaderValue::from_str(&body.code) {
+            headers.insert(ERROR_CODE.clone(), code);
+        }
         let is_brief = body.status == 429 && retry_after.is_some_and(|wait| wait < LONGEST_RETRIED_WAIT);
         let is_ours = matches!(&*body.code, "store_unavailable" | "shutting_down");
         let should_retry = if is_brief || is_ours { "true" } else { "false" };
@@ -315,7 +364,7 @@ fn whole_seconds(wait: Duration) -> u64 {
 
 impl From<BadRequest> for Failure {
     fn from(BadRequest { message, param }: BadRequest) -> Self {
-        let mut failure = Self::invalid(message);
+        let mut failure = Self::invalid(message).cured_by(Cure::Rewrite);
         failure.0.body.param = param;
         failure
     }

@@ -62,9 +62,8 @@ pub(super) fn add_limits(headers: &mut HeaderMap, limits: &LimitHeaders) {
 }
 
 /// Codex shows its user no header of ours, but warns them from these, which OpenAI sends for its own plans.
-pub(super) fn add_for_codex(headers: &mut HeaderMap, limits: &LimitHeaders, callers: &HeaderMap) {
-    let is_codex = callers.get("originator").is_some_and(|client| client.as_bytes().starts_with(b"codex"));
-    let Some(used) = limits.used_millionths.filter(|_| is_codex) else { return };
+pub(super) fn add_for_codex(headers: &mut HeaderMap, limits: &LimitHeaders) {
+    let Some(used) = limits.used_millionths else { return };
     headers.insert("x-codex-primary-used-percent", (used / 10_000).min(100).into());
     if let Some((period, end)) = limits.period.and_then(|period| Some((period, period.resets_at()?))) {
         headers.insert("x-codex-primary-window-minutes", (end.since(period.start).as_secs() / 60).into());

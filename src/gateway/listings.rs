@@ -1,4 +1,4 @@
-//! The routes that only tell a caller something: its models and its allowance.
+//! The route that lists the models that a caller may use.
 
 use serde_json::{Value, json};
 
@@ -28,13 +28,4 @@ pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name
 
 fn describe(model: &Model) -> Value {
     json!({ "id": model.name, "object": "model", "created": 0, "owned_by": model.provider })
-}
-
-pub(super) async fn allowance(mut context: Box<RequestContext>) -> Answer {
-    let allowance = async {
-        let caller = context.identify(None).await?.caller;
-        Ok(context.gateway.meter.allowances.of_caller(&context.settings.policy, &caller).await?)
-    };
-    let allowance = allowance.await;
-    context.respond_json(allowance)
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+use super::agent::Agent;
 use super::body::Prompt;
 use super::ending::{ReplyProgress, charge_for, rejection};
 use super::failure::{Failure, SHOULD_RETRY};
@@ -13,7 +14,6 @@ use super::sent_prompt::SentPrompt;
 use super::{background, headers, stream};
 use crate::dialect::ReplySummary;
 use crate::events::{Charge, Outcome};
-use crate::facts::Route;
 use crate::limits::Ending;
 use crate::provider::{Loss, Reply};
 use crate::types::Name;
@@ -84,7 +84,7 @@ async fn relay_plain(
         return failed(charge, flight, &failure);
     }
     if let Some(transcript) = transcript {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(reply::PLAIN_TEXT));
         body = transcript;
     }
     ended(charge, flight, reply::whole(status, headers, body, id))
@@ -119,7 +119,7 @@ fn add_headers(flight: &InFlightCall, headers: &mut HeaderMap) {
     let limits = &flight.context.draft.limit_headers;
     headers::add_admission(headers, &flight.admission);
     headers::add_limits(headers, limits);
-    if flight.call.facts.route == Route::Responses {
-        headers::add_for_codex(headers, limits, &flight.context.headers);
+    if flight.context.error_shape.agent == Some(Agent::Codex) {
+        headers::add_for_codex(headers, limits);
     }
 }

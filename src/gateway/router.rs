@@ -12,7 +12,7 @@ use super::failure::Failure;
 use super::reply::{Answer, Response};
 use super::routes::{Endpoint, FreeEndpoint, Resolved, resolve};
 use super::state::Gateway;
-use super::{call, counting, credits, listings, unmetered};
+use super::{allowance, call, counting, credits, listings, unmetered};
 use crate::types::Name;
 
 /// Answers one request from the client at `address`. If the future is dropped, the call learns that its caller has
@@ -49,7 +49,7 @@ async fn serve_free(arrival: Arrival, endpoint: FreeEndpoint, method: Method, ur
         FreeEndpoint::Count(route) => counting::serve(context, route, body).await,
         FreeEndpoint::Stored { id, action } => unmetered::serve_stored(context, &id, action, method, uri).await,
         FreeEndpoint::Models(name) => listings::models(context, name, uri).await,
-        FreeEndpoint::Allowance => listings::allowance(context).await,
+        FreeEndpoint::Allowance => allowance::serve(context, uri).await,
         FreeEndpoint::Credit { name, action } => credits::serve(context, name, action, body).await,
         FreeEndpoint::Unknown(failure) => context.fail_without_row(&failure),
     }

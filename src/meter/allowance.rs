@@ -13,13 +13,14 @@ use crate::counters::Counters;
 use crate::events::Row;
 use crate::ledger::{Ledger, plan_history};
 use crate::limits::{Amounts, BudgetUsage, Caller, EffectiveBudget, Purpose};
-use crate::policy::{Measure, Policy};
-use crate::types::{Decimal, Name, Scope, Subject, Time};
+use crate::policy::{Measure, Mode, Policy};
+use crate::types::{Decimal, Money, Name, Scope, Subject, Time};
 
 /// The mean call is taken over this much of the past.
 const HISTORY_MS: i64 = 30 * Time::DAY_MS;
 const HISTORY_KEPT_FOR: Duration = Duration::from_secs(5);
 const MAX_HISTORIES: u64 = 10_000;
+const CENT_NANODOLLARS: i64 = 10_000_000;
 
 #[derive(Debug, Serialize)]
 pub struct Allowance {
@@ -29,6 +30,19 @@ pub struct Allowance {
     pub upgrade_url: Option<String>,
     pub budgets: BTreeMap<Name, BudgetLeft>,
     pub governors: BTreeMap<Name, GovernorLeft>,
+}
+
+impl Allowance {
+    /// One line for a person: each warning, and then what is left of each budget.
+    ///
+    /// The warnings come first, since a narrow terminal cuts the line's end off.
+    pub fn status_line(&self) -> String {
+        let budgets = self.budgets.iter().filter(|(_, budget)| budget.mode != Mode::Observe.as_str());
+        let warnings = budgets.clone().filter_map(|(_, budget)| budget.warning.clone());
+        let amounts = budgets.map(|(name, budget)| format!("{}: {} left", name.replace('_', " "), budget.describe()));
+        let parts: Vec<_> = warnings.chain(amounts).collect();
+        if parts.is_empty() { "No budget applies.".to_owned() } else { parts.join(" | ") }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -54,6 +68,17 @@ pub struct BudgetLeft {
 }
 
 impl BudgetLeft {
+    /// As in "$12.40 of $20" or "40 of 100 requests".
+    fn describe(&self) -> String {
+        if self.counts != Measure::Usd.as_str() {
+            return format!("{} of {} {}", self.remaining, self.size, self.counts);
+        }
+        // Rounded down to a cent, unless that would show a remainder as nothing.
+        let exact = Money::from(self.remaining).nanodollars();
+        let shown = if exact < CENT_NANODOLLARS { exact } else { exact - exact % CENT_NANODOLLARS };
+        format!("{} of {}", Money::from_nanodollars(shown), Money::from(self.size))
+    }
+
     fn of(budget: &EffectiveBudget, usage: &BudgetUsage) -> Self {
         let (rule, unit) = (&budget.rule, budget.rule.measure.unit());
         Self {

@@ -1,5 +1,6 @@
 //! The gateway's own errors, in the shape of Google's APIs.
 
+use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use crate::dialect::ErrorBody;
@@ -16,8 +17,31 @@ pub(super) fn body(error: &ErrorBody) -> String {
         "domain": "spendgate",
         "metadata": metadata,
     });
-    let (code, status) = (error.status, status_name(error.status));
-    json!({ "error": { "code": code, "message": error.message, "status": status, "details": [info] } }).to_string()
+    // Google's clients take the wait from here, and not from `Retry-After`.
+    let retry = error.retry_after.map(|wait| {
+        let delay = format!("{}.{:03}s", wait.as_secs(), wait.subsec_millis());
+        json!({ "@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay })
+    });
+    let mut body = without_details(error);
+    body["error"]["details"] = [info].into_iter().chain(retry).collect();
+    body.to_string()
+}
+
+fn without_details(error: &ErrorBody) -> Value {
+    json!({ "error": { "code": error.status, "message": error.message, "status": status_name(error.status) } })
+}
+
+/// The error with no details, for a client that shows its user the whole body.
+pub fn plain_gemini_error(error: &ErrorBody) -> Bytes {
+    without_details(error).to_string().into()
+}
+
+/// Ends a stream with the error's message as text, for a client that skips an error event.
+pub fn error_as_gemini_answer(error: &ErrorBody) -> Bytes {
+    let chunk = |candidate: Value| format!("data: {}\n\n", json!({ "candidates": [candidate] }));
+    let text = format!("\n\n[spendgate] {}", error.message);
+    let words = chunk(json!({ "content": { "role": "model", "parts": [{ "text": text }] } }));
+    (words + &chunk(json!({ "finishReason": "OTHER" }))).into()
 }
 
 pub(super) fn event(error: &ErrorBody) -> String {

@@ -9,5 +9,6 @@ mod reply;
 mod request;
 
 pub use embedding::Embedding;
+pub use error::{error_as_gemini_answer, plain_gemini_error};
 
 pub struct Gemini;
