@@ -109,7 +109,7 @@ fn run(shape: &Shape, &(name, step): &Step, bytes: usize) {
     }
     let (route, body) = (shape.1, Bytes::from(shapes::body(shape, bytes)));
     let content_type = if route == Route::Transcriptions { FORM } else { "application/json" };
-    let read = || Request::read_upload(route, content_type, body.clone());
+    let read = || Request::read_upload(route, content_type, body.clone(), &<_>::default());
     // The vocabulary is loaded once for all calls.
     if name == "tokenize" {
         TOKENIZER.count("a");

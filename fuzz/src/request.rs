@@ -84,7 +84,7 @@ fn check_json(body: &[u8]) {
 /// The form that goes upstream is read as the caller's was, but for its model.
 fn check_form(body: &[u8]) {
     for route in [Route::Transcriptions, Route::ImageEdits] {
-        let read = |body| Request::read_upload(route, "multipart/form-data; boundary=b", body);
+        let read = |body| Request::read_upload(route, "multipart/form-data; boundary=b", body, &<_>::default());
         let Ok(request) = read(Bytes::copy_from_slice(body)) else { continue };
         assert_rewritten(request.body(), body);
         let sent = request.outgoing(&MODEL, &native_to(route), &Edits::default()).unwrap();

@@ -33,6 +33,25 @@ fn valid(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
+/// Whose conventions a request follows in its URL and its headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    OpenAi,
+    Anthropic,
+    Gemini,
+}
+
+impl Api {
+    /// The API that has this route. One of Gemini's is given by the name of its method.
+    pub fn of(route: &str) -> Self {
+        match route {
+            "messages" | "messages/count_tokens" => Self::Anthropic,
+            "generateContent" | "countTokens" | "embedContent" | "batchEmbedContents" => Self::Gemini,
+            _ => Self::OpenAi,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Address {
     pub base_url: Url,
@@ -59,6 +78,27 @@ impl Address {
             _ if !self.is_vertex => self.url(&self.anthropic, route),
             "messages/count_tokens" => self.publisher_url("anthropic", "count-tokens", "rawPredict"),
             _ => self.publisher_url("anthropic", model, if is_stream { "streamRawPredict" } else { "rawPredict" }),
+        }
+    }
+
+    /// The URL of one of a model's methods in Gemini's own API, such as `generateContent`.
+    pub fn gemini_url(&self, method: &str, model: &str, is_stream: bool) -> String {
+        let model = model.strip_prefix("models/").unwrap_or(model);
+        let is_stream = is_stream && method == "generateContent";
+        let method = if is_stream { "streamGenerateContent" } else { method };
+        let url = if self.is_vertex {
+            self.publisher_url("google", model.strip_prefix("google/").unwrap_or(model), method)
+        } else {
+            // Google's OpenAI layer is under its own API's version.
+            let start =
+                self.openai.strip_suffix("/openai").filter(|start| self.has_origin(start)).unwrap_or(&self.openai);
+            let version = if ENDS_IN_VERSION.is_match(start) { "" } else { "v1beta/" };
+            self.url(start, &format!("{version}models/{}:{method}", utf8_percent_encode(model, ESCAPED)))
+        };
+        match self.base_url.query() {
+            _ if !is_stream => url,
+            Some(_) => url + "&alt=sse",
+            None => url + "?alt=sse",
         }
     }
 
@@ -93,8 +133,13 @@ impl Address {
     /// The base URL without any path that names one of a cloud's APIs.
     fn root(&self) -> &str {
         let root = self.openai.strip_suffix("/v1").unwrap_or(&self.openai);
-        let has_path = |root: &&str| root.len() >= self.base_url[..Position::BeforePath].len();
-        ["/openai", "/anthropic"].iter().find_map(|api| root.strip_suffix(api).filter(has_path)).unwrap_or(root)
+        let without = |api| root.strip_suffix(api).filter(|start| self.has_origin(start));
+        ["/openai", "/anthropic"].into_iter().find_map(without).unwrap_or(root)
+    }
+
+    /// Whether a start of the base URL still has all of its host.
+    fn has_origin(&self, start: &str) -> bool {
+        start.len() >= self.base_url[..Position::BeforePath].len()
     }
 }
 
@@ -128,6 +173,9 @@ impl AddressReader<'_> {
                 if kind == Anthropic && !ENDS_IN_VERSION.is_match(address.base_url.path()) {
                     address.anthropic += "/v1";
                     address.openai += "/v1";
+                }
+                if kind == ProviderKind::Deepseek && is_at_vendor {
+                    address.anthropic = format!("{}/anthropic/v1", address.root());
                 }
                 Ok(address)
             }

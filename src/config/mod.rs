@@ -45,6 +45,7 @@ use crate::policy::{Policy, RequestRate};
 use crate::pricing::Catalogue;
 use crate::types::{Money, Name};
 pub use access::{AdminToken, ConfiguredKey, SecretHash};
+pub use address::Api;
 pub use error::LoadError;
 pub use file::json_schema;
 pub use fleet::{Fleet, RedisUrl, ServerUrl};

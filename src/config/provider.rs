@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use twox_hash::XxHash3_64;
 
-use super::address::{Address, AddressReader};
+use super::address::{Address, AddressReader, Api};
 use super::provider_entry::{HoldsEntry, ProviderEntry, RetryEntry};
 use super::provider_headers::read_headers;
 use super::setting::{Discount, Secret, Setting};
@@ -87,10 +87,15 @@ impl Provider {
     }
 
     /// The headers that carry an API key, each with what goes before the key in it.
-    pub fn key_headers(&self, is_messages: bool) -> &'static [(&'static str, &'static str)] {
-        match self.market().filter(|_| is_messages) {
-            Some(Market::Azure(_)) => &[("x-api-key", ""), ("api-key", "")],
-            Some(Market::Bedrock { is_mantle: false, .. }) => &[("x-api-key", "")],
+    pub fn key_headers(&self, api: Api) -> &'static [(&'static str, &'static str)] {
+        match (api, self.market()) {
+            (Api::Anthropic, Some(Market::Azure(_))) => &[("x-api-key", ""), ("api-key", "")],
+            (Api::Anthropic, Some(Market::Bedrock { is_mantle: false, .. })) => &[("x-api-key", "")],
+            // Other servers of Anthropic's API read one header or the other.
+            (Api::Anthropic, None) if self.kind != ProviderKind::Anthropic => {
+                &[("x-api-key", ""), ("authorization", "Bearer ")]
+            }
+            (Api::Gemini, None) => &[("x-goog-api-key", "")],
             _ => std::slice::from_ref(&self.kind.facts().key_header),
         }
     }

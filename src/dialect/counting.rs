@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use serde::Deserialize;
 
+use super::gemini::{COUNT_TOKENS, count_body};
 use super::json::{quoted, retain_members};
 use super::request::Editor;
-use super::{Outgoing, Request};
+use super::{BadRequest, Outgoing, Request};
 use crate::facts::{Edits, Feature, Features, Route};
 use crate::pricing::Model;
 use crate::vendors::{ProviderKind, ProviderQuirks};
@@ -55,6 +56,9 @@ const COUNTERS: [(&str, &str, &[&str]); 2] = [
 
 /// Whether this kind of provider has a route that can count such a call's input.
 pub fn can_be_counted(route: Route, features: Features, quirks: &ProviderQuirks) -> bool {
+    if route == Route::GenerateContent && counts_as_gemini(quirks) {
+        return true;
+    }
     let speaks_messages = quirks.kind == ProviderKind::Anthropic;
     quirks.counts_input
         && match route {
@@ -64,6 +68,11 @@ pub fn can_be_counted(route: Route, features: Features, quirks: &ProviderQuirks)
         }
 }
 
+/// Whether this kind of provider has Gemini's `countTokens`.
+pub fn counts_as_gemini(quirks: &ProviderQuirks) -> bool {
+    matches!(quirks.kind, ProviderKind::Gemini | ProviderKind::Vertex)
+}
+
 impl Request {
     pub fn can_be_counted_by(&self, quirks: &ProviderQuirks) -> bool {
         can_be_counted(self.facts().route, self.facts().features, quirks)
@@ -71,12 +80,20 @@ impl Request {
 
     /// The path and the body of a request that counts this one's input.
     pub fn for_counting(&self, model: &Model, quirks: &ProviderQuirks) -> Option<(&'static str, Bytes)> {
-        let Outgoing { path, body, .. } = self.outgoing(model, quirks, &Edits::default()).ok()?;
+        let Outgoing { route, path, body, .. } = self.outgoing(model, quirks, &Edits::default()).ok()?;
+        if route == Route::GenerateContent {
+            return Some((COUNT_TOKENS, count_body(body, &model.upstream_name, quirks.kind).ok()?));
+        }
         let Some((_, path, fields)) = COUNTERS.into_iter().find(|(route, ..)| *route == path) else {
             return Some((RESPONSES_COUNTER, Request::read(Route::Chat, body).ok()?.files_as_responses()?));
         };
         let body = retain_members(&body, |key| fields.iter().any(|field| field.as_bytes() == key));
         Some((path, body.ok()?))
+    }
+
+    /// The body to forward when a caller of Gemini's API asks for a count itself.
+    pub fn for_count_tokens(&self, model: &Model, quirks: &ProviderQuirks) -> Result<Bytes, BadRequest> {
+        count_body(self.outgoing(model, quirks, &Edits::default())?.body, &model.upstream_name, quirks.kind)
     }
 
     /// The body to forward when the caller asks for a count itself: its own, with the provider's name for the model.
@@ -90,6 +107,7 @@ impl Request {
 pub fn read_count(reply: &[u8]) -> Option<u64> {
     #[derive(Deserialize)]
     struct CountReply {
+        #[serde(alias = "totalTokens")]
         input_tokens: u32,
     }
     serde_json::from_slice(reply)

@@ -1,7 +1,9 @@
 //! Sizing a call's files, whose bytes say nothing of their tokens.
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT as BASE64;
+use base64::engine::general_purpose::{
+    STANDARD_NO_PAD_INDIFFERENT as BASE64, URL_SAFE_NO_PAD_INDIFFERENT as URL_BASE64,
+};
 use bytes::Bytes;
 
 use super::Request;
@@ -66,9 +68,12 @@ impl Request {
 
 /// Decodes the inline file of a content part, in any route's format.
 fn inline_file(part: &[u8]) -> Option<Vec<u8>> {
-    let [chat, responses, messages] = Json::parse(part).ok()?.pick(["file", "file_data", "source"]);
-    let data = chat.get("file_data").or(responses).or(messages.get("data")).text().decode();
-    BASE64.decode(data.split_once(";base64,").map_or(&*data, |(_, base64)| base64)).ok()
+    let [chat, responses, messages, gemini, snake_case] =
+        Json::parse(part).ok()?.pick(["file", "file_data", "source", "inlineData", "inline_data"]);
+    let data = chat.get("file_data").or(responses).or(messages.or(gemini).or(snake_case).get("data")).text().decode();
+    let base64 = data.split_once(";base64,").map_or(&*data, |(_, base64)| base64);
+    // Google's Python SDK uses the alphabet for URLs.
+    BASE64.decode(base64).or_else(|_| URL_BASE64.decode(base64)).ok()
 }
 
 /// Writes a chat file or image part in the format of Responses. Returns `None` for any other part.

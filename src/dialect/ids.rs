@@ -14,9 +14,9 @@ use url::Url;
 
 pub use self::made::ListedIds;
 pub(super) use self::made::made_in;
-pub(super) use self::slot::may_hold_id;
 use self::slot::{IdSlot, MAX_ID_BYTES};
 pub use self::slot::{IdUse, MAX_IDS, as_id};
+pub(super) use self::slot::{may_hold_id, plain_key};
 use super::json::{Cursor, Kind, Text};
 use super::{BadRequest, Request};
 use crate::facts::{Feature, Route};
@@ -62,7 +62,7 @@ impl Request {
         use Feature::{Audio, AudioOutput, Files, ServerTools, StoredInput, Vision};
         let uses = |feature| self.facts.features.has(feature);
         self.may_name_ids
-            || !matches!(self.facts.route, Route::Chat | Route::Messages)
+            || !matches!(self.facts.route, Route::Chat | Route::Messages | Route::GenerateContent)
             || [StoredInput, Files, Vision, Audio, AudioOutput, ServerTools].into_iter().any(uses)
     }
 }
@@ -78,7 +78,9 @@ impl IdFinder {
                 let inner = match slot {
                     IdSlot::Fields => IdSlot::of_field(key),
                     IdSlot::Map => IdSlot::Other,
-                    IdSlot::Id(usage) if is_id_key(key) => IdSlot::Id(usage),
+                    IdSlot::FunctionResult if key == b"response" => IdSlot::Data,
+                    // Vertex AI Search names what it searches by a data store, or by an engine.
+                    IdSlot::Id(usage) if is_id_key(key) || key == b"engine" => IdSlot::Id(usage),
                     // The provider stores a thread under the id of its last message.
                     IdSlot::Id(_) if key == b"previous_message_id" => IdSlot::Id(IdUse::Response),
                     IdSlot::Holder if is_id_key(key) => IdSlot::Id(IdUse::Reference),

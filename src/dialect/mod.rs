@@ -29,9 +29,9 @@ mod tokens;
 mod translate;
 mod vertex;
 
-pub use counting::{can_be_counted, read_count};
+pub use counting::{can_be_counted, counts_as_gemini, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
-pub use gemini::{error_as_gemini_answer, plain_gemini_error};
+pub use gemini::{COUNT_TOKENS, error_as_gemini_answer, plain_gemini_error, unwrap_count};
 pub use ids::{IdUse, ListedIds, as_id};
 pub use notice::CutNotice;
 pub use prefix::PromptHashes;

@@ -6,14 +6,14 @@
 use bytes::Bytes;
 use memchr::memmem;
 
-use super::json::quoted;
+use super::json::{Json, quoted};
 use super::reply::SseEvent;
 use crate::facts::Route;
 
 /// Follows a stream in the caller's format, so that a notice can be given the next block's index.
 #[derive(Clone, Copy, Debug)]
 pub struct CutNotice {
-    is_messages: bool,
+    route: Route,
     /// How many blocks or items the caller has been sent.
     index: usize,
 }
@@ -21,19 +21,25 @@ pub struct CutNotice {
 impl CutNotice {
     /// Returns `None` for a format whose clients show a cut themselves.
     pub fn for_route(route: Route) -> Option<Self> {
-        matches!(route, Route::Messages | Route::Responses)
-            .then(|| Self { is_messages: route == Route::Messages, index: 0 })
+        matches!(route, Route::Messages | Route::Responses | Route::GenerateContent).then_some(Self { route, index: 0 })
     }
 
     /// Counts the blocks in events that are being sent to the caller. `events` must be whole events.
     pub fn pass(&mut self, events: &[u8]) {
-        let start = if self.is_messages { r#""content_block_start""# } else { r#""response.output_item.added""# };
+        let start = match self.route {
+            Route::Messages => r#""content_block_start""#,
+            Route::Responses => r#""response.output_item.added""#,
+            _ => return,
+        };
         self.index += memmem::find_iter(events, start).count();
     }
 
     /// Adds the notice to `last`, the stream's last events, just before the first that ends the answer or reports an
     /// error.
     pub fn insert(mut self, last: &[u8], text: &str) -> Bytes {
+        if self.route == Route::GenerateContent {
+            return insert_for_gemini(last, text);
+        }
         let mut at = 0;
         while let Some((event, length)) = SseEvent::first(&last[at..])
             && !ENDS.iter().any(|end| memmem::find(&event.data, end.as_bytes()).is_some())
@@ -47,7 +53,7 @@ impl CutNotice {
     fn events(self, text: &str) -> String {
         let index = self.index;
         let event = |kind: &str, fields: String| format!("event: {kind}\ndata: {{\"type\":\"{kind}\",{fields}}}\n\n");
-        if self.is_messages {
+        if self.route == Route::Messages {
             return event(
                 "content_block_start",
                 format!(r#""index":{index},"content_block":{{"type":"text","text":""}}"#),
@@ -62,6 +68,23 @@ impl CutNotice {
         );
         let fields = format!(r#""sequence_number":0,"output_index":{index},"item":{{{item}}}"#);
         event("response.output_item.added", fields.clone()) + &event("response.output_item.done", fields)
+    }
+}
+
+/// Gemini's last words come in the chunk that has the finish reason, so the notice joins that chunk as its last part.
+/// If there are none, it goes first, in a chunk of its own.
+fn insert_for_gemini(last: &[u8], text: &str) -> Bytes {
+    let part = format!(r#"{{"text":{}}}"#, quoted(&format!("\n\n{text}")));
+    let end_of_last_part = |data: &[u8]| {
+        let candidate = Json::parse(data).ok()?.get("candidates").items().next()?;
+        Some(candidate.get("content").get("parts").items().last()?.span_in(last)?.end)
+    };
+    match SseEvent::first(last).and_then(|(event, _)| end_of_last_part(&event.data)) {
+        Some(at) => [&last[..at], b",", part.as_bytes(), &last[at..]].concat().into(),
+        None => {
+            let chunk = format!(r#"{{"candidates":[{{"content":{{"role":"model","parts":[{part}]}},"index":0}}]}}"#);
+            [b"data: ", chunk.as_bytes(), b"\n\n", last].concat().into()
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::iter::Peekable;
 
 use super::Request;
 use super::json::{ByteRange, JsonWriter, quoted_bytes, unescape};
+use super::registry::dialect_of;
 
 /// Keyed hashes of some prefixes of a prompt. Each covers the first turns, and everything that isn't a turn, such as
 /// tools and system text.
@@ -76,7 +77,9 @@ impl Request {
     pub fn as_one_turn(&self) -> Request {
         let text = unescape(self.body());
         self.with_only(quoted_bytes(&text), |out| {
-            out.begin_list().begin_object().key("role").text("user").key("content").text(&text).end_object().end_list()
+            out.begin_list().begin_object().key("role").text("user");
+            dialect_of(self.facts.route).write_user_text(out, &text);
+            out.end_object().end_list()
         })
     }
 

@@ -68,6 +68,8 @@ pub struct InputParts {
     units: Units,
     #[serde(skip_serializing_if = "is_default")]
     tokens_an_image: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    usual_search_units: u64,
 }
 
 impl InputParts {
@@ -79,9 +81,27 @@ impl InputParts {
 impl RequestRecord {
     /// `overhead_tokens` is that of the model asked for, here and in `facts`.
     pub fn new(facts: &CallFacts, input_bound: u64, overhead_tokens: u64, degrade_off: bool) -> Self {
-        let CallFacts { text_bound, images, stored_tokens, files, predicted_tokens, units, tokens_an_image, .. } =
-            *facts;
-        let parts = InputParts { text_bound, images, stored_tokens, files, predicted_tokens, units, tokens_an_image };
+        let CallFacts {
+            text_bound,
+            images,
+            stored_tokens,
+            files,
+            predicted_tokens,
+            units,
+            tokens_an_image,
+            usual_search_units,
+            ..
+        } = *facts;
+        let parts = InputParts {
+            text_bound,
+            images,
+            stored_tokens,
+            files,
+            predicted_tokens,
+            units,
+            tokens_an_image,
+            usual_search_units,
+        };
         Self {
             cap: facts.cap,
             n: facts.n,
@@ -107,8 +127,16 @@ impl RequestRecord {
     }
 
     pub fn facts(&self, route: Route, model: Name, stream: bool, overhead_tokens: u64) -> CallFacts {
-        let InputParts { text_bound, images, stored_tokens, files, predicted_tokens, units, tokens_an_image } =
-            self.parts.as_deref().cloned().unwrap_or_else(|| InputParts::only_text(self.input_bound, overhead_tokens));
+        let InputParts {
+            text_bound,
+            images,
+            stored_tokens,
+            files,
+            predicted_tokens,
+            units,
+            tokens_an_image,
+            usual_search_units,
+        } = self.parts.as_deref().cloned().unwrap_or_else(|| InputParts::only_text(self.input_bound, overhead_tokens));
         CallFacts {
             route,
             model,
@@ -128,6 +156,7 @@ impl RequestRecord {
             counts: self.counted.iter().map(|(model, tokens)| (model.clone(), Some(*tokens))).collect(),
             units,
             tokens_an_image,
+            usual_search_units,
         }
     }
 }

@@ -220,10 +220,12 @@ pub struct CallFacts {
     pub known: Vec<KnownPrefix>,
     /// Each model whose provider has been asked to count the whole input, with its answer if it gave one.
     pub counts: Vec<(Name, Option<u64>)>,
-    /// Upper bounds on what isn't counted in tokens: characters, audio, and images made.
+    /// Upper bounds on what isn't counted in tokens: characters, audio, images made, and search units.
     pub units: Units,
     /// A bound on the output tokens of each image made.
     pub tokens_an_image: u64,
+    /// Our best guess at a rerank's search units, to charge if the provider reports none.
+    pub usual_search_units: u64,
 }
 
 impl CallFacts {

@@ -17,7 +17,7 @@ use super::reply::{self, Answer};
 use super::routing::{Routing, router_for};
 use super::scope::permitted_model;
 use super::unmetered::{pass_on, send_unmetered};
-use crate::dialect::{Request, body_for_vertex, read_count};
+use crate::dialect::{COUNT_TOKENS, Request, body_for_vertex, counts_as_gemini, read_count};
 use crate::facts::{KnownPrefix, Route};
 use crate::pricing::Model;
 use crate::provider::{Endpoint, Router, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest, vertex_version};
@@ -42,12 +42,20 @@ pub(super) async fn serve(mut context: Box<RequestContext>, route: Route, body: 
             let quirks = provider.quirks(&model);
             let path = match route {
                 Route::Responses => "responses/input_tokens",
-                _ if quirks.kind == ProviderKind::Anthropic && quirks.counts_input => "messages/count_tokens",
+                Route::Messages if quirks.kind == ProviderKind::Anthropic && quirks.counts_input => {
+                    "messages/count_tokens"
+                }
+                Route::GenerateContent if counts_as_gemini(&quirks) && !request.needs_translation(&quirks) => {
+                    COUNT_TOKENS
+                }
                 // The provider has no route to count it on.
                 _ => return count_here(&context, request, &model).await,
             };
             let (named, version) = (model.clone(), vertex_version(provider, &model, &context.headers));
             let write = move |request: &Request| {
+                if path == COUNT_TOKENS {
+                    return request.for_count_tokens(&named, &quirks);
+                }
                 let body = request.renamed(named.upstream_name_for(&request.facts().model));
                 version.map_or(Ok(body.clone()), |version| body_for_vertex(&body, path, &version))
             };
@@ -79,7 +87,8 @@ async fn count_here(context: &RequestContext, request: &Request, model: &Model) 
     let principal = context.principal();
     let count = context.gateway.text_work.count_input(&principal, request, model.tokenizer);
     let tokens = context.hangup.run_until_cancelled(count).await.ok_or_else(Failure::caller_left)?;
-    Ok(reply::ok(&json!({ "input_tokens": tokens }), context.gateway.clock.new_id()).into())
+    let name = if request.facts().route.is_gemini() { "totalTokens" } else { "input_tokens" };
+    Ok(reply::ok(&json!({ name: tokens }), context.gateway.clock.new_id()).into())
 }
 
 /// Asks the model's provider to count a call's input. Where only text follows a known prefix, only that text is sent.

@@ -8,7 +8,8 @@ use super::body::{Prompt, Unread};
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::labels;
-use crate::dialect::Request;
+use super::scope::check_embeds_as_gemini;
+use crate::dialect::{Request, unwrap_count};
 use crate::facts::Route;
 use crate::meter::{self, Identity};
 use crate::shares::MAX_BYTES_IN_PLACE;
@@ -60,9 +61,13 @@ pub(super) async fn receive(
         context.note_work(bytes.saturating_sub(declared_bytes));
         let path_fields = context.path_fields.clone();
         let parse = move || match form {
+            None if route.is_gemini() && intent == Intent::Count => {
+                Request::read(route, path_fields.put_into(unwrap_count(body)?)?)
+            }
             None => Request::read(route, path_fields.put_into(body)?),
             Some(kind) => {
-                Request::read_upload(route, kind.as_ref().and_then(|it| it.to_str().ok()).unwrap_or_default(), body)
+                let kind = kind.as_ref().and_then(|it| it.to_str().ok()).unwrap_or_default();
+                Request::read_upload(route, kind, body, &path_fields)
             }
         };
         Ok::<_, Failure>((gateway.text_work.run_quick(&context.principal(), bytes, parse).await?, upload))
@@ -77,7 +82,11 @@ pub(super) async fn receive(
     let (request, upload) = read?;
     let info = &mut context.draft.call_mut().request;
     (info.stream, info.model) = (request.facts().stream, Some(request.facts().model.clone()));
-    Ok((identity?, Box::new(Prompt { request, share: upload.into_share(context.principal())? })))
+    let identity = identity?;
+    if matches!(route, Route::EmbedContent | Route::BatchEmbedContents) {
+        check_embeds_as_gemini(context, &identity, &request.facts().model)?;
+    }
+    Ok((identity, Box::new(Prompt { request, share: upload.into_share(context.principal())? })))
 }
 
 async fn check_throttles(context: &mut RequestContext, identity: &Identity) -> Result<(), Failure> {

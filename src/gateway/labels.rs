@@ -14,7 +14,10 @@ use crate::types::Name;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_TAGS: usize = 16;
 
-static OTHER_KEY_HEADERS: [HeaderName; 2] = [HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
+/// Where Gemini's clients send their key.
+pub(super) const GOOGLE_KEY: HeaderName = HeaderName::from_static("x-goog-api-key");
+static OTHER_KEY_HEADERS: [HeaderName; 3] =
+    [HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key"), GOOGLE_KEY];
 
 #[derive(Debug, Default)]
 pub(super) struct Labels {

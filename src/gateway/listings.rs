@@ -1,31 +1,29 @@
 //! The route that lists the models that a caller may use.
 
-use serde_json::{Value, json};
+mod formats;
 
+use http::Uri;
+
+use self::formats::{describe, list};
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::reply::Answer;
 use crate::pricing::Model;
 use crate::types::Name;
 
-/// The models that this caller may use, from the catalogue and not from any provider.
-pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name>, _: http::Uri) -> Answer {
+/// The models that this caller may use, in the caller's format. They are from the catalogue, not from any provider.
+pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name>, uri: Uri) -> Answer {
     let listing = async {
         let identity = context.identify(None).await?;
-        let catalogue = &context.settings.config.catalogue;
+        let (catalogue, format) = (&context.settings.config.catalogue, context.error_shape.route);
         let is_usable = |model: &&Model| identity.may_use(&model.name) && model.is_priced();
         let Some(name) = wanted else {
-            let models = catalogue.iter().map(AsRef::as_ref).filter(is_usable);
-            return Ok(json!({ "object": "list", "data": models.map(describe).collect::<Vec<_>>() }));
+            return list(&catalogue.iter().map(AsRef::as_ref).filter(is_usable).collect::<Vec<_>>(), format, &uri);
         };
         let model = catalogue.get(&name);
-        let model = model.as_deref().filter(is_usable);
-        model.map(describe).ok_or_else(|| Failure::new(404, "model_not_found", "No model of that name is available."))
+        let described = model.as_deref().filter(is_usable).map(|model| describe(model, format));
+        described.ok_or_else(|| Failure::new(404, "model_not_found", "No model of that name is available."))
     };
     let listing = listing.await;
     context.respond_json(listing)
-}
-
-fn describe(model: &Model) -> Value {
-    json!({ "id": model.name, "object": "model", "created": 0, "owned_by": model.provider })
 }

@@ -1,16 +1,22 @@
 //! Which request is which. Anything not named here is refused, so that nothing can go round the meter.
 
-use http::Method;
+mod query;
+
+use std::borrow::Cow;
+
+use http::HeaderMap;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
+pub(super) use self::query::query_value;
 use super::failure::Failure;
+use super::labels::GOOGLE_KEY;
 use crate::dialect::PathFields;
 use crate::facts::Route;
 use crate::types::Name;
 
 /// Every path on which a provider can charge for a request.
-pub const METERED_ROUTES: [(&str, Route); 11] = [
+pub const METERED_ROUTES: [(&str, Route); 16] = [
     ("chat/completions", Route::Chat),
     ("responses", Route::Responses),
     ("messages", Route::Messages),
@@ -22,15 +28,35 @@ pub const METERED_ROUTES: [(&str, Route); 11] = [
     ("audio/transcriptions", Route::Transcriptions),
     ("audio/translations", Route::Translations),
     ("moderations", Route::Moderations),
+    ("rerank", Route::Rerank),
+    ("models/{model}:generateContent", Route::GenerateContent),
+    (STREAM_GENERATE_CONTENT, Route::GenerateContent),
+    ("models/{model}:embedContent", Route::EmbedContent),
+    ("models/{model}:batchEmbedContents", Route::BatchEmbedContents),
+];
+
+const STREAM_GENERATE_CONTENT: &str = "models/{model}:streamGenerateContent";
+
+/// What each vendor's SDKs put before a route, with the format that it implies. The first that matches is taken.
+const PREFIXES: [(&str, Option<Route>); 8] = [
+    ("v1/", None),
+    ("v2/", None),
+    ("openai/v1/", Some(Route::Chat)),
+    ("openai/", Some(Route::Chat)),
+    ("anthropic/v1/", Some(Route::Messages)),
+    ("v1beta/openai/", Some(Route::Chat)),
+    ("v1beta/", Some(Route::GenerateContent)),
+    ("v1alpha/", Some(Route::GenerateContent)),
 ];
 
 /// Makes an endpoint from the part of a path that its pattern has in braces.
 type Handler = fn(&str) -> Option<FreeEndpoint>;
 
 /// Every other route, with its method. Only a `{model}` may have a slash in it.
-const FREE_ROUTES: [(&str, &str, Handler); 11] = [
+const FREE_ROUTES: [(&str, &str, Handler); 12] = [
     ("POST", "responses/input_tokens", |_| Some(FreeEndpoint::Count(Route::Responses))),
     ("POST", "messages/count_tokens", |_| Some(FreeEndpoint::Count(Route::Messages))),
+    ("POST", "models/{model}:countTokens", |_| Some(FreeEndpoint::Count(Route::GenerateContent))),
     ("GET", "responses/{id}", |id| FreeEndpoint::stored(id, "")),
     ("DELETE", "responses/{id}", |id| FreeEndpoint::stored(id, "")),
     ("GET", "responses/{id}/input_items", |id| FreeEndpoint::stored(id, "/input_items")),
@@ -55,9 +81,44 @@ pub(super) struct Resolved {
     pub error_shape: Route,
 }
 
+/// Finds a request's route. A key in the query is moved to a header, so that it can't be forwarded with the query.
 pub(super) fn resolve(head: &mut Parts) -> Resolved {
-    let endpoint = Endpoint::of(&head.method, head.uri.path());
-    Resolved { error_shape: endpoint.error_shape(), endpoint, path_fields: PathFields::default() }
+    query::take_ours(head);
+    let mut path_fields = PathFields::default();
+    let (endpoint, implied) = match split_prefix(head.uri.path()) {
+        Some((path, implied)) => (Endpoint::of(head, path, &mut path_fields), implied),
+        None => (Endpoint::not_found("There is no such route. The base URL must end in /v1."), None),
+    };
+    let error_shape = match endpoint {
+        Endpoint::Call(route) | Endpoint::Free(FreeEndpoint::Count(route)) => route,
+        Endpoint::Free(FreeEndpoint::Models(_) | FreeEndpoint::Unknown(_)) => {
+            implied.unwrap_or_else(|| format_of_client(&head.headers))
+        }
+        Endpoint::Free(_) => Route::Chat,
+    };
+    Resolved { endpoint, path_fields, error_shape }
+}
+
+/// Returns the route that follows a known prefix, and the format that the prefix implies.
+fn split_prefix(path: &str) -> Option<(&str, Option<Route>)> {
+    let split = |path: &'_ str| PREFIXES.into_iter().find(|(prefix, _)| path.starts_with(prefix));
+    let path = path.strip_prefix('/')?;
+    // An SDK that adds a prefix of its own may have been given a base URL that ends in one.
+    let (outer, implied) = split(path)?;
+    let path = &path[outer.len()..];
+    let (path, implied) = split(path).map_or((path, implied), |(inner, implied)| (&path[inner.len()..], implied));
+    Some((path.strip_suffix('/').unwrap_or(path), implied))
+}
+
+/// For the paths that all formats share. Anthropic's and Google's clients each send a header of their own.
+fn format_of_client(headers: &HeaderMap) -> Route {
+    if headers.contains_key("anthropic-version") {
+        Route::Messages
+    } else if headers.contains_key(GOOGLE_KEY) || headers.contains_key("x-goog-api-client") {
+        Route::GenerateContent
+    } else {
+        Route::Chat
+    }
 }
 
 /// The route in whose format this request expects an error.
@@ -96,15 +157,28 @@ pub(super) enum CreditAction {
 }
 
 impl Endpoint {
-    pub fn of(method: &Method, path: &str) -> Self {
-        let Some(path) = path.strip_prefix("/v1/") else {
-            return Self::not_found("There is no such route. The base URL must end in /v1.");
-        };
-        // Anthropic's SDKs add a `/v1` of their own.
-        let path = path.strip_prefix("v1/").unwrap_or(path);
-        let path = path.strip_suffix('/').unwrap_or(path);
+    /// Finds the endpoint of a path without its prefix, and fills `fields` with what the path says of the call.
+    fn of(head: &Parts, mut path: &str, fields: &mut PathFields) -> Self {
+        // Azure's clients put the deployment, which names the model, before the route.
+        if let Some((deployment, route)) = path.strip_prefix("deployments/").and_then(|rest| rest.split_once('/')) {
+            (fields.model, path) = (decoded(deployment), route);
+        }
+        // Some HTTP libraries escape the colon before one of Gemini's methods.
+        let path =
+            &*if path.contains('%') { path.replace("%3A", ":").replace("%3a", ":").into() } else { Cow::from(path) };
+        if let Some((model, _)) = path.strip_prefix("models/").and_then(|rest| rest.rsplit_once(':')) {
+            let is_stream = parameter(STREAM_GENERATE_CONTENT, path).is_some();
+            if is_stream && query_value(&head.uri, "alt").as_deref() != Some("sse") {
+                let message = "A stream is served only as server-sent events. Add `?alt=sse` to the URL.";
+                return Self::Free(FreeEndpoint::Unknown(Failure::invalid(message)));
+            }
+            let model = percent_decode_str(model).decode_utf8_lossy();
+            *fields = PathFields { model: Some(model.trim_start_matches("models/").into()), stream: Some(is_stream) };
+        }
+        let method = &head.method;
         Self::at(method.as_str(), path).unwrap_or_else(|| {
-            let allowed = every_route().find(|(_, pattern)| parameter(pattern, path).is_some());
+            // `models/{model}` matches any of Gemini's methods too.
+            let allowed = every_route().find(|(_, pattern)| parameter(pattern, path).is_some() && pattern.contains(':') == fields.stream.is_some());
             Self::not_found(match allowed.filter(|(allowed, _)| method != allowed) {
                 Some((allowed, _)) => {
                     format!("Only {allowed} is served on this route. Anything else is not metered, so it is never forwarded.")
@@ -115,7 +189,7 @@ impl Endpoint {
     }
 
     fn at(method: &str, path: &str) -> Option<Self> {
-        if let Some(&(_, route)) = METERED_ROUTES.iter().find(|(its, _)| *its == path) {
+        if let Some(&(_, route)) = METERED_ROUTES.iter().find(|(pattern, _)| parameter(pattern, path).is_some()) {
             return (method == "POST").then_some(Self::Call(route));
         }
         let mut routes = FREE_ROUTES.into_iter().filter(|(allowed, ..)| *allowed == method);
@@ -124,11 +198,6 @@ impl Endpoint {
 
     fn not_found(message: impl Into<String>) -> Self {
         Self::Free(FreeEndpoint::Unknown(Failure::not_found(message)))
-    }
-
-    /// The route whose errors this one's look like.
-    pub fn error_shape(&self) -> Route {
-        if let Self::Call(route) | Self::Free(FreeEndpoint::Count(route)) = self { *route } else { Route::Chat }
     }
 }
 

@@ -8,6 +8,7 @@ use super::input::facts_of;
 use crate::dialect::Request;
 use crate::meter::{Denial, Identity};
 use crate::pricing::Model;
+use crate::vendors::ProviderKind;
 
 pub(super) fn permitted_model(
     context: &RequestContext,
@@ -18,6 +19,19 @@ pub(super) fn permitted_model(
     let model = catalogue.get(name).ok_or_else(|| Failure::not_priced(catalogue.explain_missing(name)))?;
     identity.check_model(&model.name).map_err(|denial| Failure::denied(denial, &identity.caller))?;
     Ok(model)
+}
+
+/// Refuses Gemini's embedding methods for a model whose provider lacks them. They are never translated.
+pub(super) fn check_embeds_as_gemini(context: &RequestContext, identity: &Identity, name: &str) -> Result<(), Failure> {
+    let has_them = |deployment: &Model| {
+        let kind = context.settings.config.providers.get(&deployment.provider).map(|provider| provider.kind);
+        matches!(kind, Some(ProviderKind::Gemini | ProviderKind::Vertex))
+            || deployment.routes.iter().any(|route| route.is_gemini())
+    };
+    if permitted_model(context, identity, name)?.each_deployment().any(has_them) {
+        return Ok(());
+    }
+    Err(Failure::invalid(format!("The provider of `{name}` lacks Gemini's embedding methods. Call /v1/embeddings.")))
 }
 
 /// Whether the input is known to be at most this many tokens. It is counted only if its bytes leave a doubt.

@@ -332,6 +332,14 @@ impl RowExplainer<'_> {
                 "an estimate that was recorded with the hold, since what the provider billed is unknown"
             }
         };
+        if let units @ 1.. = row.units.search_units {
+            let (cost, plural) = (row.cost_usd, if units == 1 { "" } else { "s" });
+            let tokens = phrase(" and ", Some(row.input_tokens).filter(|&tokens| tokens > 0), " input tokens");
+            return Some(format!(
+                "It was charged {cost} for {units} search unit{plural}{tokens}, {source}. {}",
+                self.hold()
+            ));
+        }
         let of_which = |count: u64, what| phrase(" (", Some(count).filter(|&count| count > 0), what);
         let input = format!(
             "{} input tokens{}{}",

@@ -160,6 +160,7 @@ impl HeldCall<'_> {
         model.reasons(edits.effort.or(facts.effort))
             || facts.route.is_media() && facts.route != Route::Speech
             || facts.predicted_tokens > 0
+            || model.prices.per_search_unit.is_some() && facts.units.search_units > 0
             || hidden.into_iter().any(|feature| facts.features.has(feature))
     }
 }

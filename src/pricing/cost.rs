@@ -1,7 +1,7 @@
 //! The cost of a finished call, from its usage.
 
 use super::quote::{UNNAMED_TIER, asked_tier, picodollars};
-use super::{Model, Prices};
+use super::{Model, Prices, Rate};
 use crate::facts::{CallFacts, Route};
 use crate::types::{Money, Name, TierPart, Time, Units, Usage};
 
@@ -19,6 +19,14 @@ impl Model {
             }
             Route::Transcriptions | Route::Translations => {
                 has_tokens && (self.prices.per_second.is_none() || usage.units.audio_ms > 0)
+            }
+            Route::Rerank => {
+                let counts =
+                    [(self.prices.per_search_unit, usage.units.search_units), (self.prices.input, usage.input_tokens)];
+                let mut priced = counts.into_iter().filter(|&(rate, _)| rate > Some(Rate::default())).peekable();
+                priced.peek().is_none()
+                    || priced.any(|(_, count)| count > 0)
+                    || self.charges_as_reported && usage.reported_charge.is_some()
             }
             _ => true,
         }

@@ -54,7 +54,8 @@ impl Import<'_> {
         let mode = entry.keyword("mode")?.unwrap_or_else(|| "chat".into());
         let routes = routes_of(&mode).ok_or(Skip::OtherRoute)?;
         let given = entry.prices(&mode)?;
-        let main_rates = [given.input, given.output, given.characters, given.per_second, given.per_image];
+        let main_rates =
+            [given.input, given.output, given.characters, given.per_second, given.per_image, given.per_search_unit];
         let dearest = main_rates.into_iter().flatten().max().ok_or(Skip::NoPrice)?;
         if dearest == Rate::default() && mode != "moderation" && blank.provider != ProviderKind::Ollama.as_str() {
             return Err(Skip::Free);
@@ -118,6 +119,7 @@ fn routes_of(mode: &str) -> Option<&'static [Route]> {
         "audio_speech" => &[Route::Speech],
         "audio_transcription" => &[Route::Transcriptions, Route::Translations],
         "moderation" => &[Route::Moderations],
+        "rerank" => &[Route::Rerank],
         _ => return None,
     })
 }

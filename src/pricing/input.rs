@@ -53,7 +53,11 @@ impl Model {
         Usage {
             input_tokens,
             cached_input_tokens: input.cached_tokens.min(input_tokens),
-            units: Units { characters: facts.units.characters, ..Units::default() },
+            units: Units {
+                characters: facts.units.characters,
+                search_units: self.prices.per_search_unit.map_or(0, |_| facts.usual_search_units),
+                ..Units::default()
+            },
             ..Usage::default()
         }
     }

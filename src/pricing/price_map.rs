@@ -131,6 +131,12 @@ impl PriceMapEntry {
         let none = Prices::default();
         Ok(match mode {
             "audio_speech" => Prices { characters: self.token_rate("input_cost_per_character")?, ..none },
+            "rerank" => {
+                // The unit that a reranker is not billed in is listed at zero.
+                let per_search_unit = self.unit_rate("input_cost_per_query")?.filter(|&rate| rate > Rate::default());
+                let input = text.input.filter(|&rate| rate > Rate::default() || per_search_unit.is_none());
+                Prices { input, per_search_unit, ..none }
+            }
             "audio_transcription" if text.audio_input.is_some() => text,
             "audio_transcription" => Prices { per_second: self.unit_rate("input_cost_per_second")?, ..none },
             "image_generation" => match self.token_rate("output_cost_per_image_token")? {

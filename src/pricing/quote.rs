@@ -146,6 +146,7 @@ fn missing_rate(prices: &Prices, facts: &CallFacts) -> Option<&'static str> {
         Route::Transcriptions | Route::Translations => {
             lacks(prices.per_second.or(prices.audio_input.and(prices.output)), "transcription")
         }
+        Route::Rerank => lacks(prices.input.or(prices.per_search_unit), "reranking"),
         route => lacks(prices.input, "input")
             .or(lacks(prices.output, "output").filter(|_| route.takes_cap()))
             .or(needs(Feature::Audio, prices.audio_input, "audio input"))

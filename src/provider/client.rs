@@ -12,7 +12,7 @@ use super::response::{Response, copy, wait};
 use super::transport::{Delivery, Failed, Transport};
 use super::upstream::{Endpoint, Loss, Upstream};
 use crate::cloud::{LoginError, Logins};
-use crate::config::{Credential, Provider};
+use crate::config::{Api, Credential, Provider};
 use crate::pricing::Model;
 use crate::types::Name;
 use crate::vendors::ProviderKind;
@@ -61,7 +61,8 @@ impl Client {
     pub async fn send(&self, upstream: &Upstream<'_>, key: usize, may_reuse: bool) -> Result<Response, SendError> {
         let Upstream { provider, outgoing, .. } = upstream;
         let endpoint = upstream.endpoint(key);
-        let mut request = http::Request::post(endpoint.url(outgoing.path, upstream.is_stream));
+        let url = endpoint.url(outgoing.path, outgoing.model_in_path.as_deref(), upstream.is_stream);
+        let mut request = http::Request::post(url);
         if let Some(form) = &outgoing.content_type {
             request = request.header(CONTENT_TYPE, form.as_str());
         }
@@ -69,7 +70,7 @@ impl Client {
             request = request.header(name, format!("{:016x}", foldhash::fast::FixedState::default().hash_one(run)));
         }
         let request = request.body(outgoing.body.clone()).or(Err(SendError::NotSent))?;
-        self.execute(request, endpoint, upstream.headers, may_reuse, &upstream.delivery).await
+        self.execute(request, endpoint, Api::of(outgoing.path), upstream.headers, may_reuse, &upstream.delivery).await
     }
 
     /// `callers` are the caller's headers.
@@ -77,12 +78,13 @@ impl Client {
         &self,
         mut request: http::Request<Bytes>,
         endpoint: Endpoint<'_>,
+        api: Api,
         callers: &HeaderMap,
         may_reuse: bool,
         delivery: &Delivery,
     ) -> Result<Response, SendError> {
         let provider = endpoint.provider;
-        add_headers(request.headers_mut(), endpoint, callers)?;
+        add_headers(request.headers_mut(), endpoint, api, callers)?;
         // Last of all, since a signature covers the body, the headers and the time.
         if let Credential::Login(login) = endpoint.credential() {
             Box::pin(self.logins.authorize(login, &mut request)).await.map_err(SendError::NoCredentials)?;
@@ -121,16 +123,21 @@ impl Client {
     }
 }
 
-fn add_headers(headers: &mut HeaderMap, endpoint: Endpoint<'_>, callers: &HeaderMap) -> Result<(), SendError> {
-    let (provider, speaks_messages) = (endpoint.provider, endpoint.speaks_messages());
-    if speaks_messages {
+fn add_headers(
+    headers: &mut HeaderMap,
+    endpoint: Endpoint<'_>,
+    api: Api,
+    callers: &HeaderMap,
+) -> Result<(), SendError> {
+    let provider = endpoint.provider;
+    if api == Api::Anthropic {
         copy(&PASSED_TO_ANTHROPIC, callers, headers);
         if provider.kind == ProviderKind::Vertex {
             headers.remove(ANTHROPIC_VERSION);
         } else {
             headers.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static(USUAL_ANTHROPIC_VERSION));
         }
-    } else {
+    } else if api == Api::OpenAi {
         copy(&PASSED_UP, callers, headers);
     }
     if let Some((name, key)) = provider.kind.facts().cache_key_header.and_then(|it| Some((it, callers.get(it)?))) {
@@ -147,7 +154,7 @@ fn add_headers(headers: &mut HeaderMap, endpoint: Endpoint<'_>, callers: &Header
     headers.insert(USER_AGENT, const { HeaderValue::from_static(OUR_NAME) });
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     if let Credential::ApiKey(key) = endpoint.credential() {
-        for &(name, scheme) in provider.key_headers(speaks_messages) {
+        for &(name, scheme) in provider.key_headers(api) {
             let value = HeaderValue::try_from([scheme, key.expose_secret()].concat());
             let mut value = value.map_err(|_| SendError::NotSent)?;
             value.set_sensitive(true);

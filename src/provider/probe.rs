@@ -14,7 +14,7 @@ use super::providers::Providers;
 use super::refusal::{Meaning, read_error};
 use super::transport::Delivery;
 use super::upstream::{Endpoint, Unavailable};
-use crate::config::{Credential, Provider};
+use crate::config::{Api, Credential, Provider};
 use crate::dialect::ProviderFailure;
 use crate::pricing::{Model, bundled_name, without_date};
 use crate::types::is_pattern;
@@ -35,8 +35,10 @@ pub async fn probe(providers: &Providers, provider: &Provider, model: &Model, ke
     let (endpoint, delivery) = (Endpoint { provider, key, model: Some(model) }, Delivery::default());
     let Ok(request) = free_request(endpoint, model) else { return failed("its address is not a valid URL".into()) };
     let (is_listing, started) = (request.method() == Method::GET, Instant::now());
+    let api = if provider.quirks(model).kind == ProviderKind::Anthropic { Api::Anthropic } else { Api::OpenAi };
     let exchange = async {
-        let mut response = providers.client.execute(request, endpoint, &HeaderMap::new(), false, &delivery).await?;
+        let mut response =
+            providers.client.execute(request, endpoint, api, &HeaderMap::new(), false, &delivery).await?;
         // Fetching a cloud's credentials is no part of the delay.
         let delay = delivery.began_at().filter(|_| provider.login().is_some()).unwrap_or(started).elapsed();
         let body = response.whole_body(MAX_REPLY_BYTES).await.map_err(SendError::Lost)?;
@@ -75,7 +77,7 @@ fn free_request(endpoint: Endpoint<'_>, model: &Model) -> http::Result<http::Req
             if let Some(version) = vertex_version(provider, model, &HeaderMap::new()) {
                 body["anthropic_version"] = version.as_str().into();
             }
-            post(endpoint.url("messages/count_tokens", false), body)
+            post(endpoint.url("messages/count_tokens", None, false), body)
         }
         ProviderKind::Vertex => {
             let (publisher, name) = model.upstream_name.split_once('/').unwrap_or(("google", &model.upstream_name));

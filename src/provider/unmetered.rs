@@ -10,6 +10,7 @@ use super::refusal::{Meaning, read_error};
 use super::response::Response;
 use super::transport::Delivery;
 use super::upstream::{Endpoint, Unavailable};
+use crate::config::Api;
 use crate::dialect::ProviderFailure;
 
 pub struct UnmeteredRequest<'a> {
@@ -37,14 +38,14 @@ pub enum UnmeteredBody {
 
 pub(super) async fn send(client: &Client, request: UnmeteredRequest<'_>) -> Result<UnmeteredReply, Unavailable> {
     let UnmeteredRequest { endpoint, method, path, query, body, headers } = request;
-    let mut url = url::Url::parse(&endpoint.url(path, false)).or(Err(Unavailable::Unreachable))?;
+    let mut url = url::Url::parse(&endpoint.url(path, None, false)).or(Err(Unavailable::Unreachable))?;
     if !query.is_empty() {
         url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
     }
     let send = async |may_reuse| {
         let request = http::Request::builder().method(&method).uri(url.as_str()).body(body.clone());
         let request = request.or(Err(SendError::NotSent))?;
-        client.execute(request, endpoint, headers, may_reuse, &Delivery::default()).await
+        client.execute(request, endpoint, Api::of(path), headers, may_reuse, &Delivery::default()).await
     };
     let sent = match send(true).await {
         Err(SendError::Stale) => send(false).await,

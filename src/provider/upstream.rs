@@ -4,10 +4,9 @@ use http::HeaderMap;
 use tokio_util::sync::CancellationToken;
 
 use super::transport::Delivery;
-use crate::config::{Credential, Provider};
+use crate::config::{Api, Credential, Provider};
 use crate::dialect::Outgoing;
 use crate::pricing::Model;
-use crate::vendors::ProviderKind;
 
 /// Where a request goes, and under which key.
 #[derive(Clone, Copy)]
@@ -24,15 +23,14 @@ impl Endpoint<'_> {
         &self.provider.keys[self.key].credential
     }
 
-    pub(super) fn speaks_messages(&self) -> bool {
-        self.model.map_or(self.provider.kind, |model| self.provider.quirks(model).kind) == ProviderKind::Anthropic
-    }
-
-    /// The address of a route such as `chat/completions`.
-    pub(super) fn url(&self, route: &str, is_stream: bool) -> String {
-        match self.model.filter(|_| self.speaks_messages()) {
-            Some(model) => self.provider.address.anthropic_url(route, &model.upstream_name, is_stream),
-            None => self.provider.address.openai_url(route),
+    /// The address of a route such as `chat/completions`. `model_name` is given where it isn't the model's usual one.
+    pub(super) fn url(&self, route: &str, model_name: Option<&str>, is_stream: bool) -> String {
+        let address = &self.provider.address;
+        let model_name = || model_name.or(self.model.map(|model| &*model.upstream_name)).unwrap_or_default();
+        match Api::of(route) {
+            Api::OpenAi => address.openai_url(route),
+            Api::Anthropic => address.anthropic_url(route, model_name(), is_stream),
+            Api::Gemini => address.gemini_url(route, model_name(), is_stream),
         }
     }
 }

@@ -46,7 +46,7 @@ impl GeneratedAnswer {
             Manner::Natural => (NATURAL_ANSWER_TOKENS, NATURAL_REASONING_TOKENS * u64::from(request.tariff.reasons)),
         };
         let cap = match request.api {
-            Api::Embeddings => 0,
+            Api::Embeddings | Api::GeminiEmbeddings | Api::Rerank => 0,
             _ if reply.ignores_cap => request.tariff.max_output_tokens,
             _ => request.cap,
         };
@@ -123,6 +123,9 @@ impl GeneratedAnswer {
     /// The cost once each choice has this many tokens, hidden or visible.
     pub fn cost_with_output(&self, output_tokens: u64) -> Money {
         let tariff = &self.request.tariff;
+        if let Some(rate) = tariff.per_search_unit.filter(|_| self.request.api == Api::Rerank) {
+            return Money::from_nanodollars(rate.nanodollars() * self.request.search_units as i64);
+        }
         let [short, long] = self.cache_writes;
         let lines = [
             (self.input_tokens - self.cached_tokens - short - long, tariff.input),

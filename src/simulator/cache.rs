@@ -22,13 +22,13 @@ pub(super) struct CacheUse {
 impl PromptCache {
     /// Reads the longest cached prefix of the prompt, unless `misses` is set, and writes the rest.
     ///
-    /// OpenAI caches every prompt whole. Anthropic caches one only as far as its last mark.
+    /// OpenAI and Google cache every prompt whole. Anthropic caches one only as far as its last mark.
     pub fn serve(&mut self, request: &ParsedRequest, misses: bool) -> CacheUse {
         let mut prefixes = request.prefixes.iter().enumerate();
         let end = match request.api {
-            Api::Embeddings => None,
+            Api::Embeddings | Api::GeminiEmbeddings | Api::Rerank => None,
             Api::Messages => prefixes.rev().find_map(|(place, prefix)| Some((place, prefix.mark?))),
-            Api::Chat | Api::Responses => prefixes.next_back().map(|(place, _)| (place, Lifetime::Short)),
+            Api::Chat | Api::Responses | Api::Gemini => prefixes.next_back().map(|(place, _)| (place, Lifetime::Short)),
         };
         let Some((last, lifetime)) = end else { return CacheUse::default() };
         let cached = &request.prefixes[..=last];
@@ -37,7 +37,8 @@ impl PromptCache {
         self.prefixes.extend(cached.iter().map(|prefix| prefix.hash));
 
         let rest = cached[last].tokens - read;
-        let writes_free = request.api != Api::Messages && request.tariff.cache_write == request.tariff.input;
+        let writes_free = request.api == Api::Gemini
+            || request.api != Api::Messages && request.tariff.cache_write == request.tariff.input;
         let written = match lifetime {
             _ if writes_free => [0, 0],
             Lifetime::Short => [rest, 0],

@@ -1,4 +1,4 @@
-//! Answers in the shape of `embeddings`.
+//! Answers in the shapes of `embeddings`, and of Gemini's methods that embed.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -22,6 +22,18 @@ pub(super) fn body(answer: &GeneratedAnswer, request: &Value) -> Value {
     let mut body = json!({ "object": "list", "model": answer.request.model, "data": data });
     if answer.reports_usage {
         body["usage"] = json!({ "prompt_tokens": answer.input_tokens, "total_tokens": answer.input_tokens });
+    }
+    body
+}
+
+pub(super) fn gemini_body(answer: &GeneratedAnswer, request: &Value) -> Value {
+    let embedding = json!({ "values": VECTOR });
+    let mut body = match request["requests"].as_array() {
+        Some(requests) => json!({ "embeddings": vec![embedding; requests.len()] }),
+        None => json!({ "embedding": embedding }),
+    };
+    if answer.reports_usage {
+        body["usageMetadata"] = json!({ "promptTokenCount": answer.input_tokens });
     }
     body
 }

@@ -1,4 +1,4 @@
-//! A provider that speaks OpenAI's and Anthropic's APIs on loopback, for `demo`, the tests and the benchmarks.
+//! A provider that speaks OpenAI's, Anthropic's and Gemini's APIs on loopback, for `demo`, tests and benchmarks.
 //!
 //! It shares no code with `pricing` or `dialect`, so its bill is an independent check on the ledger.
 
@@ -7,10 +7,13 @@ mod cache;
 mod call;
 mod chat;
 mod embeddings;
+mod gemini;
+mod gemini_request;
 mod messages;
 mod prompt;
 mod reply;
 mod request;
+mod rerank;
 mod responses;
 mod server;
 mod setup;

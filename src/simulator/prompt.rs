@@ -9,9 +9,21 @@ use super::Manner;
 const TOKENS_PER_MESSAGE: u64 = 3;
 const NATURAL_BYTES_PER_TOKEN: u64 = 4;
 /// The fields that the model reads before the first turn.
-const PREAMBLE: [&str; 3] = ["tools", "system", "instructions"];
+const PREAMBLE: [&str; 4] = ["tools", "system", "instructions", "systemInstruction"];
 /// Fields that give a prompt its structure or hold media, and aren't text that the model reads.
-const UNREAD_FIELDS: [&str; 8] = ["role", "type", "id", "call_id", "tool_call_id", "image_url", "source", MARK];
+const UNREAD_FIELDS: [&str; 11] = [
+    "role",
+    "type",
+    "id",
+    "call_id",
+    "tool_call_id",
+    "image_url",
+    "source",
+    "inlineData",
+    "thoughtSignature",
+    "model",
+    MARK,
+];
 const MARK: &str = "cache_control";
 /// The start of a system block that Claude Code changes on every call. Anthropic neither caches nor bills it.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
@@ -32,19 +44,15 @@ pub(super) enum Lifetime {
 }
 
 /// Every prefix of the prompt: the preamble alone, then one more for each turn. The last is the whole prompt.
-pub(super) fn prefixes(body: &Value, prompt: &Value, manner: Manner) -> Vec<Prefix> {
-    let bytes_per_token = match manner {
-        Manner::Dearest => 1,
-        Manner::Natural => NATURAL_BYTES_PER_TOKEN,
-    };
+pub(super) fn prefixes(model: &str, body: &Value, prompt: &Value, manner: Manner) -> Vec<Prefix> {
     let mut hasher = DefaultHasher::new();
-    (&body["model"], &body["previous_response_id"]).hash(&mut hasher);
+    (model, &body["previous_response_id"]).hash(&mut hasher);
     let (mut bytes, mut messages) = (0, 0);
     let mut extend = |parts: &[&Value], is_message: bool| {
         parts.iter().for_each(|part| hash(part, &mut hasher));
         bytes += parts.iter().map(|part| text_bytes(part)).sum::<u64>();
         messages += u64::from(is_message);
-        let tokens = bytes.div_ceil(bytes_per_token) + messages * TOKENS_PER_MESSAGE;
+        let tokens = in_tokens(bytes, manner) + messages * TOKENS_PER_MESSAGE;
         Prefix { hash: hasher.finish(), tokens, mark: parts.iter().rev().find_map(|part| last_mark(part)) }
     };
     let mut prefixes = vec![extend(&PREAMBLE.map(|name| &body[name]), false)];
@@ -54,6 +62,18 @@ pub(super) fn prefixes(body: &Value, prompt: &Value, manner: Manner) -> Vec<Pref
         whole.mark = lifetime(&body[MARK]).or(whole.mark);
     }
     prefixes
+}
+
+/// The tokens of the text that the model reads in a value.
+pub(super) fn text_tokens(value: &Value, manner: Manner) -> u64 {
+    in_tokens(text_bytes(value), manner)
+}
+
+fn in_tokens(bytes: u64, manner: Manner) -> u64 {
+    match manner {
+        Manner::Dearest => bytes,
+        Manner::Natural => bytes.div_ceil(NATURAL_BYTES_PER_TOKEN),
+    }
 }
 
 fn blocks(list: &[Value]) -> impl Iterator<Item = &Value> {

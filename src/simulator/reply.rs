@@ -62,6 +62,10 @@ impl ErrorReply {
     }
 }
 
+pub(super) fn require(holds: bool, otherwise: &str) -> Result<(), ErrorReply> {
+    if holds { Ok(()) } else { Err(ErrorReply::invalid(otherwise)) }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
     Reset,
@@ -220,4 +224,10 @@ pub(super) enum AnswerKind {
     CustomToolCall {
         name: String,
     },
+}
+
+/// The one field that an answer in JSON has: the first in its schema.
+pub(super) fn first_field(schema: &serde_json::Value) -> String {
+    let name = schema["properties"].as_object().and_then(|fields| fields.keys().next());
+    name.map_or("answer", String::as_str).to_owned()
 }

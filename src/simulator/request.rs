@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::call::RecordedCall;
 use super::prompt::{Prefix, items, prefixes};
-use super::reply::{AnswerKind, ErrorReply};
-use super::{Setup, Tariff};
+use super::reply::{AnswerKind, ErrorReply, first_field, require};
+use super::{Setup, Tariff, gemini_request, rerank};
 
 const MIN_THINKING_BUDGET: u64 = 1024;
 
@@ -24,7 +24,10 @@ pub(super) enum Api {
     Chat,
     Responses,
     Messages,
+    Gemini,
     Embeddings,
+    GeminiEmbeddings,
+    Rerank,
 }
 
 #[derive(Debug)]
@@ -39,6 +42,9 @@ pub(super) struct ParsedRequest {
     pub form: AnswerKind,
     pub prefixes: Vec<Prefix>,
     pub input_tokens: u64,
+    pub search_units: u64,
+    /// Whether a Gemini call asks to see a summary of the thoughts.
+    pub shows_thoughts: bool,
 }
 
 impl ParsedRequest {
@@ -53,18 +59,21 @@ impl ParsedRequest {
             "chat/completions" => Api::Chat,
             "responses" | "responses/input_tokens" => Api::Responses,
             "messages" | "messages/count_tokens" => Api::Messages,
+            "generateContent" | "streamGenerateContent" | "countTokens" => Api::Gemini,
             "embeddings" => Api::Embeddings,
+            "embedContent" | "batchEmbedContents" => Api::GeminiEmbeddings,
+            "rerank" => Api::Rerank,
             _ => return Err(not_found("unknown_url", format!("Unknown request URL: {}.", call.path))),
         };
-        let body = &call.body;
+        let body = call.body.get("generateContentRequest").filter(|_| call.is_count()).unwrap_or(&call.body);
         require(body.is_object(), "The body must be a JSON object.")?;
         let model = call.model().to_owned();
         let Some(&tariff) = setup.models.get(&model) else {
             return Err(not_found("model_not_found", format!("The model `{model}` does not exist.")));
         };
-        let stream = body["stream"] == true;
+        let stream = body["stream"] == true || call.route() == "streamGenerateContent";
         let cap = call.cap().unwrap_or(tariff.max_output_tokens);
-        let choices = body["n"].as_u64().unwrap_or(1);
+        let choices = body["n"].as_u64().or(body["generationConfig"]["candidateCount"].as_u64()).unwrap_or(1);
         let has_one_cap = body["max_tokens"].is_null() || body["max_completion_tokens"].is_null();
         require(has_one_cap, "Set only one of `max_tokens` and `max_completion_tokens`.")?;
         require(cap <= tariff.max_output_tokens, "The output cap is above the model's maximum.")?;
@@ -72,15 +81,28 @@ impl ParsedRequest {
         require((1..=MAX_CHOICES).contains(&choices), "`n` is out of range.")?;
         require(stream || body["stream_options"].is_null(), "`stream_options` needs `stream`.")?;
 
-        if api == Api::Messages {
-            check_messages(call)?;
+        match api {
+            Api::Messages => check_messages(call)?,
+            Api::Gemini => gemini_request::check(call, body)?,
+            Api::GeminiEmbeddings => gemini_request::check_embedding(call)?,
+            _ => {}
         }
 
-        let prompt = &body[if matches!(api, Api::Chat | Api::Messages) { "messages" } else { "input" }];
+        let prompt = match api {
+            Api::Chat | Api::Messages => &body["messages"],
+            Api::Responses | Api::Embeddings => &body["input"],
+            Api::Gemini => &body["contents"],
+            Api::GeminiEmbeddings => body.get("requests").unwrap_or(&body["content"]),
+            Api::Rerank => &body["documents"],
+        };
         require(!prompt.is_null(), "The request has no input.")?;
         let stored_tokens = stored_tokens(body, context_tokens)?;
         require(stored_tokens > 0 || tool_calls_are_paired(items(prompt)), "A tool call or its result is missing.")?;
-        let prefixes = prefixes(body, prompt, setup.manner);
+        let prefixes = prefixes(&model, body, prompt, setup.manner);
+        let (input_tokens, search_units) = match api {
+            Api::Rerank => rerank::size(body, setup.manner),
+            _ => (prefixes.last().map_or(0, |whole| whole.tokens) + stored_tokens, 0),
+        };
         Ok(Self {
             api,
             model,
@@ -89,15 +111,13 @@ impl ParsedRequest {
             wants_stream_usage: body["stream_options"]["include_usage"] == true,
             cap,
             choices,
-            form: form(body, items(prompt)),
-            input_tokens: prefixes.last().map_or(0, |whole| whole.tokens) + stored_tokens,
+            form: if api == Api::Gemini { gemini_request::form(body) } else { form(body, items(prompt)) },
+            input_tokens,
+            search_units,
+            shows_thoughts: body["generationConfig"]["thinkingConfig"]["includeThoughts"] == true,
             prefixes,
         })
     }
-}
-
-fn require(holds: bool, otherwise: &str) -> Result<(), ErrorReply> {
-    if holds { Ok(()) } else { Err(ErrorReply::invalid(otherwise)) }
 }
 
 fn stored_tokens(body: &Value, context_tokens: impl Fn(usize) -> Option<u64>) -> Result<u64, ErrorReply> {
@@ -126,10 +146,6 @@ fn tool_calls_are_paired(prompt: &[Value]) -> bool {
 /// The kind of answer to give. If there are tools, it calls the first, unless a tool has just answered. JSON output has
 /// one string field, the first in the schema.
 fn form(body: &Value, prompt: &[Value]) -> AnswerKind {
-    let first_field = |schema: &Value| {
-        let name = schema["properties"].as_object().and_then(|fields| fields.keys().next());
-        name.map_or("answer", String::as_str).to_owned()
-    };
     let tool = body["tools"][0].get("function").unwrap_or(&body["tools"][0]);
     let is_result = |item: &Value| answered_call(item).is_some() || item["content"][0]["type"] == "tool_result";
     let last = prompt.iter().rfind(|item| item["role"] != "system");

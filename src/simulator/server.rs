@@ -24,7 +24,7 @@ use super::chat::{self, error_body};
 use super::reply::{Break, ErrorReply, Fault};
 use super::request::{Api, ParsedRequest};
 use super::state::{InputCount, OpenCall, SimulatorState};
-use super::{OnClose, Reply, Setup, embeddings, messages, responses, stream};
+use super::{OnClose, Reply, Setup, embeddings, gemini, messages, rerank, responses, stream};
 use crate::types::Money;
 
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -65,8 +65,8 @@ impl SimulatedProvider {
         let (head, body) = request.into_parts();
         let raw = to_bytes(Body::new(body), MAX_BODY_BYTES).await.map_err(io::Error::other)?;
         let body = serde_json::from_slice(&raw).unwrap_or_default();
-        let path = head.uri.path().to_owned();
-        let call = Arc::new(RecordedCall { arrived: Instant::now(), path, headers: head.headers, raw, body });
+        let (path, query) = (head.uri.path().to_owned(), head.uri.query().unwrap_or_default().to_owned());
+        let call = Arc::new(RecordedCall { arrived: Instant::now(), path, query, headers: head.headers, raw, body });
 
         if call.is_count() {
             return self.count(call).map_err(io::Error::other);
@@ -93,11 +93,14 @@ impl SimulatedProvider {
             (Ok(_), Some(Fault::Garbage)) => ("text/html", Body::from("<html>Something went wrong.</html>")),
             (Ok(answer), _) => match answer.request.api {
                 Api::Embeddings => json(embeddings::body(&answer, &call.body)),
+                Api::GeminiEmbeddings => json(embeddings::gemini_body(&answer, &call.body)),
+                Api::Rerank => json(rerank::body(&answer, &call.body)),
                 _ if answer.request.stream => {
                     ("text/event-stream", Body::from_stream(stream::play(answer, &reply, open_call)))
                 }
                 Api::Chat => json(chat::body(&answer)),
                 Api::Messages => json(messages::body(&answer)),
+                Api::Gemini => json(gemini::body(&answer)),
                 Api::Responses => json(responses::body(&answer)),
             },
         };
@@ -117,6 +120,7 @@ impl SimulatedProvider {
             state.counts.push(Arc::clone(&call));
         });
         let (status, body) = match tokens {
+            Ok(tokens) if call.gemini_method().is_some() => (StatusCode::OK, json!({ "totalTokens": tokens })),
             Ok(tokens) => (StatusCode::OK, json!({ "input_tokens": tokens })),
             Err(refusal) => (refusal.status, refusal_body(&call, &refusal)),
         };
@@ -178,6 +182,9 @@ fn billed_at_once(answer: &GeneratedAnswer, reply: &Reply, on_close: OnClose) ->
 }
 
 fn refusal_body(call: &RecordedCall, refusal: &ErrorReply) -> Value {
+    if call.gemini_method().is_some() {
+        return gemini::error_body(refusal.status.as_u16(), refusal.code, &refusal.message);
+    }
     let shape = if call.route().starts_with("messages") { messages::error_body } else { error_body };
     shape(refusal.code, &refusal.message)
 }

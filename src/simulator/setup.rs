@@ -32,6 +32,8 @@ pub struct Tariff {
     /// Messages reports writes.
     pub cache_write: Money,
     pub output: Money,
+    /// The price of one search unit, for a reranker that is billed in those and not in tokens.
+    pub per_search_unit: Option<Money>,
     pub max_output_tokens: u64,
     /// Whether the model reasons. By default, such a model bills its whole answer even if the caller leaves the stream.
     pub reasons: bool,
@@ -44,7 +46,15 @@ impl Tariff {
         const CENT: i64 = 10_000_000;
         let (input, output) = (Money::from_nanodollars(input * CENT), Money::from_nanodollars(output * CENT));
         let cache_write = Money::from_nanodollars(input.nanodollars() * 5 / 4);
-        Self { input, cached_input: input, cache_write, output, max_output_tokens: 16_384, reasons: false }
+        Self {
+            input,
+            cached_input: input,
+            cache_write,
+            output,
+            per_search_unit: None,
+            max_output_tokens: 16_384,
+            reasons: false,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::answer::{GeneratedAnswer, StreamEvents};
 use super::reply::{Break, Fault};
 use super::request::Api;
 use super::state::OpenCall;
-use super::{Gate, Reply, chat, messages, responses};
+use super::{Gate, Reply, chat, gemini, messages, responses};
 
 enum StreamStep {
     Send(String),
@@ -82,6 +82,7 @@ fn steps(answer: &GeneratedAnswer, reply: &Reply) -> VecDeque<StreamStep> {
     let StreamEvents { opening, mut tokens, closing } = match api {
         Api::Chat => chat::events(answer),
         Api::Messages => messages::events(answer),
+        Api::Gemini => gemini::events(answer),
         _ => responses::events(answer),
     };
     let opening_events = opening.len();
@@ -93,6 +94,7 @@ fn steps(answer: &GeneratedAnswer, reply: &Reply) -> VecDeque<StreamStep> {
                 Break::DroppedConnection => vec![StreamStep::DropConnection],
                 Break::ErrorEvent { code } if api == Api::Chat => vec![StreamStep::Send(chat::failure(code))],
                 Break::ErrorEvent { code } if api == Api::Messages => vec![StreamStep::Send(messages::failure(code))],
+                Break::ErrorEvent { code } if api == Api::Gemini => vec![StreamStep::Send(gemini::failure(code))],
                 Break::ErrorEvent { code } => {
                     vec![StreamStep::Send(responses::failure(answer, code, opening_events + tokens.len()))]
                 }

@@ -13,7 +13,7 @@ fn response(status: &str, usage: Value) -> Reply {
 
 #[tokio::test]
 async fn every_route_of_the_router_is_stopped_by_a_limit() {
-    let rig = Rig::start(budget("limit: 0 requests")).await;
+    let rig = Rig::with_gemini(budget("limit: 0 requests"), json!({})).await;
     for (path, route) in METERED_ROUTES {
         let json = |model| rig.post(path, json!({ "model": model, "input": "Hello.", "max_tokens": 100 }));
         let call = match route {
@@ -23,7 +23,11 @@ async fn every_route_of_the_router_is_stopped_by_a_limit() {
             Route::Speech => json("tts-1"),
             Route::Transcriptions | Route::Translations => form(&rig, path, &[("model", "whisper-1"), ("file", "x")]),
             Route::Moderations => json("omni-moderation-latest"),
-            Route::GenerateContent | Route::EmbedContent | Route::BatchEmbedContents | Route::Rerank => continue,
+            Route::Rerank => json("embedder").set("query", "Hello.").set("documents", json!(["Hi."])),
+            Route::GenerateContent | Route::EmbedContent | Route::BatchEmbedContents => {
+                let body = json!({ "contents": [], "content": {}, "requests": [] });
+                rig.post(&(path.replace("{model}", "gemini") + "?alt=sse"), body)
+            }
         };
         assert_eq!(call.status().await, 402, "{path}");
     }

@@ -37,6 +37,8 @@ pub(super) enum IdSlot {
     Map,
     /// An object whose members a vendor reads as further top-level fields.
     Fields,
+    /// The result of one of Gemini's functions, whose `response` is the caller's own JSON.
+    FunctionResult,
     /// The caller's own JSON, or a mention of an id that fetches nothing. It is not searched.
     Data,
     Other,
@@ -45,11 +47,12 @@ pub(super) enum IdSlot {
 impl IdSlot {
     /// Classifies a top-level field of the request by its key.
     pub(super) fn of_field(key: &[u8]) -> Self {
-        match &*plain(key) {
+        match &*plain_key(key) {
             b"previousresponseid" => Self::Id(IdUse::Response),
             b"conversation" | b"conversationid" | b"thread" | b"previousrequestid" => Self::Id(IdUse::Reference),
             b"prompt" => Self::Holder,
             b"input" => Self::Items,
+            b"labels" => Self::Data,
             b"extrabody" | b"google" => Self::Fields,
             _ => Self::of_member(key),
         }
@@ -65,11 +68,16 @@ impl IdSlot {
             b"structured_outputs" | b"input" | b"input_examples" | b"arguments" | b"headers" => Self::Data,
             b"metadata" | b"client_metadata" | b"safeguards" | b"chat_template_kwargs" => Self::Data,
             b"annotations" | b"citations" | b"results" => Self::Data,
-            _ => match &*plain(key) {
+            _ => match &*plain_key(key) {
                 b"fileid" | b"fileids" | b"fileuri" | b"container" | b"containerid" | b"cachedcontent" => {
                     Self::Id(IdUse::Reference)
                 }
                 b"vectorstoreid" | b"vectorstoreids" | b"collectionids" | b"libraryids" => Self::Id(IdUse::Reference),
+                b"filesearchstorenames" | b"ragcorpus" | b"ragcorpora" | b"datastore" | b"vertexaisearch" => {
+                    Self::Id(IdUse::Reference)
+                }
+                b"functioncall" | b"functiondeclarations" | b"responseschema" | b"responsejsonschema" => Self::Data,
+                b"functionresponse" => Self::FunctionResult,
                 b"comparisonresponseid" | b"previousmessageid" => Self::Id(IdUse::Label),
                 b"audio" | b"voice" => Self::Holder,
                 b"skillid" => Self::Skill,
@@ -83,7 +91,7 @@ impl IdSlot {
 
 /// The key in lower case, without underscores. Some servers match keys in any case, and Google's accept both `fileUri`
 /// and `file_uri`.
-fn plain(key: &[u8]) -> smallvec::SmallVec<[u8; 24]> {
+pub(in crate::dialect) fn plain_key(key: &[u8]) -> smallvec::SmallVec<[u8; 24]> {
     key.iter().filter(|&&byte| byte != b'_').take(24).map(u8::to_ascii_lowercase).collect()
 }
 

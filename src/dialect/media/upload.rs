@@ -6,19 +6,24 @@ use bytes::Bytes;
 
 use super::duration::longest_audio_ms;
 use super::form::{MAX_HEAD_BYTES, MAX_PARTS, MultipartForm};
-use crate::dialect::{BadRequest, Request};
+use crate::dialect::{BadRequest, PathFields, Request};
 use crate::facts::{Feature, Route};
 
 impl Request {
     /// Reads a body as a form or as JSON, whichever its `Content-Type` says.
-    pub fn read_upload(route: Route, content_type: &str, body: Bytes) -> Result<Self, BadRequest> {
+    pub fn read_upload(
+        route: Route,
+        content_type: &str,
+        body: Bytes,
+        path_fields: &PathFields,
+    ) -> Result<Self, BadRequest> {
         let (kind, parameters) = content_type.split_once(';').unwrap_or((content_type, ""));
         match (route, kind.trim().eq_ignore_ascii_case("multipart/form-data")) {
             (Route::ImageEdits | Route::Transcriptions | Route::Translations, true) => {}
             (Route::Transcriptions | Route::Translations, false) => {
                 return Err(BadRequest::in_body("must be sent as multipart/form-data"));
             }
-            _ => return Self::read(route, body),
+            _ => return Self::read(route, path_fields.put_into(body)?),
         }
         let form = MultipartForm::parse(parameters, &body).ok_or_else(|| {
             BadRequest::in_body(format_args!(
@@ -26,7 +31,7 @@ impl Request {
                  {MAX_HEAD_BYTES} bytes of headers"
             ))
         })?;
-        let mut request = Self::read(route, form.as_json()?)?;
+        let mut request = Self::read(route, path_fields.put_into(form.as_json()?)?)?;
         for file in form.files() {
             if route == Route::ImageEdits {
                 request.facts.features.insert(Feature::Vision);

@@ -14,7 +14,7 @@ mod usage;
 pub use dialect::{EventAction, ReplyDialect};
 pub use failure::{FailureKind, ProviderFailure};
 pub use output::OutputText;
-pub use progress::{AnswerState, ReplyProgress};
+pub use progress::{AnswerState, ReplyProgress, ToolUse};
 pub use reader::ReplyReader;
 pub use sse::SseEvent;
 pub use stream::StreamWatcher;

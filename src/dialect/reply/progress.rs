@@ -24,6 +24,14 @@ pub struct AnswerState {
     pub output_tokens: u64,
 }
 
+/// What a Gemini reply shows, apart from its usage, of the tools that Google ran.
+#[derive(Clone, Copy, Default)]
+pub struct ToolUse {
+    pub web_searches: u64,
+    /// A tool ran whose fee can't be worked out.
+    pub is_uncounted: bool,
+}
+
 /// The state of reading one reply. Each route's module records what it finds here.
 #[derive(Clone)]
 pub struct ReplyProgress {
@@ -47,6 +55,7 @@ pub struct ReplyProgress {
     /// The last usage came while an answer was still being written.
     usage_is_early: bool,
     service_tier: Option<Name>,
+    tool_use: ToolUse,
     had_last_event: bool,
     hit_cap: bool,
     cut_short: bool,
@@ -72,6 +81,7 @@ impl ReplyProgress {
             usage: None,
             usage_is_behind: false,
             service_tier: None,
+            tool_use: ToolUse::default(),
             had_last_event: false,
             hit_cap: false,
             cut_short: false,
@@ -155,6 +165,16 @@ impl ReplyProgress {
         is_cut_short
     }
 
+    pub fn has_finished_answers(&self) -> bool {
+        self.answers.iter().all(|answer| answer.is_finished)
+    }
+
+    /// Records what one chunk shows of the provider's tools. A later chunk may repeat it.
+    pub fn note_tool_use(&mut self, shown: ToolUse) {
+        self.tool_use.web_searches = self.tool_use.web_searches.max(shown.web_searches);
+        self.tool_use.is_uncounted |= shown.is_uncounted;
+    }
+
     pub fn has_hit_our_cap(&self) -> bool {
         self.hit_cap && self.context.our_cap.is_some()
     }
@@ -187,7 +207,7 @@ impl ReplyProgress {
         usage::read(json, self.context.route, self.usage.is_some())
     }
 
-    fn update_usage(&mut self, later: Usage) {
+    pub fn update_usage(&mut self, later: Usage) {
         let counts_output = later.output_tokens > 0;
         let usage = match &self.usage {
             Some(earlier) => usage::update(earlier, later),
@@ -205,7 +225,7 @@ impl ReplyProgress {
 
     /// Marks the usage just recorded as a running total, unless the reply ends with it.
     pub fn note_usage_may_grow(&mut self) {
-        self.usage_is_early = self.failure.is_none() && !self.answers.iter().all(|answer| answer.is_finished);
+        self.usage_is_early = self.failure.is_none() && !self.has_finished_answers();
     }
 
     /// Whether the reply contradicts a reported output of zero. Some servers write zeros for counts that they don't
@@ -301,13 +321,15 @@ impl ReplyProgress {
     }
 
     pub(super) fn into_summary(mut self) -> ReplySummary {
-        // Only these two routes report what the provider's own tools did.
+        // Only these routes report what the provider's own tools did.
         if let Some(usage) = &mut self.usage
             && self.context.features.has(Feature::ServerTools)
         {
-            usage.has_uncounted_tool |= !matches!(self.context.route, Route::Responses | Route::Messages);
+            let is_reported = matches!(self.context.route, Route::Responses | Route::Messages | Route::GenerateContent);
+            usage.has_uncounted_tool |= !is_reported || self.tool_use.is_uncounted;
+            usage.units.web_searches += self.tool_use.web_searches;
         }
-        let complete = self.had_last_event || self.answers.iter().all(|answer| answer.is_finished);
+        let complete = self.had_last_event || self.has_finished_answers();
         let (usage, opening_usage) = self.take_usage(complete);
         // Some servers report an ordinary finish for an answer that ran into the cap.
         let is_used_up = |cap| usage.as_ref().is_some_and(|usage| usage.output_tokens >= cap);

@@ -251,5 +251,6 @@ pub fn update(earlier: &Usage, mut later: Usage) -> Usage {
     let charge = later.reported_charge.filter(|&charge| charge > Money::ZERO || !is_blank);
     later.reported_charge = charge.max(earlier.reported_charge.filter(|_| is_current && charge <= Some(Money::ZERO)));
     later.output_tokens = later.output_tokens.max(earlier.output_tokens);
+    later.service_tier = later.service_tier.or(earlier.service_tier);
     later
 }

@@ -9,6 +9,7 @@ pub enum Bound {
     Fields,
     Messages,
     Parts,
+    Documents,
     ToolCalls,
     Tools,
 }
@@ -21,6 +22,7 @@ impl Bound {
             Self::Fields => (1000, "top-level fields"),
             Self::Messages => (200_000, "messages"),
             Self::Parts => (400_000, "content parts"),
+            Self::Documents => (100_000, "documents"),
             Self::ToolCalls => (200_000, "tool calls"),
             Self::Tools => (50_000, "tools"),
         }

@@ -5,7 +5,7 @@ use super::field::{FieldKind, FieldTable};
 use super::parsed::Request;
 use super::tally::InputTally;
 use crate::dialect::BadRequest;
-use crate::dialect::json::Cursor;
+use crate::dialect::json::{Cursor, JsonWriter};
 use crate::facts::{CallFacts, Effort, Feature};
 use crate::vendors::ProviderQuirks;
 
@@ -93,6 +93,11 @@ pub trait RequestDialect: Sync {
     /// Puts `instructions` ahead of everything else that the model reads.
     fn add_instructions(&self, _editor: &mut Editor, _instructions: &str) -> Result<(), BadRequest> {
         Ok(())
+    }
+
+    /// Writes the member of a user's turn that holds its text.
+    fn write_user_text(&self, turn: &mut JsonWriter, text: &str) {
+        turn.key("content").text(text);
     }
 
     fn accepts_blank_text(&self) -> bool {

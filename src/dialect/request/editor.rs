@@ -69,6 +69,10 @@ impl<'a> Editor<'a> {
         Ok(())
     }
 
+    pub fn is_revised(&self, name: &str) -> bool {
+        self.revisions.iter().any(|(revised, _)| *revised == name)
+    }
+
     /// Puts `json` first in the list under `name`.
     pub fn prepend_item(&mut self, name: &str, json: &str) -> Result<(), BadRequest> {
         let [b'[', items @ .., b']'] = self.get(name) else { return Err(BadRequest::in_field(name, "must be a list")) };

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::field::FieldKind;
 use super::layout::Layout;
+use crate::dialect::BadRequest;
 use crate::dialect::json::{ByteRange, Cursor};
 use crate::dialect::media::MultipartForm;
 use crate::facts::{CallFacts, Feature};
@@ -43,6 +44,18 @@ pub struct Request {
     pub(in crate::dialect) may_name_ids: bool,
     /// A bound on the input tokens that aren't in this body, to be added to any count of it.
     pub(in crate::dialect) unseen_tokens: u64,
+    pub(in crate::dialect) repeated: Option<Box<RepeatedInput>>,
+}
+
+/// Input that the model reads more often than the body has it, as a reranker reads its query with each document.
+#[derive(Clone)]
+pub struct RepeatedInput {
+    /// The fields that are read again.
+    pub fields: &'static [&'static str],
+    /// How many more times they are read.
+    pub times: u64,
+    /// A bound on all the tokens that this adds. It is already a part of `text_bound`.
+    pub most_tokens: u64,
 }
 
 impl Request {
@@ -52,6 +65,15 @@ impl Request {
             .iter()
             .find(|member| member.name == name)
             .map_or(b"null", |member| &self.body[member.value.clone()])
+    }
+
+    /// Whether the body has a field that the route knows, even as null.
+    pub(in crate::dialect) fn has_member(&self, name: &str) -> bool {
+        self.members.iter().any(|member| member.name == name)
+    }
+
+    pub(in crate::dialect) fn require(&self, name: &str) -> Result<(), BadRequest> {
+        if self.member(name) == b"null" { Err(BadRequest::in_field(name, "is required")) } else { Ok(()) }
     }
 
     /// The decoded text of a field, or the empty string if it isn't a string.

@@ -17,7 +17,7 @@ use crate::types::Name;
 /// shorter than this.
 const MAX_USER_BYTES: usize = 4096;
 /// OpenAI's own limit on `n`.
-const MAX_ANSWERS: u64 = 128;
+pub const MAX_ANSWERS: u64 = 128;
 /// The most known members in one request. No route knows this many, so only repeats can reach it.
 const MAX_KNOWN_MEMBERS: usize = 100;
 /// How Claude Code's first system block starts. The rest of that short line changes on every call.
@@ -76,6 +76,7 @@ pub fn read(
         loads_tools: tally.loads_tools,
         may_name_ids: tally.may_name_ids,
         unseen_tokens: 0,
+        repeated: None,
     })
 }
 
@@ -103,7 +104,14 @@ impl Scan<'_, '_> {
             if matches!(field, FieldKind::User { .. } | FieldKind::Metadata | FieldKind::Uses(Feature::Sampling)) {
                 return Ok(self.tally.data(value)?);
             }
-            return Err(BadRequest::in_field(name, "must be written in lower case"));
+            return Err(BadRequest::in_field(
+                name,
+                if name.contains(char::is_uppercase) {
+                    "must be written in just that case"
+                } else {
+                    "must be written in lower case"
+                },
+            ));
         }
         let is_repeat = self.members.iter().any(|member| member.name == name);
         if is_repeat && (!field.may_repeat() || self.members.len() >= MAX_KNOWN_MEMBERS) {

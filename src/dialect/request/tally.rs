@@ -20,7 +20,7 @@ pub struct InputTally<'v> {
     /// Bytes of the body that are not text for the model: inline media, and the digits of token ids.
     pub other_bytes: usize,
     /// Tokens that don't appear as text in the body: token ids, and the hidden prompts of tools.
-    pub(super) known_tokens: u64,
+    pub known_tokens: u64,
     pub(super) counts: BoundCounts,
     stored_ids: Vec<Name>,
     has_unsized_input: bool,
@@ -35,7 +35,7 @@ pub struct InputTally<'v> {
 
 impl<'v> InputTally<'v> {
     pub(super) fn for_body(route: Route, bytes: usize) -> Self {
-        let has_turns = matches!(route, Route::Chat | Route::Responses | Route::Messages);
+        let has_turns = matches!(route, Route::Chat | Route::Responses | Route::Messages | Route::GenerateContent);
         Self { layout: (has_turns && bytes >= MIN_KNOWABLE_BYTES).then(Layout::default), ..Self::default() }
     }
 

@@ -80,6 +80,11 @@ pub fn measure(
             _ => {}
         }
     });
+    if let Some(repeated) = &request.repeated {
+        let texts = repeated.fields.iter().map(|name| request.member(name)).filter(|json| *json != b"null");
+        let once: u64 = texts.map(|json| TextSize::of(json, PieceKind::Data, tokenizer).tokens).sum();
+        total += TextSize { tokens: once * repeated.times, most_tokens: repeated.most_tokens };
+    }
     total += TextSize::exactly(known_tokens + if has_items { PRIMING_TOKENS } else { 0 });
     total
 }

@@ -105,7 +105,7 @@ fn a_signature_is_put_in_place_whether_it_was_absent_or_null() {
 fn read_form(more_headers: &str, prompt: &str) -> Result<Request, BadRequest> {
     let part = "--b\r\nContent-Disposition: form-data; name=";
     let form = format!("{part}model\r\n\r\nm\r\n{part}prompt\r\n{more_headers}\r\n{prompt}\r\n--b--");
-    Request::read_upload(Route::Transcriptions, "multipart/form-data; boundary=b", form.into())
+    Request::read_upload(Route::Transcriptions, "multipart/form-data; boundary=b", form.into(), &<_>::default())
 }
 
 #[test]

@@ -40,6 +40,14 @@ impl Client {
         self.post("messages", json!({ "model": "standard" })).prompt("Say hello.").cap(100)
     }
 
+    /// A call in Gemini's own format. `target` is a model and a method, such as `gemini:generateContent`.
+    pub fn gemini(&self, target: &str) -> Call {
+        let contents = json!([{ "role": "user", "parts": [{ "text": "Say hello." }] }]);
+        let body = json!({ "contents": contents, "generationConfig": { "maxOutputTokens": 100 } });
+        let call = self.post("", body).at(&format!("/v1beta/models/{target}"));
+        call.without_header("authorization").header("x-goog-api-key", APP_KEY)
+    }
+
     /// The same call on chat and on responses.
     pub fn both_routes(&self) -> [Call; 2] {
         [self.chat(), self.responses()]
@@ -106,6 +114,11 @@ impl Call {
 
     pub fn method(self, method: &str) -> Self {
         Self { method: method.parse().unwrap(), ..self }
+    }
+
+    /// The same request on another path, which need not be under `/v1`.
+    pub fn at(self, path: &str) -> Self {
+        Self { path: path.to_owned(), ..self }
     }
 
     pub fn without_header(mut self, name: &str) -> Self {

@@ -83,15 +83,26 @@ impl Site {
 
     /// Adds the simulator again as an Anthropic provider, with a twin of some models.
     pub fn add_anthropic(&mut self) {
-        self.config["providers"]["anthropic"] = provider_config(&self.provider);
-        for (name, model) in [("claude", "standard"), ("claude-cheap", "cheap"), ("claude-reader", "reader")] {
-            self.config["models"][name] = self.config["models"][model].clone();
-            merge(&mut self.config["models"][name], json!({ "provider": "anthropic", "upstream_name": model }));
+        self.add_twins("anthropic", "claude", &["cheap", "reader"]);
+        self.change_config(json!({ "models": { "claude-reader": { "cache_write": "$12.50" } } }));
+    }
+
+    /// Adds the simulator again as Google's API, with a twin of some models.
+    pub fn add_gemini(&mut self) {
+        self.add_twins("gemini", "gemini", &["cheap", "reader", "thinker", "embedder"]);
+        let base_url = self.provider.base_url() + "beta/openai";
+        self.change_config(json!({ "providers": { "gemini": { "base_url": base_url } } }));
+    }
+
+    /// Adds a provider of this kind. The twin of `standard` is named `family`, and that of `cheap` is `family-cheap`.
+    fn add_twins(&mut self, kind: &str, family: &str, others: &[&str]) {
+        self.config["providers"][kind] = provider_config(&self.provider);
+        self.config["providers"][kind]["kind"] = kind.into();
+        let others = others.iter().map(|&model| (format!("{family}-{model}"), model));
+        for (name, model) in others.chain([(family.to_owned(), "standard")]) {
+            self.config["models"][&name] = self.config["models"][model].clone();
+            merge(&mut self.config["models"][&name], json!({ "provider": kind, "upstream_name": model }));
         }
-        self.change_config(json!({
-            "providers": { "anthropic": { "kind": "anthropic" } },
-            "models": { "claude-reader": { "cache_write": "$12.50" } },
-        }));
     }
 
     pub fn write_policy(&self, policy: &PolicyText) {
@@ -121,6 +132,7 @@ pub async fn simulator() -> Simulator {
         ("thinker", Tariff { reasons: true, ..Tariff::cents(0, 10_000) }),
         ("reader", Tariff { cached_input: usd("1"), ..Tariff::cents(1000, 3000) }),
         ("embedder", Tariff::cents(100, 0)),
+        ("ranker", Tariff { per_search_unit: Some(usd("0.002")), ..Tariff::cents(0, 0) }),
         ("gpt-6.2-sol", Tariff { reasons: true, ..Tariff::cents(200, 1000) }),
         ("gpt-6-luna", Tariff { reasons: true, ..Tariff::cents(10, 50) }),
     ];
