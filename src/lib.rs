@@ -28,6 +28,8 @@ pub mod telemetry;
 
 pub mod crypto;
 
+mod compression;
+
 pub mod cloud;
 
 pub mod config;

@@ -14,6 +14,7 @@ use url::Url;
 
 use super::Role;
 use super::model_entry::ModelEntry;
+use super::origins::OriginPattern;
 use super::provider_entry::ProviderEntry;
 use super::setting::{ByteSize, Secret, SecretUrl, SigningKey, WebhookUrl};
 use super::value::{Located, Value};
@@ -34,6 +35,9 @@ pub(super) struct ConfigFile {
     pub listen: Option<Value<SocketAddr>>,
     /// Makes `listen` speak HTTPS.
     pub tls: Option<TlsEntry>,
+    /// The origins whose pages may call from a browser, as in `["https://app.example.com", "https://*.example.dev"]`.
+    /// An empty list allows none. Default: any.
+    pub origins: Option<Vec<Value<OriginPattern>>>,
     pub admin: Option<AdminEntry>,
     /// The folder of the database and the journal. Default: `data`, beside this file.
     pub data_dir: Option<Value<PathBuf>>,

@@ -16,6 +16,7 @@ mod model_entry;
 mod model_fields;
 mod model_patterns;
 mod models;
+mod origins;
 mod provider;
 mod provider_entry;
 mod provider_headers;
@@ -81,6 +82,8 @@ pub struct Config {
     pub policy_file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub tls: Option<TlsFiles>,
+    /// The origins that browsers may call from. `None` allows any.
+    pub origins: Option<GlobSet>,
     pub admin_listen: SocketAddr,
     pub admin_tls: Option<TlsFiles>,
     pub admin_tokens: Vec<AdminToken>,

@@ -38,6 +38,8 @@ pub struct Provider {
     pub headers: HeaderMap,
     /// How long the provider may send nothing before the call fails.
     pub timeout: Duration,
+    /// Whether HTTP/2 is offered to an https:// address, or spoken outright to an http:// one.
+    pub http2: bool,
     pub retry: Retry,
     /// Whether closing a stream stops the provider's work, and its billing.
     pub stops_on_close: bool,
@@ -184,6 +186,7 @@ fn read_provider(
         },
         headers: entry.headers.as_ref().map_or(Ok(HeaderMap::new()), |it| read_headers(it, kind, environment))?,
         timeout: environment.above_zero(&entry.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+        http2: environment.optional(&entry.http2)?.unwrap_or(address.base_url.scheme() == "https"),
         retry: entry.retry.as_ref().map_or(Ok(DEFAULT_RETRY), |retry| read_retry(retry, environment))?,
         paid: environment.optional(&entry.discount)?.map_or(Factor::ONE, |Discount(paid)| paid),
         holds: read_holds(&entry.holds, environment)?,

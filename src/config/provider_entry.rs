@@ -36,6 +36,9 @@ pub(super) struct ProviderEntry {
     pub machine_identity: Option<Value<bool>>,
     /// How long the provider may be silent. Default: 10min.
     pub timeout: Option<Value<Duration>>,
+    /// `false` keeps to HTTP/1.1. `true` speaks HTTP/2 to an http:// address too, which must then take it. Default: HTTP/2
+    /// if an https:// address offers it.
+    pub http2: Option<Value<bool>>,
     pub retry: Option<RetryEntry>,
     /// The field that caps output on chat. Default: the kind's own.
     pub cap_field: Option<Value<CapField>>,

@@ -89,7 +89,7 @@ impl Client {
         if let Credential::Login(login) = endpoint.credential() {
             Box::pin(self.logins.authorize(login, &mut request)).await.map_err(SendError::NoCredentials)?;
         }
-        let sending = self.transport.send(request, may_reuse, delivery);
+        let sending = self.transport.send(request, provider.http2, may_reuse, delivery);
         match wait(sending, provider.timeout, &self.cutting).await {
             Ok(Ok(inner)) => Ok(Response::new(inner, provider.timeout, self.cutting.clone())),
             Ok(Err(Failed::ToSend(error))) => {

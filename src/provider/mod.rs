@@ -9,6 +9,7 @@ mod breaker;
 mod client;
 mod cooldown;
 mod health;
+mod http2;
 mod pacer;
 mod pool;
 mod probe;

@@ -1,25 +1,30 @@
-//! Idle connections to providers. hyper's own pool can't say whether a connection was reused, or how much of a request
-//! was written, and knows nothing of `Keep-Alive: timeout`.
+//! Connections to providers: idle ones of HTTP/1, and shared ones of HTTP/2. hyper's own pool can't say whether a
+//! connection was reused, or how much of a request was written. It also knows nothing of `Keep-Alive: timeout`, and
+//! queues calls that are past a server's limit on streams.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use anyhow::Context as _;
 use bytes::Bytes;
+use http::uri::Scheme;
 use http::{HeaderMap, HeaderValue, Uri};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::{Connection as _, HttpConnector};
 use hyper_util::rt::TokioIo;
 use parking_lot::{Mutex, RwLock};
 use rustls_platform_verifier::ConfigVerifierExt;
 use tokio::time::{Instant, sleep, timeout};
 use tower_service::Service;
 
+use super::http2::{SharedConnection, Slot};
 use super::wire::{Watched, Wire};
 
 /// For the name lookup, the connection and the TLS handshake together.
@@ -30,10 +35,13 @@ pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 const IDLE_MARGIN: Duration = Duration::from_secs(1);
 /// A reasoning model can be silent for longer than a NAT remembers a connection.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
+/// A burst of calls waits for one new connection, which all of them may be able to share. After this each opens its own.
+const MAX_WAIT_TO_SHARE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Pool {
-    connector: HttpsConnector<HttpConnector>,
+    /// One that offers only HTTP/1, and one that offers HTTP/2 as well.
+    connectors: [HttpsConnector<HttpConnector>; 2],
     /// They come from the config, so they are few.
     origins: RwLock<Vec<Arc<Origin>>>,
 }
@@ -44,6 +52,19 @@ pub(super) struct Origin {
     pub host: HeaderValue,
     /// The latest last, each with the time until which it may be reused.
     idle: Mutex<Vec<(Connection, Instant)>>,
+    allows_http2: bool,
+    /// Whether the next connection is likely to speak HTTP/2, going by the last.
+    expects_http2: AtomicBool,
+    /// The oldest first. Calls fill them in that order, so that spare ones fall idle.
+    shared: Mutex<Vec<Arc<SharedConnection>>>,
+    /// Held while a connection that may be shared is being opened.
+    opening: tokio::sync::Mutex<()>,
+}
+
+/// What a request can be sent on.
+pub(super) enum Channel {
+    Http1(Connection),
+    Http2(Slot),
 }
 
 #[derive(Debug)]
@@ -61,19 +82,22 @@ impl Pool {
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
         // With the system's own 75 s between probes, a dead connection would outlast `timeout`.
         tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
-        let tls = HttpsConnectorBuilder::new().with_tls_config(rustls::ClientConfig::with_platform_verifier()?);
-        Ok(Self { connector: tls.https_or_http().enable_http1().wrap_connector(tcp), origins: <_>::default() })
+        let tls = rustls::ClientConfig::with_platform_verifier()?;
+        let http1 = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+        let connectors = [http1().wrap_connector(tcp.clone()), http1().enable_http2().wrap_connector(tcp)];
+        Ok(Self { connectors, origins: <_>::default() })
     }
 
-    pub fn origin(&self, uri: &Uri) -> anyhow::Result<Arc<Origin>> {
+    pub fn origin(&self, uri: &Uri, allows_http2: bool) -> anyhow::Result<Arc<Origin>> {
+        let wanted = (uri.scheme(), uri.authority(), allows_http2);
         let find = |origins: &[Arc<Origin>]| {
-            origins.iter().find(|it| (it.uri.scheme(), it.uri.authority()) == (uri.scheme(), uri.authority())).cloned()
+            origins.iter().find(|it| (it.uri.scheme(), it.uri.authority(), it.allows_http2) == wanted).cloned()
         };
         if let Some(origin) = find(&self.origins.read()) {
             return Ok(origin);
         }
         let host = uri.authority().map_or("", |authority| authority.as_str()).rsplit('@').next().unwrap_or_default();
-        let new = Arc::new(Origin { uri: uri.clone(), host: host.try_into()?, idle: <_>::default() });
+        let new = Arc::new(Origin { uri: uri.clone(), host: host.try_into()?, idle: <_>::default(), allows_http2, expects_http2: allows_http2.into(), shared: <_>::default(), opening: <_>::default() });
         let mut origins = self.origins.write();
         Ok(find(&origins).unwrap_or_else(|| {
             tokio::spawn(close_idle_connections(Arc::downgrade(&new)));
@@ -81,16 +105,49 @@ impl Pool {
         }))
     }
 
-    pub async fn connect(&self, origin: &Origin) -> anyhow::Result<Connection> {
-        let socket = timeout(CONNECT_TIMEOUT, self.connector.clone().call(origin.uri.clone())).await?;
-        let (socket, wire) = (TokioIo::new(socket.map_err(anyhow::Error::from_boxed)?), Arc::<Wire>::default());
+    /// A place on a shared connection, or else a new connection. With `opened_since`, no older one is shared.
+    pub async fn channel(&self, origin: &Origin, opened_since: Option<Instant>) -> anyhow::Result<Channel> {
+        let mut turn = None;
+        let expects_http2 = || origin.expects_http2.load(Ordering::Relaxed);
+        if let Some(slot) = origin.take_slot(opened_since) {
+            return Ok(Channel::Http2(slot));
+        }
+        if expects_http2() {
+            turn = timeout(MAX_WAIT_TO_SHARE, origin.opening.lock()).await.ok().filter(|_| expects_http2());
+            if let Some(slot) = origin.take_slot(opened_since) {
+                return Ok(Channel::Http2(slot));
+            }
+        }
+        let channel = timeout(CONNECT_TIMEOUT, self.connect(origin)).await??;
+        origin.expects_http2.store(matches!(channel, Channel::Http2(_)), Ordering::Relaxed);
+        drop(turn);
+        Ok(channel)
+    }
+
+    async fn connect(&self, origin: &Origin) -> anyhow::Result<Channel> {
+        let mut connector = self.connectors[usize::from(origin.allows_http2)].clone();
+        let socket = connector.call(origin.uri.clone()).await.map_err(anyhow::Error::from_boxed)?;
+        let has_prior_knowledge = origin.allows_http2 && origin.uri.scheme() == Some(&Scheme::HTTP);
+        if has_prior_knowledge || socket.connected().is_negotiated_h2() {
+            let connection = SharedConnection::open(TokioIo::new(socket)).await?;
+            let slot = connection.take_slot().context("the server closed a new connection")?;
+            origin.shared.lock().push(connection);
+            return Ok(Channel::Http2(slot));
+        }
+        let (socket, wire) = (TokioIo::new(socket), Arc::<Wire>::default());
         let (sender, driver) = http1::handshake(TokioIo::new(Watched { socket, wire: wire.clone() })).await?;
         tokio::spawn(driver);
-        Ok(Connection { sender, wire, idle_limit: IDLE_TIMEOUT })
+        Ok(Channel::Http1(Connection { sender, wire, idle_limit: IDLE_TIMEOUT }))
     }
 }
 
 impl Origin {
+    fn take_slot(&self, opened_since: Option<Instant>) -> Option<Slot> {
+        let shared = self.shared.lock();
+        let mut fit = shared.iter().filter(|it| opened_since.is_none_or(|since| it.opened_at >= since));
+        fit.find_map(SharedConnection::take_slot)
+    }
+
     pub async fn take_idle(&self) -> Option<Connection> {
         loop {
             let (mut connection, until) = self.idle.lock().pop()?;
@@ -106,6 +163,7 @@ async fn close_idle_connections(origin: Weak<Origin>) {
         sleep(IDLE_TIMEOUT / 5).await;
         let Some(origin) = origin.upgrade() else { return };
         origin.idle.lock().retain(|(connection, until)| Instant::now() < *until && !connection.sender.is_closed());
+        origin.shared.lock().retain(|connection| !connection.is_spent(IDLE_TIMEOUT));
     }
 }
 

@@ -1,4 +1,4 @@
-//! A provider's reply: which of its headers the caller gets, and reading its body.
+//! A provider's reply: which of its headers the caller gets, and reading and decoding its body.
 
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::transport::Body;
 use super::upstream::Loss;
+use crate::compression::{Coding, Decoder};
 
 static PASSED_DOWN: [HeaderName; 5] = [
     CONTENT_TYPE,
@@ -25,6 +26,8 @@ static PASSED_DOWN: [HeaderName; 5] = [
 /// A reply whose body is still to be read.
 pub struct Response {
     inner: http::Response<Body>,
+    /// We ask for no compression, but some servers and proxies apply it all the same.
+    decoder: Option<Box<Decoder>>,
     silence: Duration,
     cutting: CancellationToken,
 }
@@ -42,9 +45,22 @@ pub(super) async fn wait<T>(
     }
 }
 
+/// The next piece of a body, as it was sent.
+async fn receive(body: &mut Body, silence: Duration, cutting: &CancellationToken) -> Result<Option<Bytes>, Loss> {
+    while !body.is_end_stream() {
+        let Some(frame) = wait(body.frame(), silence, cutting).await? else { break };
+        if let Ok(chunk) = frame.or(Err(Loss::Disconnected))?.into_data() {
+            return Ok(Some(chunk));
+        }
+    }
+    Ok(None)
+}
+
 impl Response {
     pub(super) fn new(inner: http::Response<Body>, silence: Duration, cutting: CancellationToken) -> Self {
-        Self { inner, silence, cutting }
+        // Some servers put a charset or the like in `Content-Encoding`, so a body in no known coding is read as it is.
+        let decoder = Coding::of_body(inner.headers()).ok().flatten().map(|coding| Box::new(Decoder::new(coding)));
+        Self { inner, decoder, silence, cutting }
     }
 
     pub fn status(&self) -> http::StatusCode {
@@ -66,20 +82,31 @@ impl Response {
         self.cutting = self.cutting.child_token();
     }
 
-    /// `None` at the end. Dropping the future loses nothing.
+    /// The next piece of the decoded body, or `None` at the end. Dropping the future loses nothing.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Loss> {
-        while !self.inner.is_end_stream() {
-            let frame = wait(self.inner.frame(), self.silence, &self.cutting).await?;
-            let Some(frame) = frame else { break };
-            if let Ok(chunk) = frame.or(Err(Loss::Disconnected))?.into_data() {
-                return Ok(Some(chunk));
+        let Self { inner, decoder, silence, cutting } = self;
+        let Some(decoder) = decoder else { return receive(inner.body_mut(), *silence, cutting).await };
+        loop {
+            if decoder.needs_input() {
+                match receive(inner.body_mut(), *silence, cutting).await? {
+                    Some(encoded) => decoder.push(encoded),
+                    None if decoder.is_complete() => return Ok(None),
+                    None => return Err(Loss::Unreadable),
+                }
+            } else {
+                // One piece can take many steps, and other calls run between them.
+                tokio::task::yield_now().await;
+            }
+            match decoder.step().or(Err(Loss::Unreadable))? {
+                [] => {}
+                decoded => return Ok(Some(Bytes::copy_from_slice(decoded))),
             }
         }
-        Ok(None)
     }
 
-    /// Whether the body's end has arrived, without waiting for it.
+    /// Whether the body's end has arrived, without waiting for it. What comes after this can only be discarded.
     pub fn is_read(&mut self) -> bool {
+        self.decoder = None;
         matches!(self.inner.frame().now_or_never(), Some(None | Some(Err(_))))
     }
 
