@@ -4,14 +4,19 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::decoding::Decoding;
 use super::failure::Failure;
+use crate::compression::{Coding, UnknownCoding};
 use crate::dialect::Request;
-use crate::shares::{MAX_BYTES_IN_PLACE, Pool, Principal, Share, Turns};
+use crate::shares::{KeyedLocks, MAX_BYTES_IN_PLACE, Pool, Principal, Share, TextWork, Turns};
+use crate::types::Name;
 
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 const MAX_TIME: Duration = Duration::from_secs(300);
@@ -30,17 +35,28 @@ pub(super) struct Uploads {
     memory: Pool,
     /// For reading each piece of a large body.
     turns: Turns,
+    decoding: TextWork,
+    /// Each key and user decodes one large body at a time, so that their bombs don't all swell at once.
+    large_decodings: KeyedLocks<(Name, Option<Name>)>,
 }
 
 impl Default for Uploads {
     fn default() -> Self {
-        Self { memory: Pool::default(), turns: Turns::by_cores() }
+        Self {
+            memory: Pool::default(),
+            turns: Turns::by_cores(),
+            decoding: TextWork::default(),
+            large_decodings: <_>::default(),
+        }
     }
 }
 
 /// A body that is discarded if it isn't read. Many clients send all of theirs before they look for a reply, and would
 /// see a broken connection in place of our error.
-pub(super) struct Unread(Option<Incoming>);
+pub(super) struct Unread {
+    body: Option<Incoming>,
+    coding: Result<Option<Coding>, UnknownCoding>,
+}
 
 /// A request, and its body's share of the memory for bodies.
 pub(super) struct Prompt {
@@ -51,6 +67,8 @@ pub(super) struct Prompt {
 /// A body that is being read.
 pub(super) struct Upload<'a> {
     unread: Unread,
+    coding: Option<Coding>,
+    /// It bounds the body both as it is sent and as it is decoded.
     max_bytes: usize,
     uploads: &'a Uploads,
     principal: Principal,
@@ -62,19 +80,23 @@ pub(super) struct Upload<'a> {
 }
 
 impl Unread {
-    pub fn new(body: Incoming) -> Self {
-        Self(Some(body))
+    /// Takes `Content-Encoding` out of the headers, since all that follows sees the body decoded.
+    pub fn new(body: Incoming, headers: &mut HeaderMap) -> Self {
+        let coding = Coding::of_body(headers);
+        headers.remove(CONTENT_ENCODING);
+        Self { body: Some(body), coding }
     }
 
     /// Zero for a body that is sent in chunks.
     pub fn declared_bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |body| usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX))
+        self.body.as_ref().map_or(0, |body| usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX))
     }
 
     /// Takes the principal's share of memory for all of a declared length, before any of it is read.
-    pub fn begin(self, max_bytes: usize, uploads: &Uploads, principal: Principal) -> Result<Upload<'_>, Failure> {
+    pub fn begin(mut self, max_bytes: usize, uploads: &Uploads, principal: Principal) -> Result<Upload<'_>, Failure> {
         let (declared, deadline) = (self.declared_bytes(), Instant::now() + MAX_TIME);
         let mut upload = Upload {
+            coding: std::mem::replace(&mut self.coding, Ok(None))?,
             unread: self,
             max_bytes,
             uploads,
@@ -90,7 +112,7 @@ impl Unread {
 
 impl Drop for Unread {
     fn drop(&mut self) {
-        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+        if let Some(mut body) = self.body.take().filter(|body| !body.is_end_stream())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(timeout(MAX_TIME_DISCARDING, async move {
@@ -103,10 +125,24 @@ impl Drop for Unread {
 }
 
 impl Upload<'_> {
-    /// The whole body, or `None` if it hasn't arrived by then. Reading can go on after that.
+    /// The whole body, or `None` if it hasn't arrived by then. Reading can go on after that. It is always `None` for a
+    /// compressed body, which may be costly however soon it arrives.
     pub async fn read_within(&mut self, time: Duration) -> Result<Option<Bytes>, Failure> {
+        if self.coding.is_some() { Ok(None) } else { self.receive_within(time).await }
+    }
+
+    /// The whole body, decoded.
+    pub async fn read(&mut self) -> Result<Bytes, Failure> {
+        let body = self.receive_within(MAX_TIME).await?.ok_or_else(Failure::body_stalled)?;
+        match self.coding {
+            Some(coding) => Box::pin(self.decode(coding, body)).await,
+            None => Ok(body),
+        }
+    }
+
+    async fn receive_within(&mut self, time: Duration) -> Result<Option<Bytes>, Failure> {
         let deadline = self.deadline.min(Instant::now() + time);
-        while let Some(body) = self.unread.0.as_mut().filter(|body| !body.is_end_stream()) {
+        while let Some(body) = self.unread.body.as_mut().filter(|body| !body.is_end_stream()) {
             let Ok(frame) = timeout_at(deadline.min(Instant::now() + MAX_SILENCE), body.frame()).await else {
                 return Ok(None);
             };
@@ -124,12 +160,22 @@ impl Upload<'_> {
                 Box::pin(self.uploads.turns.give_way(&self.principal)).await;
             }
         }
-        self.unread.0 = None;
+        self.unread.body = None;
         Ok(Some(std::mem::take(&mut self.bytes).into()))
     }
 
-    pub async fn read(&mut self) -> Result<Bytes, Failure> {
-        self.read_within(MAX_TIME).await?.ok_or_else(Failure::body_stalled)
+    async fn decode(&mut self, coding: Coding, encoded: Bytes) -> Result<Bytes, Failure> {
+        let (mut decoding, mut lock) = (Decoding::new(coding, encoded), None);
+        while !decoding.is_done() {
+            if lock.is_none() && decoding.decoded_bytes() > MAX_BYTES_IN_PLACE {
+                let Principal { key, user } = self.principal.clone();
+                lock = Some(self.uploads.large_decodings.lock((key, user)).await);
+            }
+            let (work, bytes) = (&self.uploads.decoding, self.reserved);
+            decoding = work.run_slow(&self.principal, bytes, move || decoding.run_batch()).await?;
+            self.reserve(decoding.decoded_bytes())?;
+        }
+        decoding.finish()
     }
 
     /// The share that keeps the body counted from here on, as that of the user whom it has turned out to be for.

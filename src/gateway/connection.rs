@@ -13,12 +13,15 @@ use http_body::{Body, Frame, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep};
 
-const MAX_TIME_FOR_HEADERS: Duration = Duration::from_secs(10);
+/// The bound on a request line with its headers. On HTTP/1 it also bounds what hyper buffers for a connection.
+pub(super) const MAX_HEADER_BYTES: usize = 128 * 1024;
+pub(super) const MAX_TIME_FOR_HEADERS: Duration = Duration::from_secs(10);
 /// Longer than load balancers keep an idle connection, so that they close it first and never send on a closing one.
-const MAX_TIME_IDLE: Duration = Duration::from_secs(620);
-const MAX_TIME_STALLED: Duration = Duration::from_secs(60);
+pub(super) const MAX_TIME_IDLE: Duration = Duration::from_secs(620);
+pub(super) const MAX_TIME_STALLED: Duration = Duration::from_secs(60);
 
-/// Shared by a connection's socket and its calls, all of which run in the connection's own task.
+/// Shared by a connection's socket and its calls, all of which run in the connection's own task. On HTTP/2 each stream
+/// has a task of its own, and so one of these as well.
 #[derive(Debug, Default)]
 pub(super) struct Activity {
     is_in_call: AtomicBool,
@@ -67,6 +70,12 @@ impl Activity {
         } else {
             Some(if self.is_idle.load(Relaxed) { MAX_TIME_IDLE } else { MAX_TIME_FOR_HEADERS })
         }
+    }
+
+    /// For an HTTP/2 stream whose body was asked for a piece. If it gave one, it is stalled until it is asked again.
+    pub fn note_piece(&self, was_given: bool) {
+        self.is_stalled.store(was_given, Relaxed);
+        self.progress.fetch_add(was_given.into(), Relaxed);
     }
 
     fn note_write<T>(&self, written: Poll<T>) -> Poll<T> {

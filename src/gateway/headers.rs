@@ -3,8 +3,10 @@
 use std::fmt::Display;
 
 use compact_str::ToCompactString;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::agent::Agent;
 use crate::limits::Admission;
 use crate::meter::{LimitHeaders, RateHeaders};
 use crate::types::{Money, RowId};
@@ -15,6 +17,8 @@ const DEGRADED: HeaderName = HeaderName::from_static("x-spendgate-degraded");
 const CAP: HeaderName = HeaderName::from_static("x-spendgate-cap");
 const BUDGET_USED: HeaderName = HeaderName::from_static("x-spendgate-budget-used");
 const WARNING: HeaderName = HeaderName::from_static("x-spendgate-warning");
+/// Without it, an nginx in front of the gateway holds events back.
+const NO_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 static REQUEST_RATE: [HeaderName; 3] = [
     HeaderName::from_static("x-ratelimit-limit-requests"),
     HeaderName::from_static("x-ratelimit-remaining-requests"),
@@ -34,13 +38,29 @@ pub(super) fn add_cost(headers: &mut HeaderMap, cost: Money) {
     add(headers, COST, cost.dollars());
 }
 
-pub(super) fn add_admission(headers: &mut HeaderMap, admission: &Admission) {
+pub(super) fn add_for_stream(headers: &mut HeaderMap) {
+    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("text/event-stream"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    headers.insert(NO_BUFFERING, HeaderValue::from_static("no"));
+}
+
+/// How a call was changed to be admitted, and where that leaves its caller's limits.
+pub(super) fn add_admission(
+    headers: &mut HeaderMap,
+    admission: &Admission,
+    limits: &LimitHeaders,
+    agent: Option<Agent>,
+) {
     if !admission.changes.is_empty() {
         let changes: Vec<_> = admission.changes.iter().map(ToString::to_string).collect();
         add_text(headers, DEGRADED, &changes.join(", "));
     }
     if let Some(cap) = admission.edits.cap {
         headers.insert(CAP, cap.into());
+    }
+    add_limits(headers, limits);
+    if agent == Some(Agent::Codex) {
+        add_for_codex(headers, limits);
     }
 }
 
@@ -62,7 +82,7 @@ pub(super) fn add_limits(headers: &mut HeaderMap, limits: &LimitHeaders) {
 }
 
 /// Codex shows its user no header of ours, but warns them from these, which OpenAI sends for its own plans.
-pub(super) fn add_for_codex(headers: &mut HeaderMap, limits: &LimitHeaders) {
+fn add_for_codex(headers: &mut HeaderMap, limits: &LimitHeaders) {
     let Some(used) = limits.used_millionths else { return };
     headers.insert("x-codex-primary-used-percent", (used / 10_000).min(100).into());
     if let Some((period, end)) = limits.period.and_then(|period| Some((period, period.resets_at()?))) {

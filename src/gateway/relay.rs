@@ -4,7 +4,6 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::agent::Agent;
 use super::body::Prompt;
 use super::ending::{ReplyProgress, charge_for, rejection};
 use super::failure::{Failure, SHOULD_RETRY};
@@ -23,8 +22,9 @@ const MAX_PROVIDER_ID_BYTES: usize = 128;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every plain call an allocation")]
 pub(super) enum Relayed {
-    /// The call is over. It must be settled before the response is sent.
-    Ended { flight: Box<InFlightCall>, charge: Charge, response: Response },
+    /// The call is over. It must be settled before the response is sent. `failure` is what that was made from, unless it
+    /// is the provider's own.
+    Ended { flight: Box<InFlightCall>, charge: Charge, response: Response, failure: Option<Failure> },
     /// The provider is still writing, and the call has passed to `stream.rs` or `background.rs`.
     Continuing(Response),
 }
@@ -49,7 +49,7 @@ pub(super) async fn relay(mut flight: Box<InFlightCall>, mut prompt: Box<Prompt>
             note_reply(&mut flight, status, &headers);
             flight.context.draft.result.outcome = Outcome::ProviderError;
             let response = reply::whole(status, headers, body, flight.context.id());
-            return ended(flight.price(rejection(&flight, code.as_ref())), flight, response);
+            return ended(flight.price(rejection(&flight, code.as_ref())), flight, response, None);
         }
         Ok(Reply::Unavailable { why, retry_after }) => (Ending::Unbilled, Failure::unavailable(why, retry_after)),
         Ok(Reply::Lost(Loss::Shutdown)) => (Ending::Abandoned(<_>::default()), Failure::lost(Loss::Shutdown)),
@@ -57,7 +57,7 @@ pub(super) async fn relay(mut flight: Box<InFlightCall>, mut prompt: Box<Prompt>
         Ok(Reply::Withdrawn) => (Ending::Unbilled, Failure::caller_left()),
         Err(given_up) => *given_up,
     };
-    failed(flight.price(ending), flight, &failure)
+    failed(flight.price(ending), flight, failure)
 }
 
 async fn relay_plain(
@@ -81,25 +81,25 @@ async fn relay_plain(
     flight.sent_prompt = SentPrompt::Kept(prompt);
     let charge = charge_for(&mut flight, summary, progress).await;
     if let Some(failure) = fault {
-        return failed(charge, flight, &failure);
+        return failed(charge, flight, failure);
     }
     if let Some(transcript) = transcript {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(reply::PLAIN_TEXT));
         body = transcript;
     }
-    ended(charge, flight, reply::whole(status, headers, body, id))
+    ended(charge, flight, reply::whole(status, headers, body, id), None)
 }
 
-fn failed(charge: Charge, mut flight: Box<InFlightCall>, failure: &Failure) -> Relayed {
+fn failed(charge: Charge, mut flight: Box<InFlightCall>, failure: Failure) -> Relayed {
     failure.write_to_draft(&mut flight.context.draft, Outcome::Served);
     let response = failure.respond(flight.context.error_shape, flight.context.id());
-    ended(charge, flight, response)
+    ended(charge, flight, response, Some(failure))
 }
 
-fn ended(charge: Charge, flight: Box<InFlightCall>, mut response: Response) -> Relayed {
+fn ended(charge: Charge, flight: Box<InFlightCall>, mut response: Response, failure: Option<Failure>) -> Relayed {
     add_headers(&flight, response.headers_mut());
     headers::add_cost(response.headers_mut(), charge.cost);
-    Relayed::Ended { flight, charge, response }
+    Relayed::Ended { flight, charge, response, failure }
 }
 
 fn set_prompt_aside(flight: &mut InFlightCall, prompt: Box<Prompt>) {
@@ -116,10 +116,6 @@ fn note_reply(flight: &mut InFlightCall, status: StatusCode, headers: &HeaderMap
 }
 
 fn add_headers(flight: &InFlightCall, headers: &mut HeaderMap) {
-    let limits = &flight.context.draft.limit_headers;
-    headers::add_admission(headers, &flight.admission);
-    headers::add_limits(headers, limits);
-    if flight.context.error_shape.agent == Some(Agent::Codex) {
-        headers::add_for_codex(headers, limits);
-    }
+    let context = &flight.context;
+    headers::add_admission(headers, &flight.admission, &context.draft.limit_headers, context.error_shape.agent);
 }

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use http::{Method, Request, Uri};
+use bytes::Bytes;
+use http::header::UPGRADE;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
 use super::body::Unread;
 use super::context::{Arrival, authenticate};
+use super::cors::Cors;
 use super::failure::Failure;
-use super::reply::{Answer, Response};
+use super::reply::{self, Answer, Response};
 use super::routes::{Endpoint, FreeEndpoint, Resolved, resolve};
 use super::state::Gateway;
 use super::{allowance, call, counting, credits, listings, unmetered};
@@ -25,11 +28,17 @@ pub fn handle(
     let (mut head, body) = request.into_parts();
     let Resolved { endpoint, path_fields, error_shape } = resolve(&mut head);
     let (clock, hangup) = (gateway.clock.clone(), CancellationToken::new());
-    let (headers, address, body) = (head.headers, address.clone(), Unread::new(body));
+    let (cors, body) = (Cors::of(&head, &gateway.settings), Unread::new(body, &mut head.headers));
+    let is_preflight = cors.as_ref().is_some_and(|cors| cors.is_preflight);
+    let (headers, address) = (head.headers, address.clone());
     let arrival =
         Arrival { gateway: gateway.clone(), headers, path_fields, address, hangup: hangup.clone(), error_shape };
     let response = async move {
         let answer = match endpoint {
+            _ if is_preflight => {
+                reply::whole(StatusCode::NO_CONTENT, HeaderMap::new(), Bytes::new(), arrival.gateway.clock.new_id())
+                    .into()
+            }
             Endpoint::Call(route) => call::serve(arrival, route, body).await,
             // The rarer routes are boxed, so that their state doesn't weigh on every call.
             Endpoint::Free(endpoint) => Box::pin(serve_free(arrival, endpoint, head.method, head.uri, body)).await,
@@ -37,10 +46,20 @@ pub fn handle(
         answer.after_delay().await
     };
     let response = gateway.tasks.run_to_end(response, Some(hangup));
-    async move { response.await.unwrap_or_else(|| Failure::panicked().respond(error_shape, clock.new_id())) }
+    async move {
+        let mut response = response.await.unwrap_or_else(|| Failure::panicked().respond(error_shape, clock.new_id()));
+        if let Some(cors) = cors {
+            cors.add_to(response.headers_mut());
+        }
+        response
+    }
 }
 
 async fn serve_free(arrival: Arrival, endpoint: FreeEndpoint, method: Method, uri: Uri, body: Unread) -> Answer {
+    // Before the key is checked, since a browser can't give a WebSocket one in a header.
+    if asks_for_websocket(&arrival.headers) {
+        return refuse_websocket(&arrival).into();
+    }
     let context = match authenticate(arrival).await {
         Ok(context) => context,
         Err(answer) => return *answer,
@@ -53,4 +72,20 @@ async fn serve_free(arrival: Arrival, endpoint: FreeEndpoint, method: Method, ur
         FreeEndpoint::Credit { name, action } => credits::serve(context, name, action, body).await,
         FreeEndpoint::Unknown(failure) => context.fail_without_row(&failure),
     }
+}
+
+/// Any other upgrade, such as `h2c`, is ignored, and its request is served as it came.
+fn asks_for_websocket(headers: &HeaderMap) -> bool {
+    let lines = headers.get_all(UPGRADE).iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).any(|protocol| protocol.trim().eq_ignore_ascii_case("websocket"))
+}
+
+/// On a 426 Codex turns to HTTP at once. On a 404 it tries seven times first.
+fn refuse_websocket(arrival: &Arrival) -> Response {
+    let message =
+        "This gateway doesn't serve WebSockets. Send the call as an HTTP POST, with `\"stream\": true` for events.";
+    let failure = Failure::new(426, "websocket_not_supported", message);
+    let mut response = failure.respond(arrival.error_shape, arrival.gateway.clock.new_id());
+    response.headers_mut().insert(UPGRADE, HeaderValue::from_static("HTTP/1.1"));
+    response
 }

@@ -13,18 +13,19 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::connection::Activity;
-use super::tls::Tls;
+use super::connection::{Activity, MAX_HEADER_BYTES};
+use super::http2::{self, Listener};
+use super::tls::{ALPN_HTTP2, Tls};
 use crate::telemetry::ErrorLogLimiter;
 use crate::types::Name;
 
+/// Each HTTP/2 stream counts as one too.
 const MAX_CONNECTIONS: usize = 50_000;
-/// The bound on a request line with its headers. It also bounds what hyper buffers for a connection.
-const MAX_BUFFER_BYTES: usize = 128 * 1024;
 const BACKLOG: u32 = 4096;
 /// Accepting fails when file handles run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
@@ -60,8 +61,7 @@ impl Server {
         Body: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + Send + 'static,
     {
         let (graceful, room) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        let mut builder = http1::Builder::new();
-        builder.max_buf_size(MAX_BUFFER_BYTES).max_header_size(MAX_BUFFER_BYTES).header_read_timeout(None);
+        let listener = Arc::new(Listener { room: room.clone(), stopping: <_>::default() });
         let accept_all = async {
             let mut errors = ErrorLogLimiter::new("can't accept connections");
             loop {
@@ -74,21 +74,23 @@ impl Server {
                     continue;
                 };
                 let (activity, handle) = (Arc::new(Activity::default()), handle.clone());
-                let of_calls = activity.clone();
-                let service = service_fn(move |request| {
-                    let (call, answer) = (of_calls.begin_call(), handle(request, &address));
-                    async move { Ok::<_, Infallible>(answer.await.map(|body| call.until_sent(body))) }
-                });
+                let handle = move |request| handle(request, &address);
+                let accepted =
+                    Accepted { activity: activity.clone(), listener: listener.clone(), watcher: graceful.watcher() };
+                // A handshake comes out of the time that the first headers have.
                 if let Some(acceptor) = self.tls.acceptor() {
-                    let (watcher, builder, of_socket) = (graceful.watcher(), builder.clone(), activity.clone());
-                    // The handshake comes out of the time that the first headers have.
                     spawn_connection(activity, place, async move {
-                        let socket = of_socket.watch_socket(acceptor.accept(stream).await.ok()?);
-                        watcher.watch(builder.serve_connection(TokioIo::new(socket), service)).await.ok()
+                        let Some(Ok(socket)) = accepted.unless_stopping(acceptor.accept(stream)).await else { return };
+                        let is_http2 = socket.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
+                        accepted.serve(socket, is_http2, handle).await;
                     });
                 } else {
-                    let socket = TokioIo::new(activity.watch_socket(stream));
-                    spawn_connection(activity, place, graceful.watch(builder.serve_connection(socket, service)));
+                    spawn_connection(activity, place, async move {
+                        let Some(is_http2) = accepted.unless_stopping(http2::is_spoken_on(&stream)).await else {
+                            return;
+                        };
+                        accepted.serve(stream, is_http2, handle).await;
+                    });
                 }
             }
         };
@@ -97,6 +99,7 @@ impl Server {
             () = stop => {}
         }
         drop(self);
+        listener.stopping.cancel();
         graceful.shutdown().await;
     }
 
@@ -113,6 +116,46 @@ impl Server {
                 Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
             }
         }
+    }
+}
+
+/// A connection whose protocol is yet to be known.
+struct Accepted {
+    activity: Arc<Activity>,
+    listener: Arc<Listener>,
+    /// A shutdown waits until it is dropped.
+    watcher: Watcher,
+}
+
+impl Accepted {
+    async fn unless_stopping<T>(&self, handshake: impl Future<Output = T>) -> Option<T> {
+        self.listener.stopping.run_until_cancelled(handshake).await
+    }
+
+    async fn serve<Answer, Body>(
+        self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_http2: bool,
+        handle: impl Fn(http::Request<Incoming>) -> Answer,
+    ) where
+        Answer: Future<Output = http::Response<Body>> + Send + 'static,
+        Body: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + Send + 'static,
+    {
+        let Self { activity, listener, watcher } = self;
+        let socket = activity.watch_socket(socket);
+        if is_http2 {
+            // Boxed, so that its state doesn't weigh on every connection.
+            Box::pin(http2::serve(socket, &activity, &listener, watcher, handle)).await;
+            return;
+        }
+        let service = service_fn(move |request| {
+            let (call, answer) = (activity.begin_call(), handle(request));
+            async move { Ok::<_, Infallible>(answer.await.map(|body| call.until_sent(body))) }
+        });
+        let mut builder = http1::Builder::new();
+        builder.max_buf_size(MAX_HEADER_BYTES).max_header_size(MAX_HEADER_BYTES).header_read_timeout(None);
+        // An error is the client's, and there is nobody left to tell.
+        let _ = watcher.watch(builder.serve_connection(TokioIo::new(socket), service)).await;
     }
 }
 

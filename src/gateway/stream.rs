@@ -3,25 +3,20 @@
 //! The response's body owns the call. The server polls it to its end, or drops it if the caller leaves, and either settles.
 
 use bytes::Bytes;
-use futures_util::StreamExt;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
-use http_body::Frame;
+use http::HeaderMap;
 
-use super::background;
 use super::ending::{ReplyProgress, charge_for, try_closing};
 use super::failure::Failure;
 use super::flight::InFlightCall;
+use super::keep_alive::kept_alive;
 use super::reply::{self, Response};
 use super::setbacks::report_setback;
 use super::settle::settle;
+use super::{background, headers};
 use crate::dialect::CutNotice;
 use crate::events::Outcome;
 use crate::facts::Feature;
 use crate::provider::{Loss, Setback, Stream, Unavailable, unbilled};
-
-/// Without it, an nginx in front of the gateway holds events back.
-const NO_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
 /// Travels with the response body. If that is dropped before its end, the caller has left.
 struct StreamGuard(Option<OpenStream>);
@@ -41,23 +36,26 @@ enum EndedBy {
 
 /// The provider is read only as fast as the caller reads.
 pub(super) fn respond(mut flight: Box<InFlightCall>, mut headers: HeaderMap, stream: Box<Stream>) -> Response {
-    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("text/event-stream"));
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    headers.insert(NO_BUFFERING, HeaderValue::from_static("no"));
+    headers::add_for_stream(&mut headers);
     // The request's headers would pin hyper's read buffer for the whole stream. Only polls need them again.
     if flight.background_reader.is_none() {
         flight.context.headers = HeaderMap::new();
     }
-    let id = flight.context.id();
+    let (id, caller) = (flight.context.id(), flight.context.error_shape);
     let is_agents = flight.call.facts.features.has(Feature::Tools) || flight.context.who().run.is_some();
     let notice =
         CutNotice::for_route(flight.call.facts.route).filter(|_| is_agents && flight.admission.edits.cap.is_some());
-    let frames =
-        futures_util::stream::unfold(StreamGuard(Some(OpenStream { flight, stream, notice })), async |mut guard| {
-            let bytes = guard.next().await?;
-            Some((Ok(Frame::data(bytes)), guard))
-        });
-    reply::streamed(headers, frames.boxed(), id)
+    let guard = StreamGuard(Some(OpenStream { flight, stream, notice }));
+    let events = futures_util::stream::unfold(guard, async |mut guard| Some((guard.next().await?, guard)));
+    reply::streamed(headers, kept_alive(events, caller), id)
+}
+
+/// Gives the row of a stream that ends in an error its code. The status stays the 200 that the caller got.
+pub(super) fn note_error_event(flight: &mut InFlightCall, failure: &Failure) {
+    let draft = &mut flight.context.draft;
+    let status = draft.result.status;
+    failure.write_to_draft(draft, Outcome::Served);
+    draft.result.status = status;
 }
 
 impl StreamGuard {
@@ -106,9 +104,7 @@ impl OpenStream {
         if has_caller_left {
             flight.context.draft.result.outcome = Outcome::Cancelled;
         } else if let Some(failure) = flight.fault_in(&summary).or_else(broken) {
-            let status = flight.context.draft.result.status;
-            failure.write_to_draft(&mut flight.context.draft, Outcome::Served);
-            flight.context.draft.result.status = status;
+            note_error_event(&mut flight, &failure);
             last = failure.to_event(flight.context.error_shape);
         }
         if let Some(notice) = notice.filter(|_| summary.hit_cap && !has_caller_left) {

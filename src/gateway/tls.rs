@@ -12,6 +12,8 @@ use tokio_rustls::TlsAcceptor;
 use crate::config::{LoadError, TlsFiles, read_text};
 use crate::crypto::tls_crypto;
 
+pub(super) const ALPN_HTTP2: &[u8] = b"h2";
+
 /// Empty for a listener that speaks plain HTTP.
 #[derive(Clone, Debug, Default)]
 pub struct Tls(Arc<ArcSwapOption<ServerConfig>>);
@@ -46,7 +48,7 @@ fn read(TlsFiles { cert, key }: &TlsFiles) -> Result<ServerConfig, LoadError> {
             format!("it can't serve as the key of the first certificate in {}: {error}", cert.display()),
         )
     })?;
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    config.alpn_protocols = vec![ALPN_HTTP2.to_vec(), b"http/1.1".to_vec()];
     Ok(config)
 }
 

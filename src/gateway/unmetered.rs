@@ -1,12 +1,11 @@
 //! Passing on what a provider does for free: getting, cancelling and deleting a stored response.
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use http::Method;
-use http_body::Frame;
 
 use super::context::RequestContext;
 use super::failure::Failure;
+use super::keep_alive::kept_alive;
 use super::ownership::{find_response, record_listed_ids};
 use super::reply::{self, Answer};
 use crate::dialect::{ListedIds, as_id};
@@ -69,10 +68,9 @@ pub(super) fn pass_on(context: &RequestContext, UnmeteredReply { status, headers
     let response = match body {
         UnmeteredBody::Whole(body) => reply::whole(status, headers, body, id),
         UnmeteredBody::Events(events) => {
-            let frames = futures_util::stream::unfold(events, async |mut events| {
-                Some((Ok(Frame::data(events.chunk().await.ok()??)), events))
-            });
-            reply::streamed(headers, frames.boxed(), id)
+            let events =
+                futures_util::stream::unfold(events, async |mut events| Some((events.chunk().await.ok()??, events)));
+            reply::streamed(headers, kept_alive(events, context.error_shape), id)
         }
     };
     response.into()

@@ -253,6 +253,7 @@ impl Body for StreamBody {
 
 #[cfg(test)]
 mod tests {
+    use http_body_util::BodyExt;
     use tokio::io::DuplexStream;
 
     use super::*;
@@ -280,6 +281,26 @@ mod tests {
         assert!(matches!(reply.await.unwrap(), Err(Unanswered::Closed(_))));
         assert!((PING_TIMEOUT..=PING_INTERVAL + PING_TIMEOUT).contains(&frozen_at.elapsed()));
         assert!(connection.take_slot().is_none() && connection.is_spent(Duration::MAX));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_flows_though_every_other_is_stalled_with_a_full_window() {
+        const REPLY_BYTES: usize = 2 * STREAM_WINDOW_BYTES as usize;
+        let (connection, mut server) = connect().await;
+        tokio::spawn(async move {
+            let body = Bytes::from(vec![0; REPLY_BYTES]);
+            while let Some(Ok((_, mut reply))) = server.accept().await {
+                reply.send_response(http::Response::new(()), false).unwrap().send_data(body.clone(), true).unwrap();
+            }
+        });
+        let mut replies = Vec::new();
+        while let Some(slot) = connection.take_slot() {
+            replies.extend(slot.send(http::Request::get("http://provider/").body(Bytes::new()).unwrap()).await.ok());
+            // The clock moves only once nothing more can be written.
+            sleep(Duration::from_millis(1)).await;
+        }
+        let last = timeout(PING_INTERVAL, replies.pop().unwrap().into_body().collect()).await;
+        assert_eq!((replies.len() + 1, last.unwrap().unwrap().to_bytes().len()), (MAX_STREAMS as usize, REPLY_BYTES));
     }
 
     #[tokio::test(start_paused = true)]

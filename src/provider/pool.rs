@@ -97,7 +97,15 @@ impl Pool {
             return Ok(origin);
         }
         let host = uri.authority().map_or("", |authority| authority.as_str()).rsplit('@').next().unwrap_or_default();
-        let new = Arc::new(Origin { uri: uri.clone(), host: host.try_into()?, idle: <_>::default(), allows_http2, expects_http2: allows_http2.into(), shared: <_>::default(), opening: <_>::default() });
+        let new = Arc::new(Origin {
+            uri: uri.clone(),
+            host: host.try_into()?,
+            idle: <_>::default(),
+            allows_http2,
+            expects_http2: allows_http2.into(),
+            shared: <_>::default(),
+            opening: <_>::default(),
+        });
         let mut origins = self.origins.write();
         Ok(find(&origins).unwrap_or_else(|| {
             tokio::spawn(close_idle_connections(Arc::downgrade(&new)));
