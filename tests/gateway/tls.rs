@@ -1,10 +1,15 @@
-//! HTTPS on both listeners.
+//! HTTPS on both listeners, and to a provider.
 
 use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
 
+use bytes::Bytes;
+use http::Version;
+use http_body_util::Full;
 use serde_json::json;
+use spendgate::config::TlsFiles;
+use spendgate::gateway::{Server, Tls};
 use spendgate::telemetry::Clock;
 use tokio::net::TcpStream;
 
@@ -42,7 +47,9 @@ async fn each_listener_has_its_certificate_and_a_reload_takes_only_a_sound_one()
 
     let body = json!({ "model": "standard", "messages": [], "stream": true, "max_tokens": 100 }).to_string();
     let call = app.post(format!("https://{}/v1/chat/completions", rig.address)).bearer_auth(APP_KEY).body(body);
-    assert!(call.send().await.unwrap().text().await.unwrap().ends_with("data: [DONE]\n\n"));
+    let stream = call.send().await.unwrap();
+    assert_eq!(stream.version(), Version::HTTP_2);
+    assert!(stream.text().await.unwrap().ends_with("data: [DONE]\n\n"));
     assert!(is_answered(&operator, rig.admin_address, "/healthz").await);
     assert!(!is_answered(&app, rig.admin_address, "/healthz").await);
     assert!(rig.chat().try_send().await.is_err(), "plain HTTP is not served");
@@ -84,5 +91,31 @@ async fn a_certificate_that_cannot_be_read_stops_the_start() {
             refused.code == Some(2) && refused.stderr.contains(cert) && refused.stderr.contains(reason),
             "{refused:?}"
         );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_provider_that_offers_http2_is_spoken_to_in_it_unless_that_is_turned_off() {
+    for (http2, version) in [(None, "HTTP/2.0"), (Some(false), "HTTP/1.1")] {
+        let mut site = Site::new(roomy(), json!({})).await;
+        certify(&site, "provider");
+        let files = TlsFiles { cert: site.path("provider.crt"), key: site.path("provider.key") };
+        let provider = Server::bind("127.0.0.1:0".parse().unwrap(), Tls::load(Some(&files)).unwrap()).unwrap();
+        let base_url = format!("https://{}/v1", provider.address);
+        site.change_config(json!({ "providers": { "openai": { "base_url": base_url, "http2": http2 } } }));
+        let say_version = |request: http::Request<_>, _: &_| {
+            let answer = json!({ "choices": [{ "message": { "content": format!("{:?}", request.version()) } }] });
+            std::future::ready(http::Response::new(Full::new(Bytes::from(answer.to_string()))))
+        };
+        tokio::spawn(provider.run(say_version, std::future::pending()));
+
+        let mut command = spendgate(site.folder.path());
+        command.env("SSL_CERT_FILE", &files.cert);
+        let mut gateway = site.launch(command);
+        gateway.answers("/readyz").await;
+        assert_eq!(gateway.chat().await.json()["choices"][0]["message"]["content"], version);
+        let log = gateway.process.output();
+        assert!(!log.contains(PROVIDER_KEY) && !log.contains("Say hello."), "{log}");
     }
 }
