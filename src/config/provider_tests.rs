@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::load::{load_config, read_config};
 use super::value::Environment;
-use super::{Config, Credential, Settings};
+use super::{Api, Config, Credential, Settings};
 use crate::facts::CallFacts;
 use crate::policy::DEFAULT_POLICY;
 use crate::types::{Time, Usage};
@@ -86,6 +86,50 @@ fn a_lone_cloud_serves_claude_by_its_usual_names() {
         assert_eq!(served(&config, name), expected);
     }
     assert_eq!(served(&with_models(""), "claude-sonnet-5"), "refused");
+}
+
+#[test]
+fn geminis_own_api_is_found_from_any_base_url() {
+    let url = |provider: &str, model: &str| {
+        let config = load(&format!("providers: {{ it: {{ {provider} }} }}")).unwrap();
+        config.providers["it"].address.gemini_url("generateContent", model, true)
+    };
+    let method = "models/m:streamGenerateContent";
+    assert_eq!(
+        url("kind: gemini, api_key: k", "m"),
+        format!("https://generativelanguage.googleapis.com/v1beta/{method}?alt=sse")
+    );
+    for (base, start) in [
+        ("http://h", "http://h/v1beta"),
+        ("http://h/v1", "http://h/v1"),
+        ("http://h/g/v1alpha/openai/", "http://h/g/v1alpha"),
+        ("http://openai", "http://openai/v1beta"),
+    ] {
+        assert_eq!(
+            url(&format!("kind: compatible, base_url: '{base}'"), "models/m"),
+            format!("{start}/{method}?alt=sse")
+        );
+    }
+    assert_eq!(
+        url("kind: compatible, base_url: 'http://h/v1?v=1'", "../a?b"),
+        "http://h/v1/models/..%2Fa%3Fb:streamGenerateContent?v=1&alt=sse"
+    );
+    assert_eq!(
+        url("kind: vertex, project: p", "google/m"),
+        format!("https://aiplatform.googleapis.com/v1/projects/p/locations/global/publishers/google/{method}?alt=sse")
+    );
+}
+
+#[test]
+fn the_keys_header_follows_the_api_that_is_called() {
+    let headers = |kind: &str, route: &str| {
+        let config = load(&format!("providers: {{ it: {{ kind: {kind}, base_url: 'http://h/v1' }} }}")).unwrap();
+        config.providers["it"].key_headers(Api::of(route)).iter().map(|&(name, _)| name).collect::<Vec<_>>()
+    };
+    assert_eq!(headers("compatible", "messages"), ["x-api-key", "authorization"]);
+    assert_eq!(headers("anthropic", "messages/count_tokens"), ["x-api-key"]);
+    assert_eq!(headers("gemini", "countTokens"), ["x-goog-api-key"]);
+    assert_eq!(headers("gemini", "chat/completions"), ["authorization"]);
 }
 
 #[test]

@@ -22,7 +22,8 @@ pub enum Route {
     Transcriptions,
     Translations,
     Moderations,
-    #[serde(alias = "generateContent")]
+    // The config is read in lower case, so this lets it say `generateContent`.
+    #[serde(alias = "generatecontent")]
     GenerateContent,
     EmbedContent,
     BatchEmbedContents,

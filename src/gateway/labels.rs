@@ -57,9 +57,6 @@ impl Labels {
                     read_tags(text(header, value)?, &mut labels.tags)?;
                     continue;
                 }
-                "content-encoding" if value != "identity" => {
-                    return Err(Failure::invalid("A compressed request body can't be metered. Send it uncompressed."));
-                }
                 _ => continue,
             };
             let label = label(header, text(header, value)?)?;

@@ -38,9 +38,8 @@ pub const METERED_ROUTES: [(&str, Route); 16] = [
 const STREAM_GENERATE_CONTENT: &str = "models/{model}:streamGenerateContent";
 
 /// What each vendor's SDKs put before a route, with the format that it implies. The first that matches is taken.
-const PREFIXES: [(&str, Option<Route>); 8] = [
+const PREFIXES: [(&str, Option<Route>); 7] = [
     ("v1/", None),
-    ("v2/", None),
     ("openai/v1/", Some(Route::Chat)),
     ("openai/", Some(Route::Chat)),
     ("anthropic/v1/", Some(Route::Messages)),
@@ -103,11 +102,15 @@ pub(super) fn resolve(head: &mut Parts) -> Resolved {
 fn split_prefix(path: &str) -> Option<(&str, Option<Route>)> {
     let split = |path: &'_ str| PREFIXES.into_iter().find(|(prefix, _)| path.starts_with(prefix));
     let path = path.strip_prefix('/')?;
+    let path = path.strip_suffix('/').unwrap_or(path);
+    // It is the only route of Cohere's second version that is served.
+    if matches!(path, "v2/rerank" | "v1/v2/rerank") {
+        return Some(("rerank", None));
+    }
     // An SDK that adds a prefix of its own may have been given a base URL that ends in one.
     let (outer, implied) = split(path)?;
     let path = &path[outer.len()..];
-    let (path, implied) = split(path).map_or((path, implied), |(inner, implied)| (&path[inner.len()..], implied));
-    Some((path.strip_suffix('/').unwrap_or(path), implied))
+    Some(split(path).map_or((path, implied), |(inner, implied)| (&path[inner.len()..], implied)))
 }
 
 /// For the paths that all formats share. Anthropic's and Google's clients each send a header of their own.

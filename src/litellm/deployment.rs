@@ -3,7 +3,7 @@
 use super::address::AddressReader;
 use super::finding::FindingKind::{Changed, LeftOut, ToDo};
 use super::node::{Layers, Node};
-use super::prefixes::{Bundled, Prefix, find_bundled};
+use super::prefixes::{Bundled, COHERE, Prefix, find_bundled};
 use super::prices::{Mode, read_description, read_prices};
 use super::providers::{ProviderReader, Providers};
 use super::variables::{Variables, variable_in};
@@ -68,6 +68,9 @@ impl<'a> DeploymentReader<'a, '_> {
         let mode = params.get("mode").and_then(Node::text).map(Mode::named);
         let mode = mode.unwrap_or(Some(Mode::guess(written))).ok_or("its `mode` is for a route that isn't served")?;
         let (prefix, upstream_name) = self.split(name, written, model, &params)?;
+        if prefix.name == COHERE && mode != Mode::Rerank {
+            return Err("only Cohere's rerankers are served at its own address".into());
+        }
 
         let mut prices = read_prices(&params, mode);
         let is_openais =

@@ -24,6 +24,9 @@ const fn host(name: &'static str, base_url: &'static str, key_variable: &'static
     Prefix { name, kind: Compatible, base_url: Some(base_url), key_variable: Some(key_variable) }
 }
 
+/// Of the routes at its own address, only `rerank` is one that we serve.
+pub(super) const COHERE: &str = "cohere";
+
 pub(super) const PREFIXES: &[Prefix] = &[
     kind("openai", Openai),
     kind("text-completion-openai", Openai),
@@ -56,10 +59,12 @@ pub(super) const PREFIXES: &[Prefix] = &[
     host("baseten", "https://inference.baseten.co/v1", "BASETEN_API_KEY"),
     host("cerebras", "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
     host("codestral", "https://codestral.mistral.ai/v1", "CODESTRAL_API_KEY"),
+    host(COHERE, "https://api.cohere.com/v2", "COHERE_API_KEY"),
     host("dashscope", "https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"),
     host("deepinfra", "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
     host("fireworks_ai", "https://api.fireworks.ai/inference/v1", "FIREWORKS_AI_API_KEY"),
     host("hyperbolic", "https://api.hyperbolic.xyz/v1", "HYPERBOLIC_API_KEY"),
+    host("jina_ai", "https://api.jina.ai/v1", "JINA_AI_API_KEY"),
     host("meta_llama", "https://api.llama.com/compat/v1", "LLAMA_API_KEY"),
     host("moonshot", "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY"),
     host("nebius", "https://api.studio.nebius.ai/v1", "NEBIUS_API_KEY"),

@@ -39,6 +39,7 @@ pub(super) enum Mode {
     Image,
     Speech,
     Transcription,
+    Rerank,
 }
 
 impl Mode {
@@ -50,12 +51,14 @@ impl Mode {
             "image_generation" | "image_edit" => Self::Image,
             "audio_speech" => Self::Speech,
             "audio_transcription" => Self::Transcription,
+            "rerank" => Self::Rerank,
             _ => return None,
         })
     }
 
     pub fn guess(model: &str) -> Self {
         let marks = [
+            ("rerank", Self::Rerank),
             ("embed", Self::Embedding),
             ("dall-e", Self::Image),
             ("tts", Self::Speech),
@@ -64,11 +67,12 @@ impl Mode {
         marks.into_iter().find(|(mark, _)| model.contains(mark)).map_or(Self::Text, |(_, mode)| mode)
     }
 
-    /// The prices without which no call can be served.
-    pub fn needs(self) -> &'static [&'static str] {
+    /// The prices without which no call can be served. `has` says whether the model has a price.
+    pub fn needs(self, has: impl Fn(&str) -> bool) -> &'static [&'static str] {
         match self {
             Self::Text => &["input", "output"],
-            Self::Embedding => &["input"],
+            Self::Rerank if has("per_search_unit") => &[],
+            Self::Embedding | Self::Rerank => &["input"],
             Self::Image => &["per_image"],
             Self::Speech => &["characters"],
             Self::Transcription => &["per_second"],
@@ -82,6 +86,7 @@ pub(super) fn read_prices(params: &Layers, mode: Mode) -> Fields {
         Mode::Image => price(&["output_cost_per_image", "input_cost_per_image"], "per_image", Per::One),
         Mode::Speech => price(&["input_cost_per_character"], "characters", Per::Million),
         Mode::Transcription => price(&["input_cost_per_second"], "per_second", Per::One),
+        Mode::Rerank => price(&["input_cost_per_query"], "per_search_unit", Per::One),
         Mode::Text | Mode::Embedding => None,
     };
     TOKEN_PRICES.iter().filter_map(|(theirs, ours)| price(&[theirs], ours, Per::Million)).chain(by_unit).collect()

@@ -83,7 +83,7 @@ fn item(name: &str, deployment: &Deployment, share: Share, bundled: &Bundled) ->
             deployment.model.note(Changed, advice);
         }
     }
-    let needs = if base.is_some() { &[] } else { deployment.mode.needs() };
+    let needs = if base.is_some() { &[] } else { deployment.mode.needs(has) };
     let mut unpriced: Vec<_> = needs.iter().copied().filter(|price| !has(price)).collect();
     if !unpriced.is_empty() && !ask_for_prices(name, deployment, &unpriced, bundled) {
         unpriced.clear();

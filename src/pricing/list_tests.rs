@@ -63,6 +63,21 @@ fn an_import_brings_off_peak_rates_and_a_new_price_without_them_ends_them() {
 }
 
 #[test]
+fn an_imported_reranker_is_priced_in_the_unit_that_it_bills() {
+    let imported = |query: &str, token: &str| {
+        let prices = format!(r#""input_cost_per_query":{query},"input_cost_per_token":{token}"#);
+        let map = format!(r#"{{"r":{{"litellm_provider":"groq","mode":"rerank",{prices}}}}}"#);
+        let mut models = bundled_models();
+        serde_json::from_str::<PriceMap>(&map).unwrap().apply(&mut models, &Default::default(), Time::EPOCH);
+        let rates = |model: Model| [model.prices.per_search_unit, model.prices.input].map(|it| Some(it?.picodollars));
+        models.remove("r").map(rates)
+    };
+    assert_eq!(imported("0.002", "0.0"), Some([Some(2_000_000_000), None]));
+    assert_eq!(imported("0.0", "5e-8"), Some([None, Some(50_000)]));
+    assert_eq!(imported("0.0", "0.0"), None);
+}
+
+#[test]
 fn cached_audio_and_images_take_their_own_rates() {
     let audio = Units { audio_input_tokens: 8_000_000, ..Units::default() };
     let image = Units { image_input_tokens: 8_000_000, ..Units::default() };

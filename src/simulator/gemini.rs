@@ -28,7 +28,12 @@ pub(super) fn events(answer: &GeneratedAnswer) -> StreamEvents {
 }
 
 pub(super) fn failure(code: &str) -> String {
-    format!("data: {}\r\n\r\n", error_body(500, code, "The simulated provider failed mid-stream."))
+    let status = match code {
+        "RESOURCE_EXHAUSTED" => 429,
+        "UNAVAILABLE" => 503,
+        _ => 500,
+    };
+    format!("data: {}\r\n\r\n", error_body(status, code, "The simulated provider failed mid-stream."))
 }
 
 pub(super) fn error_body(status: u16, code: &str, message: &str) -> Value {

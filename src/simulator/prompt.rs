@@ -8,6 +8,10 @@ use super::Manner;
 
 const TOKENS_PER_MESSAGE: u64 = 3;
 const NATURAL_BYTES_PER_TOKEN: u64 = 4;
+/// The special tokens around a query and a document.
+const TOKENS_PER_PAIR: u64 = 4;
+const CHUNK_TOKENS: u64 = 500;
+const CHUNKS_PER_UNIT: u64 = 100;
 /// The fields that the model reads before the first turn.
 const PREAMBLE: [&str; 4] = ["tools", "system", "instructions", "systemInstruction"];
 /// Fields that give a prompt its structure or hold media, and aren't text that the model reads.
@@ -64,9 +68,12 @@ pub(super) fn prefixes(model: &str, body: &Value, prompt: &Value, manner: Manner
     prefixes
 }
 
-/// The tokens of the text that the model reads in a value.
-pub(super) fn text_tokens(value: &Value, manner: Manner) -> u64 {
-    in_tokens(text_bytes(value), manner)
+/// A rerank's input tokens and its search units. The query is read with each document.
+pub(super) fn rerank_size(body: &Value, manner: Manner) -> (u64, u64) {
+    let query = in_tokens(text_bytes(&body["query"]), manner);
+    let pairs = items(&body["documents"]).iter().map(|document| query + in_tokens(text_bytes(document), manner));
+    let chunks: u64 = pairs.clone().map(|tokens| tokens.div_ceil(CHUNK_TOKENS)).sum();
+    (pairs.map(|tokens| tokens + TOKENS_PER_PAIR).sum(), chunks.div_ceil(CHUNKS_PER_UNIT))
 }
 
 fn in_tokens(bytes: u64, manner: Manner) -> u64 {

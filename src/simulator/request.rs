@@ -6,9 +6,9 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::call::RecordedCall;
-use super::prompt::{Prefix, items, prefixes};
+use super::prompt::{Prefix, items, prefixes, rerank_size};
 use super::reply::{AnswerKind, ErrorReply, first_field, require};
-use super::{Setup, Tariff, gemini_request, rerank};
+use super::{Setup, Tariff, gemini_request};
 
 const MIN_THINKING_BUDGET: u64 = 1024;
 
@@ -100,7 +100,7 @@ impl ParsedRequest {
         require(stored_tokens > 0 || tool_calls_are_paired(items(prompt)), "A tool call or its result is missing.")?;
         let prefixes = prefixes(&model, body, prompt, setup.manner);
         let (input_tokens, search_units) = match api {
-            Api::Rerank => rerank::size(body, setup.manner),
+            Api::Rerank => rerank_size(body, setup.manner),
             _ => (prefixes.last().map_or(0, |whole| whole.tokens) + stored_tokens, 0),
         };
         Ok(Self {

@@ -2,22 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Manner;
 use super::answer::GeneratedAnswer;
-use super::prompt::{items, text_tokens};
-
-/// The special tokens around a query and a document.
-const TOKENS_PER_PAIR: u64 = 4;
-const CHUNK_TOKENS: u64 = 500;
-const CHUNKS_PER_UNIT: u64 = 100;
-
-/// A request's input tokens and its search units. The query is read with each document.
-pub(super) fn size(body: &Value, manner: Manner) -> (u64, u64) {
-    let query = text_tokens(&body["query"], manner);
-    let pairs = items(&body["documents"]).iter().map(|document| query + text_tokens(document, manner));
-    let chunks: u64 = pairs.clone().map(|tokens| tokens.div_ceil(CHUNK_TOKENS)).sum();
-    (pairs.map(|tokens| tokens + TOKENS_PER_PAIR).sum(), chunks.div_ceil(CHUNKS_PER_UNIT))
-}
+use super::prompt::items;
 
 /// The documents keep their order, with falling scores.
 pub(super) fn body(answer: &GeneratedAnswer, request: &Value) -> Value {

@@ -56,10 +56,17 @@ fn namings(id: &str) -> Vec<(&'static str, Value)> {
     ]
 }
 
+/// A route's pattern, with a model and a query if it is one of Gemini's methods.
+fn path_of(pattern: &str) -> String {
+    pattern
+        .strip_prefix("models/{model}:")
+        .map_or(pattern.to_owned(), |method| format!("models/gemini:{method}?alt=sse"))
+}
+
 /// Every request on one route that could carry the id.
 fn requests_naming(rig: &Rig, (method, path): (&str, &str), id: &str) -> Vec<Call> {
     let model = match path {
-        "embeddings" => "embedder",
+        "embeddings" | "rerank" => "embedder",
         "moderations" => "omni-moderation-latest",
         "audio/speech" => "tts-1",
         _ if path.starts_with("audio/") => "whisper-1",
@@ -67,8 +74,15 @@ fn requests_naming(rig: &Rig, (method, path): (&str, &str), id: &str) -> Vec<Cal
         _ if path.starts_with("messages") => "claude",
         _ => "standard",
     };
-    let path = path.replace("{id}", id).replace("{model}", id).replace("{credit}", id);
-    let call = rig.post(&path, json!({ "model": model, "input": "Hello.", "max_tokens": 100 })).method(method);
+    let body = match path.rsplit_once(':') {
+        Some((_, "embedContent")) => json!({ "content": {} }),
+        Some((_, "batchEmbedContents")) => json!({ "requests": [] }),
+        Some(_) => json!({ "contents": [] }),
+        None if path == "rerank" => json!({ "model": model, "query": "Hello.", "documents": [] }),
+        None => json!({ "model": model, "input": "Hello.", "max_tokens": 100 }),
+    };
+    let path = path_of(path).replace("{id}", id).replace("{model}", id).replace("{credit}", id);
+    let call = rig.post(&path, body).method(method);
     let forms = ["file_id", "file_ids[]", "mask[file_id]"]
         .map(|field| form(rig, &path, &[("model", model), ("file", "x"), (field, id)]).method(method));
     namings(id).into_iter().map(|(field, value)| call.clone().set(field, value)).chain(forms).collect()
@@ -76,10 +90,14 @@ fn requests_naming(rig: &Rig, (method, path): (&str, &str), id: &str) -> Vec<Cal
 
 #[tokio::test]
 async fn no_route_passes_on_a_stored_id_without_asking_who_owns_it() {
-    let rig = Rig::with_anthropic(plan(""), json!({})).await;
+    let rig = Rig::with_vendors(&[Site::add_anthropic, Site::add_gemini], plan(""), json!({})).await;
     rig.provider().count_input_as(10);
     rig.provider().always(response("resp_of_ada", json!([])));
     rig.responses().await;
+    // Every route can read this reply, so no breaker opens.
+    rig.provider().always(Reply::json(
+        &json!({ "usage": { "input_tokens": 1, "output_tokens": 1 }, "usageMetadata": { "promptTokenCount": 1 } }),
+    ));
     for route in every_route() {
         let before = reached_provider(&rig, "resp_of_ada");
         join_all(requests_naming(&rig, route, "resp_of_ada").into_iter().map(|call| call.user("bob").status())).await;
@@ -87,7 +105,7 @@ async fn no_route_passes_on_a_stored_id_without_asking_who_owns_it() {
 
         // The same requests do get through for the owner, unless the gateway answers the route itself.
         join_all(requests_naming(&rig, route, "resp_of_ada").into_iter().map(Call::status)).await;
-        let is_local = route.1.starts_with("models") || route.1.starts_with("spendgate/");
+        let is_local = route.0 == "GET" && route.1.starts_with("models") || route.1.starts_with("spendgate/");
         assert_eq!(reached_provider(&rig, "resp_of_ada") == before, is_local, "{route:?}");
     }
 }
@@ -287,8 +305,9 @@ async fn a_tenants_key_cannot_name_another_orgs_user_on_any_route() {
     assert_eq!(rig.chat().key(ZENITH).user("zack").status().await, 200);
     for user in ["zoe", "zack", "key:web"] {
         for (method, path) in every_route() {
-            let call = rig.post(path, json!({ "model": "standard", "amount": 1 })).method(method);
-            call.key(ACME).user(user).await.fails_with(403, "forbidden");
+            let call = rig.post(&path_of(path), json!({ "model": "standard", "amount": 1 })).method(method);
+            let answer = call.key(ACME).user(user).await;
+            assert!(answer.status == 403 && answer.text.contains(r#""forbidden""#), "{path}: {answer:?}");
         }
         rig.chat().key(ACME).anonymous().set("user", user).await.fails_with(403, "forbidden");
     }

@@ -36,7 +36,7 @@ async fn every_route_of_the_router_is_stopped_by_a_limit() {
     {
         assert_eq!([rig.post(path, json!({})).status().await, rig.get(path).status().await], [404; 2], "{path}");
     }
-    assert_eq!(rig.rows(METERED_ROUTES.len() as u64).await.len(), METERED_ROUTES.len());
+    assert!(rig.rows(METERED_ROUTES.len() as u64).await.iter().all(|row| row.outcome == Outcome::Refused));
     assert_eq!(rig.provider().call_count(), 0);
 }
 
@@ -136,4 +136,83 @@ async fn a_background_response_is_followed_past_its_broken_stream() {
     let row = rig.row().await;
     assert_eq!(rig.provider().calls()[1].headers["openai-beta"], "polled");
     assert_eq!((row.cost_usd, row.at_risk.caller.usd, rig.provider().call_count()), (usd("0"), usd("0.01"), 2));
+}
+
+#[tokio::test]
+async fn an_azure_deployment_names_the_model() {
+    let rig = Rig::start(roomy()).await;
+    let azure = |call: Call, path: &str| {
+        call.at(&format!("/openai/{path}?api-version=2024-10-21"))
+            .without_header("authorization")
+            .header("api-key", APP_KEY)
+    };
+    let calls = [
+        azure(rig.chat(), "deployments/cheap/chat/completions"),
+        azure(rig.post("", json!({ "input": "Hello." })), "deployments/embedder/embeddings"),
+        azure(rig.responses(), "responses"),
+        azure(rig.chat().stream(), "v1/chat/completions"),
+    ];
+    for call in calls {
+        assert_eq!(call.status().await, 200);
+    }
+    assert_eq!(rig.sent_models(), ["cheap", "embedder", "standard", "standard"]);
+    assert_eq!(azure(rig.get(""), "models").await.json()["object"], "list");
+    azure(rig.get(""), "deployments/cheap/files").await.fails_with(404, "not_found");
+
+    rig.provider().always(Reply::json(&json!({ "text": "Hello." })));
+    assert_eq!(
+        azure(form(&rig, "", &[("file", "x")]), "deployments/whisper-1/audio/transcriptions").status().await,
+        200
+    );
+    assert_eq!(rig.rows(5).await[4].model.as_deref(), Some("whisper-1"));
+}
+
+#[tokio::test]
+async fn our_own_query_parameters_never_reach_a_provider() {
+    let rig = Rig::start(plan("")).await;
+    rig.provider().always(response("completed", json!({ "input_tokens": 1, "output_tokens": 100 })));
+    rig.responses().await;
+    let path = format!("/openai/responses/resp_1?api-version=1&key={APP_KEY}&stream=false");
+    assert_eq!(rig.get("").at(&path).without_header("authorization").status().await, 200);
+    assert_eq!(rig.provider().calls()[1].query, "stream=false");
+}
+
+async fn with_three_models() -> Rig {
+    Rig::start(plan("models: [cheap, free, standard]")).await
+}
+
+#[tokio::test]
+async fn anthropics_clients_page_through_the_models() {
+    let rig = with_three_models().await;
+    let get = |path: &str| rig.get(path).header("anthropic-version", "2023-06-01");
+    let page = async |query: &str| {
+        let page = get(&format!("models?{query}")).await.json();
+        json!([page["first_id"], page["last_id"], page["has_more"]])
+    };
+    assert_eq!(page("").await, json!(["cheap", "standard", false]));
+    assert_eq!(page("limit=2").await, json!(["cheap", "free", true]));
+    assert_eq!(page("limit=2&after_id=free").await, json!(["standard", "standard", false]));
+    assert_eq!(page("limit=1&before_id=standard").await, json!(["free", "free", true]));
+    assert_eq!(page("after_id=standard").await, json!([null, null, false]));
+
+    let model = get("models/cheap%5B1m%5D").await.json();
+    assert_eq!(json!([model["id"], model["type"], model["max_tokens"]]), json!(["cheap", "model", 16_384]));
+    for (path, status) in [("models/reader", 404), ("models?limit=x", 400), ("files", 404)] {
+        let answer = get(path).await;
+        assert_eq!((answer.status, &answer.json()["type"]), (status, &json!("error")));
+    }
+}
+
+#[tokio::test]
+async fn googles_clients_page_through_the_models() {
+    let rig = with_three_models().await;
+    let first = rig.get("").at("/v1beta/models?pageSize=2").await.json();
+    assert_eq!(first["models"][1]["name"], "models/free");
+    let token = first["nextPageToken"].as_str().unwrap();
+    let last = rig.get(&format!("models?pageToken={token}&key={APP_KEY}")).await.json();
+    assert_eq!((&last["models"][0]["name"], last.get("nextPageToken")), (&json!("models/standard"), None));
+
+    let model = rig.get("").at("/v1beta/models/cheap").await.json();
+    assert_eq!(model["supportedGenerationMethods"], json!(["generateContent", "countTokens"]));
+    assert_eq!(rig.get("").at("/v1beta/models/reader").await.error()["status"], "NOT_FOUND");
 }

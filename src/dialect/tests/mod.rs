@@ -1,9 +1,12 @@
 mod bounds;
+mod gemini_replies;
+mod gemini_requests;
 mod json;
 mod messages;
 mod prefixes;
 mod replies;
 mod requests;
+mod rerank;
 mod shortening;
 mod translated_replies;
 mod translated_requests;

@@ -57,16 +57,16 @@ impl Rig {
     }
 
     pub async fn with_anthropic(policy: PolicyText, changes: Value) -> Self {
-        Self::with_vendor(Site::add_anthropic, policy, changes).await
+        Self::with_vendors(&[Site::add_anthropic], policy, changes).await
     }
 
     pub async fn with_gemini(policy: PolicyText, changes: Value) -> Self {
-        Self::with_vendor(Site::add_gemini, policy, changes).await
+        Self::with_vendors(&[Site::add_gemini], policy, changes).await
     }
 
-    async fn with_vendor(add: fn(&mut Site), policy: PolicyText, changes: Value) -> Self {
+    pub async fn with_vendors(vendors: &[fn(&mut Site)], policy: PolicyText, changes: Value) -> Self {
         let mut site = Site::new(policy, json!({})).await;
-        add(&mut site);
+        vendors.iter().for_each(|add| add(&mut site));
         site.change_config(changes);
         site.use_store_under_test().await;
         Self::open(site, Clock::manual(time(START))).await
