@@ -5,6 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::facts::Route::{self, Chat, GenerateContent, Messages, Responses};
+
 /// The field that caps output on `chat/completions`. A provider may silently ignore the other one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +63,16 @@ pub struct KindFacts {
     pub key_variable: Option<&'static str>,
     /// The header that carries the key, and what goes before the key in it.
     pub key_header: (&'static str, &'static str),
+    /// The formats that it speaks. A call in any other is translated to the first.
+    pub formats: &'static [Route],
+    /// Whether system text may come anywhere in a conversation, and the model may speak first.
+    pub takes_any_order: bool,
+    /// Whether the last turn may be the model's.
+    pub takes_prefill: bool,
+    /// Whether it takes Anthropic's cache marks on chat, for any model.
+    pub takes_marks: bool,
+    /// Whether it takes its `reasoning_content` back with a tool call.
+    pub takes_reasoning: bool,
     pub cap_field: CapField,
     pub cap_covers_reasoning: bool,
     /// The tokens that the provider adds to a prompt, such as a chat template. Used for a model that states none.
@@ -98,6 +110,11 @@ const USUAL: KindFacts = KindFacts {
     base_url: None,
     key_variable: None,
     key_header: ("authorization", "Bearer "),
+    formats: &[Chat, Responses],
+    takes_any_order: false,
+    takes_prefill: true,
+    takes_marks: false,
+    takes_reasoning: false,
     cap_field: CapField::MaxTokens,
     cap_covers_reasoning: true,
     overhead_tokens: 128,
@@ -142,6 +159,7 @@ macro_rules! kinds {
 kinds! {
     Openai {
         name: "openai",
+        takes_any_order: true,
         base_url: Some("https://api.openai.com/v1"),
         key_variable: Some("OPENAI_API_KEY"),
         cap_field: CapField::MaxCompletionTokens,
@@ -151,10 +169,12 @@ kinds! {
         cache_lifetimes: [Duration::from_mins(30), Duration::from_hours(12)],
     }
     Compatible {
+        takes_reasoning: true,
         on_close: OnClose::StopsIfLocal,
     }
     Azure {
         name: "azure",
+        takes_any_order: true,
         key_header: ("api-key", ""),
         cap_field: CapField::MaxCompletionTokens,
         overhead_tokens: 0,
@@ -167,6 +187,7 @@ kinds! {
     }
     Anthropic {
         name: "anthropic",
+        formats: &[Messages],
         base_url: Some("https://api.anthropic.com/v1"),
         key_variable: Some("ANTHROPIC_API_KEY"),
         key_header: ("x-api-key", ""),
@@ -187,6 +208,7 @@ kinds! {
     }
     Vertex {
         name: "vertex",
+        formats: &[Chat, GenerateContent],
         tool_history: Some(ToolHistory::Signed),
         rejects: GOOGLE_REJECTS,
         resells: &[ProviderKind::Anthropic, ProviderKind::Gemini],
@@ -194,6 +216,7 @@ kinds! {
     }
     Gemini {
         name: "gemini",
+        formats: &[Chat, GenerateContent],
         base_url: Some("https://generativelanguage.googleapis.com/v1beta/openai"),
         key_variable: Some("GEMINI_API_KEY"),
         tool_history: Some(ToolHistory::Signed),
@@ -212,6 +235,9 @@ kinds! {
     }
     Deepseek {
         name: "deepseek",
+        formats: &[Chat],
+        takes_prefill: false,
+        takes_reasoning: true,
         base_url: Some("https://api.deepseek.com"),
         key_variable: Some("DEEPSEEK_API_KEY"),
         tool_history: Some(ToolHistory::WithReasoning),
@@ -220,6 +246,8 @@ kinds! {
     }
     Mistral {
         name: "mistral",
+        formats: &[Chat],
+        takes_prefill: false,
         base_url: Some("https://api.mistral.ai/v1"),
         key_variable: Some("MISTRAL_API_KEY"),
         tool_history: Some(ToolHistory::ShortIds),
@@ -243,6 +271,8 @@ kinds! {
     }
     Openrouter {
         name: "openrouter",
+        takes_marks: true,
+        takes_reasoning: true,
         base_url: Some("https://openrouter.ai/api/v1"),
         key_variable: Some("OPENROUTER_API_KEY"),
         reports_charge: true,

@@ -83,6 +83,7 @@ fn override_limits(model: &mut Model, entry: &ModelEntry, environment: Environme
 fn override_swap_rules(model: &mut Model, entry: &ModelEntry, environment: Environment) -> Result<(), Fault> {
     replace(&mut model.features, environment.list(entry.features.as_ref())?);
     replace(&mut model.routes, environment.list(entry.routes.as_ref())?);
+    model.states_routes |= entry.routes.is_some();
     replace(&mut model.efforts, environment.filled_list(&entry.efforts)?.map(Some));
     replace(&mut model.refuses, environment.list(entry.refuses.as_ref())?.map(Some));
     model.default_effort = environment.optional(&entry.default_effort)?.or(model.default_effort);

@@ -76,16 +76,11 @@ pub struct Retry {
 impl Provider {
     /// How it wants to be called for this model. A cloud serves Claude through Anthropic's API.
     pub fn quirks(&self, model: &Model) -> ProviderQuirks {
-        if self.address.cloud.is_some() && model.is_claude() {
+        if model.api_at(self.kind) != self.kind {
             ProviderQuirks { counts_input: self.kind != ProviderKind::Bedrock, ..ProviderKind::Anthropic.quirks() }
         } else {
             self.quirks
         }
-    }
-
-    /// The quirks of each API that it has.
-    pub fn every_quirks(&self) -> impl Iterator<Item = ProviderQuirks> {
-        [self.quirks].into_iter().chain(self.address.cloud.as_ref().map(|_| ProviderKind::Anthropic.quirks()))
     }
 
     /// The headers that carry an API key, each with what goes before the key in it.

@@ -7,10 +7,11 @@ use super::gemini::{COUNT_TOKENS, count_body};
 use super::json::{quoted, retain_members};
 use super::request::Editor;
 use super::{BadRequest, Outgoing, Request};
-use crate::facts::{Edits, Feature, Features, Route};
+use crate::facts::{CallFacts, Edits, Feature, Route};
 use crate::pricing::Model;
 use crate::vendors::{ProviderKind, ProviderQuirks};
 
+const MESSAGES_COUNTER: &str = "messages/count_tokens";
 const RESPONSES_COUNTER: &str = "responses/input_tokens";
 
 /// For each generation route: the route that counts its input, and the fields that the count route accepts.
@@ -37,7 +38,7 @@ const COUNTERS: [(&str, &str, &[&str]); 2] = [
     ),
     (
         "messages",
-        "messages/count_tokens",
+        MESSAGES_COUNTER,
         &[
             "model",
             "messages",
@@ -54,30 +55,25 @@ const COUNTERS: [(&str, &str, &[&str]); 2] = [
     ),
 ];
 
-/// Whether this kind of provider has a route that can count such a call's input.
-pub fn can_be_counted(route: Route, features: Features, quirks: &ProviderQuirks) -> bool {
-    if route == Route::GenerateContent && counts_as_gemini(quirks) {
-        return true;
+/// The route on which a provider counts the input of a call in this format, if it has one.
+pub fn count_route(format: Route, quirks: &ProviderQuirks) -> Option<&'static str> {
+    match (format, quirks.kind) {
+        (Route::GenerateContent, ProviderKind::Gemini | ProviderKind::Vertex) => Some(COUNT_TOKENS),
+        (Route::Messages, ProviderKind::Anthropic) if quirks.counts_input => Some(MESSAGES_COUNTER),
+        (Route::Responses, _) if quirks.counts_input => Some(RESPONSES_COUNTER),
+        _ => None,
     }
-    let speaks_messages = quirks.kind == ProviderKind::Anthropic;
-    quirks.counts_input
-        && match route {
-            Route::Responses => !speaks_messages,
-            Route::Chat | Route::Messages => speaks_messages || features.has(Feature::Files),
-            _ => false,
-        }
 }
 
-/// Whether this kind of provider has Gemini's `countTokens`.
-pub fn counts_as_gemini(quirks: &ProviderQuirks) -> bool {
-    matches!(quirks.kind, ProviderKind::Gemini | ProviderKind::Vertex)
+/// Whether the model's provider can count a call's input. OpenAI can count a chat's files, as those of a response.
+pub fn can_be_counted(facts: &CallFacts, model: &Model, quirks: &ProviderQuirks) -> bool {
+    match model.format_at(quirks.kind, facts) {
+        Route::Chat => quirks.counts_input && facts.features.has(Feature::Files),
+        format => count_route(format, quirks).is_some(),
+    }
 }
 
 impl Request {
-    pub fn can_be_counted_by(&self, quirks: &ProviderQuirks) -> bool {
-        can_be_counted(self.facts().route, self.facts().features, quirks)
-    }
-
     /// The path and the body of a request that counts this one's input.
     pub fn for_counting(&self, model: &Model, quirks: &ProviderQuirks) -> Option<(&'static str, Bytes)> {
         let Outgoing { route, path, body, .. } = self.outgoing(model, quirks, &Edits::default()).ok()?;

@@ -24,6 +24,12 @@ impl BadRequest {
         Self { message: format!("`{name}` {problem}."), param: Some(name.into()) }
     }
 
+    /// For a field that names what a translated call would have stored.
+    pub(super) fn not_stored(name: &str) -> Self {
+        let advice = "Send the whole conversation in `input`, with `store: false`";
+        Self::in_field(name, format_args!("refers to something stored, but translated calls store nothing. {advice}"))
+    }
+
     pub(super) fn repeated(name: &str) -> Self {
         Self::in_field(name, "appears twice in one object, and the provider might read either")
     }

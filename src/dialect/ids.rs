@@ -18,6 +18,7 @@ use self::slot::{IdSlot, MAX_ID_BYTES};
 pub use self::slot::{IdUse, MAX_IDS, as_id};
 pub(super) use self::slot::{may_hold_id, plain_key};
 use super::json::{Cursor, Kind, Text};
+use super::translate::is_our_id;
 use super::{BadRequest, Request};
 use crate::facts::{Feature, Route};
 use crate::types::Name;
@@ -126,7 +127,7 @@ impl IdFinder {
             _ => is_whole,
         };
         match id.decode() {
-            id if id == PLACEHOLDER_ID => Ok(()),
+            id if id == PLACEHOLDER_ID || is_our_id("rs", id.as_bytes()) => Ok(()),
             id => self.add(&id, if is_whole { IdUse::Label } else { IdUse::Reference }),
         }
     }

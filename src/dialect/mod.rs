@@ -1,7 +1,7 @@
 //! The providers' wire formats: reading a request, editing it, and reading the usage in its reply.
 //!
 //! `request`, `shorten` and `reply` hold what all routes share. Each route has a module for the rest, which `registry`
-//! finds. `translate` converts between chat and Messages.
+//! finds. `translate` converts between the formats of conversations.
 
 mod chat;
 mod completions;
@@ -29,7 +29,7 @@ mod tokens;
 mod translate;
 mod vertex;
 
-pub use counting::{can_be_counted, counts_as_gemini, read_count};
+pub use counting::{can_be_counted, count_route, read_count};
 pub use error::{BadRequest, ErrorBody, Unreadable};
 pub use gemini::{COUNT_TOKENS, error_as_gemini_answer, plain_gemini_error, unwrap_count};
 pub use ids::{IdUse, ListedIds, as_id};
@@ -37,4 +37,5 @@ pub use notice::CutNotice;
 pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, ReplySummary, StreamWatcher};
 pub use request::{Outgoing, PathFields, Request};
+pub use translate::Untranslatable;
 pub use vertex::body_for_vertex;

@@ -31,6 +31,18 @@ pub enum Route {
 }
 
 impl Route {
+    /// The routes that carry a conversation. Each is a format, and a call in any is translated to any other.
+    pub const FORMATS: [Route; 4] = [Route::Chat, Route::Responses, Route::Messages, Route::GenerateContent];
+
+    pub fn is_format(self) -> bool {
+        Self::FORMATS.contains(&self)
+    }
+
+    /// Whether it is one of OpenAI's two formats.
+    pub const fn is_openai(self) -> bool {
+        matches!(self, Route::Chat | Route::Responses)
+    }
+
     /// The route's name in the ledger.
     pub const fn as_str(self) -> &'static str {
         match self {
@@ -101,10 +113,12 @@ pub enum Feature {
     OutputControls,
     /// The provider answers at once, and does the work afterwards.
     Background,
+    /// All of its stored input is encrypted reasoning, which a translation leaves out.
+    OnlyReasoningStored,
 }
 
 impl Feature {
-    const ALL: [Feature; 14] = [
+    const ALL: [Feature; 15] = [
         Feature::Tools,
         Feature::Vision,
         Feature::JsonSchema,
@@ -119,6 +133,7 @@ impl Feature {
         Feature::Sampling,
         Feature::OutputControls,
         Feature::Background,
+        Feature::OnlyReasoningStored,
     ];
 }
 

@@ -17,11 +17,10 @@ use super::reply::{self, Answer};
 use super::routing::{Routing, router_for};
 use super::scope::permitted_model;
 use super::unmetered::{pass_on, send_unmetered};
-use crate::dialect::{COUNT_TOKENS, Request, body_for_vertex, counts_as_gemini, read_count};
+use crate::dialect::{COUNT_TOKENS, Request, body_for_vertex, can_be_counted, count_route, read_count};
 use crate::facts::{KnownPrefix, Route};
 use crate::pricing::Model;
 use crate::provider::{Endpoint, Router, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest, vertex_version};
-use crate::vendors::ProviderKind;
 
 /// After this, the call is decided without a count.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -40,15 +39,11 @@ pub(super) async fn serve(mut context: Box<RequestContext>, route: Route, body: 
             let provider = config.providers.get(&model.provider);
             let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
             let quirks = provider.quirks(&model);
-            let path = match route {
-                Route::Responses => "responses/input_tokens",
-                Route::Messages if quirks.kind == ProviderKind::Anthropic && quirks.counts_input => {
-                    "messages/count_tokens"
-                }
-                Route::GenerateContent if counts_as_gemini(&quirks) && !request.needs_translation(&quirks) => {
-                    COUNT_TOKENS
-                }
-                // The provider has no route to count it on.
+            let is_translated = model.format_for(request.facts()) != route;
+            let path = match count_route(route, &quirks) {
+                Some(path) if !is_translated => path,
+                // Any server of Responses may have the route, though the gateway doesn't rely on that.
+                None if route == Route::Responses && !is_translated => "responses/input_tokens",
                 _ => return count_here(&context, request, &model).await,
             };
             let (named, version) = (model.clone(), vertex_version(provider, &model, &context.headers));
@@ -101,7 +96,8 @@ pub(super) async fn count_at_provider(
     model: &Arc<Model>,
 ) -> Option<u64> {
     let (gateway, config, principal) = (&context.gateway, &context.settings.config, context.principal());
-    let provider = config.providers.get(&model.provider).filter(|it| request.can_be_counted_by(&it.quirks(model)))?;
+    let provider =
+        config.providers.get(&model.provider).filter(|it| can_be_counted(request.facts(), model, &it.quirks(model)))?;
     gateway.rates.wasted_counts.check(context.user(), 1, config.count_rate, gateway.clock.now()).ok()?;
     let known = known.iter().find(|known| known.model == model.name && known.rest.is_only_text()).cloned();
     let endpoint = Endpoint { provider, key: gateway.providers.choose_key(config, router, model), model: Some(model) };

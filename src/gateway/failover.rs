@@ -279,7 +279,7 @@ async fn usable_fallbacks(
             && (model.provider == failed.provider || !router.is_bound_to_home())
             && identity.may_use(&model.name)
             && model.adapt(asked, facts).is_some()
-            && translation.check(request, &model, config).is_ok();
+            && translation.check(request, &model).is_ok();
         let smaller_context =
             model.max_input_tokens.filter(|&most| asked.max_input_tokens.is_none_or(|other| most < other));
         match smaller_context.filter(|_| may_move && facts.route.takes_cap()) {

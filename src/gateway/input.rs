@@ -41,7 +41,7 @@ fn known_prefix(
     (*deployment.deployment_name() == summary.provider).then_some(())?;
     let mut sized = facts_of(context, rest).as_rest();
     // Reasoning that comes back with its ciphertext is bounded by that, and by the answer that it is from.
-    if sized.has_stored_input && rest.stores_only_reasoning() {
+    if rest.facts().features.has(Feature::OnlyReasoningStored) {
         sized.stored_tokens.get_or_insert(summary.output_tokens);
     }
     let cached_tokens = if context.gateway.clock.now() < summary.cached_until { summary.cached_tokens } else { 0 };

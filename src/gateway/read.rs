@@ -53,6 +53,10 @@ pub(super) async fn read(
     let looping = check_loop(&context.gateway, &context.settings.policy, caller, task, prompt.request.body()).await;
     looping.map_err(|denial| Failure::denied(denial, caller))?;
     let model = permitted_model(context, &identity, &prompt.request.facts().model)?;
+    if prompt.request.needs_preparing_for(&model) {
+        let model = model.clone();
+        prompt.request = Box::pin(context.scan_request(&prompt.request, move |it| it.prepared_for(&model))).await?;
+    }
     let mut ids = check_ids(context, caller, &prompt.request).await?;
     let shapes_input = task.max_input_tokens.is_some() || task.instructions.is_some();
     let may_be_too_large =
@@ -61,7 +65,7 @@ pub(super) async fn read(
     let request = &prompt.request;
     let translation = match request.body().len() {
         ..=MAX_BYTES_IN_PLACE => TranslationCheck::default(),
-        _ => Box::pin(check_translation_aside(context, request, model.clone())).await,
+        _ => Box::pin(check_translation_aside(context, request)).await,
     };
     let router = router_for(context, task, &mut ids, request.facts());
     let routing = Routing::new(context, &router, request, &translation);
@@ -72,15 +76,15 @@ pub(super) async fn read(
     let record = RequestRecord::new(&facts, input_bound, model.overhead_tokens, context.degrade_off);
     context.draft.call_mut().request.record = Some(RequestRecord { key_models: context.key.models_hash(), ..record });
 
-    translation.check(request, &model, &context.settings.config)?;
+    translation.check(request, &model)?;
     Ok((ParsedCall { identity, facts, model, ids, recalled, may_be_too_large, translation }, prompt, router))
 }
 
 /// Checks a large request ahead of need, on another thread. Done during a decision, it would stall other calls.
-async fn check_translation_aside(context: &RequestContext, request: &Request, model: Arc<Model>) -> TranslationCheck {
-    let mut apis = context.settings.config.providers.values().flat_map(|provider| provider.every_quirks());
-    if !apis.any(|quirks| request.needs_translation(&quirks)) {
+async fn check_translation_aside(context: &RequestContext, request: &Request) -> TranslationCheck {
+    let (facts, models) = (request.facts(), context.settings.config.catalogue.entries());
+    if models.flat_map(Model::each_deployment).all(|deployment| deployment.format_for(facts) == facts.route) {
         return TranslationCheck::default();
     }
-    TranslationCheck(context.scan_request(request, move |request| request.check_translation(&model)).await.into())
+    TranslationCheck(context.scan_request(request, Request::find_untranslatable).await.into())
 }

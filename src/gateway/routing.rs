@@ -6,7 +6,7 @@ use super::context::RequestContext;
 use super::ownership::CheckedIds;
 use crate::config::Config;
 use crate::dialect::Request;
-use crate::facts::{CallFacts, Route};
+use crate::facts::CallFacts;
 use crate::limits::Admission;
 use crate::meter::TranslationCheck;
 use crate::policy::Task;
@@ -55,12 +55,11 @@ impl<'a> Routing<'a> {
     pub fn deployment_of(self, model: &Arc<Model>) -> Arc<Model> {
         let route = self.request.facts().route;
         let can_serve = |deployment: &Model| {
-            let provider = self.config.providers.get(&deployment.provider);
-            let is_anthropic = provider.is_some_and(|it| it.quirks(deployment).kind == ProviderKind::Anthropic);
+            let is_anthropic = deployment.host.is_some_and(|host| deployment.api_at(host) == ProviderKind::Anthropic);
             deployment.is_priced()
                 && (route.is_media() || deployment.serves(route))
-                && (!is_anthropic || matches!(route, Route::Chat | Route::Messages))
-                && self.translation.check(self.request, deployment, self.config).is_ok()
+                && (!is_anthropic || route.is_format())
+                && self.translation.check(self.request, deployment).is_ok()
         };
         self.providers.choose_deployment(self.config, self.router, model, &can_serve)
     }

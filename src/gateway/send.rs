@@ -58,7 +58,8 @@ pub(super) async fn send(flight: &mut InFlightCall, request: &Request, failover:
 
 /// Writes the request, and claims what it names.
 async fn prepare(flight: &mut InFlightCall, request: &Request) -> Result<Outgoing, Box<(Ending, Failure)>> {
-    let outgoing = write_request(flight, request).await.map_err(unsent)?;
+    let mut outgoing = write_request(flight, request).await.map_err(unsent)?;
+    outgoing.reader.set_time(|| flight.context.id().time());
     let caller = &flight.call.identity.caller;
     claim_user(&flight.context, caller).await.map_err(refused)?;
     claim_ids(&flight.context, caller, &mut flight.call.ids).await.map_err(refused)?;

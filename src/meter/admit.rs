@@ -14,9 +14,9 @@ use super::permit::Permit;
 use super::state::Meter;
 use super::throttles::{CountTurn, read_throttles};
 use super::waiter::Waiter;
-use crate::config::{Config, LiveSettings};
+use crate::config::LiveSettings;
 use crate::counters::StoreError;
-use crate::dialect::{BadRequest, Request};
+use crate::dialect::{BadRequest, Request, Untranslatable, can_be_counted};
 use crate::events::{CallResult, Decision, Event, Hold, LimitReading, Outcome, Settlement};
 use crate::facts::{CallFacts, Edits, Feature};
 use crate::limits::{
@@ -47,16 +47,17 @@ pub struct AdmissionRequest<'a> {
     pub hangup: &'a CancellationToken,
 }
 
-/// Whether a request can be put in the other format. It is found out at most once, as that is as slow as translating.
+/// The formats that a request can't be put in. They are found at most once, as that takes a pass over its body.
 #[derive(Default)]
-pub struct TranslationCheck(pub OnceLock<Result<(), BadRequest>>);
+pub struct TranslationCheck(pub OnceLock<Untranslatable>);
 
 impl TranslationCheck {
     /// Fails if the request can't be put in the format that the model's provider speaks.
-    pub fn check(&self, request: &Request, model: &Model, config: &Config) -> Result<(), BadRequest> {
-        let is_needed =
-            config.providers.get(&model.provider).is_some_and(|it| request.needs_translation(&it.quirks(model)));
-        if is_needed { self.0.get_or_init(|| request.check_translation(model)).clone() } else { Ok(()) }
+    pub fn check(&self, request: &Request, model: &Model) -> Result<(), BadRequest> {
+        match model.format_for(request.facts()) {
+            format if format == request.facts().route => Ok(()),
+            format => self.0.get_or_init(|| request.find_untranslatable()).check(format),
+        }
     }
 }
 
@@ -198,14 +199,14 @@ impl<'a> PendingAdmission<'a> {
             task: &self.asked.identity.task,
             swap_target: &|name| {
                 let model = config.catalogue.get(name).filter(|model| identity.may_use(&model.name))?;
-                deployment_of(&model).filter(|model| translation.check(request, model, config).is_ok())
+                deployment_of(&model).filter(|model| translation.check(request, model).is_ok())
             },
             can_count: &|model| {
                 facts.features.has(Feature::Files)
                     || config
                         .providers
                         .get(&model.provider)
-                        .is_some_and(|it| request.can_be_counted_by(&it.quirks(model)))
+                        .is_some_and(|it| can_be_counted(facts, model, &it.quirks(model)))
             },
             degrade_off: self.asked.degrade_off,
             is_last_try: self.waiter.is_last_try,

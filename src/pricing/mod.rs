@@ -4,6 +4,7 @@ mod bundled;
 mod catalogue;
 mod clouds;
 mod cost;
+mod formats;
 mod import;
 mod input;
 #[cfg(test)]
@@ -23,7 +24,7 @@ mod tokenizer;
 pub use bundled::bundled_models;
 pub use catalogue::Catalogue;
 pub use clouds::{Market, Zone, bundled_name, unprefixed_names, with_publisher};
-pub use model::{Capability, ConfiguredHolds, ImageTokens, Model, Placement, Refused, Retirement};
+pub use model::{Capability, ConfiguredHolds, ImageTokens, MIN_RESPONSES_CAP, Model, Placement, Refused, Retirement};
 pub use names::without_date;
 pub use off_peak::{Hours, OffPeak};
 pub use price_map::{PriceMap, Skip};

@@ -16,7 +16,8 @@ const DEFAULT_MIN_OUTPUT_TOKENS: u64 = 256;
 /// The default smallest cap while a model reasons. Hidden reasoning uses up the cap before the first visible word.
 const DEFAULT_MIN_REASONING_OUTPUT_TOKENS: u64 = 2048;
 /// The `responses` route refuses a smaller cap.
-const MIN_RESPONSES_CAP: u64 = 16;
+pub const MIN_RESPONSES_CAP: u64 = 16;
+const USUALLY_REFUSED_WITH_REASONING: &[Refused] = &[Refused::Sampling, Refused::OutputControls, Refused::Prefill];
 
 /// Something that a model can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -77,6 +78,8 @@ pub enum Refused {
     ForcedTools,
     /// `n` above 1.
     SeveralAnswers,
+    /// A conversation that ends with the model's own turn. A translation adds a user's turn after it.
+    Prefill,
 }
 
 /// The day on which a provider stops serving a model.
@@ -139,6 +142,8 @@ pub struct Model {
     pub cap_covers_reasoning: bool,
     pub features: Vec<Capability>,
     pub routes: Vec<Route>,
+    /// Whether the config gave its `routes`. Only then do they say which formats its provider speaks.
+    pub states_routes: bool,
     /// The reasoning efforts that it accepts, or `None` if they aren't known.
     pub efforts: Option<Vec<Effort>>,
     pub default_effort: Option<Effort>,
@@ -173,7 +178,8 @@ impl Model {
             image_tokens: ImageTokens::LARGEST_KNOWN,
             cap_covers_reasoning: true,
             features: Vec::new(),
-            routes: vec![Route::Chat, Route::Responses, Route::Completions, Route::Embeddings],
+            routes: vec![Route::Chat, Route::Responses, Route::Completions, Route::Embeddings, Route::Rerank],
+            states_routes: false,
             efforts: None,
             default_effort: None,
             refuses: None,
@@ -250,6 +256,11 @@ impl Model {
         Prices::DIMENSIONS.iter().any(|dimension| (dimension.rate)(&self.prices).is_some())
     }
 
+    pub fn refuses(&self, what: Refused) -> bool {
+        let usual = if self.can(Capability::Reasoning) { USUALLY_REFUSED_WITH_REASONING } else { &[] };
+        self.refuses.as_deref().unwrap_or(usual).contains(&what)
+    }
+
     pub fn can(&self, capability: Capability) -> bool {
         self.features.contains(&capability)
     }
@@ -265,7 +276,8 @@ impl Model {
     /// The smallest cap that the gateway may set.
     pub fn min_output_tokens(&self, route: Route, effort: Option<Effort>) -> u64 {
         let usual = if self.reasons(effort) { DEFAULT_MIN_REASONING_OUTPUT_TOKENS } else { DEFAULT_MIN_OUTPUT_TOKENS };
-        let least_accepted = if route == Route::Responses { MIN_RESPONSES_CAP } else { 1 };
+        let least_accepted =
+            if route == Route::Responses || self.is_only_on_responses() { MIN_RESPONSES_CAP } else { 1 };
         self.output_floor.unwrap_or(usual).min(self.max_output_tokens.unwrap_or(u64::MAX)).max(least_accepted)
     }
 

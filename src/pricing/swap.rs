@@ -1,12 +1,11 @@
 //! Fitting a call to a model, or to an effort, other than the one it asked for.
 
-use super::model::Refused;
+use super::model::{MIN_RESPONSES_CAP, Refused};
 use super::{Capability, Model};
 use crate::facts::{CallFacts, Edits, Effort, Feature, Route};
 
 /// The efforts that every reasoning model accepts.
 const USUAL_EFFORTS: &[Effort] = &[Effort::Low, Effort::Medium, Effort::High];
-const USUALLY_REFUSED_WITH_REASONING: &[Refused] = &[Refused::Sampling, Refused::OutputControls];
 
 impl Model {
     /// The edits that make a call for `from` valid on this model, or `None` if none do.
@@ -37,17 +36,18 @@ impl Model {
 
     /// The edits for a call that is translated for this model. They avoid what the model refuses, which a caller who
     /// speaks another format couldn't know.
-    pub fn fit_translated(&self, facts: &CallFacts, edits: &Edits) -> Edits {
-        let wanted = if self.must_not_reason(facts) { Some(Effort::None) } else { edits.effort.or(facts.effort) };
+    pub fn fit_translated(&self, facts: &CallFacts, format: Route, edits: &Edits) -> Edits {
+        let wanted =
+            if self.refuses_to_reason(facts, format) { Some(Effort::None) } else { edits.effort.or(facts.effort) };
         let effort = wanted.filter(|_| self.can(Capability::Reasoning)).and_then(|wanted| self.nearest_effort(wanted));
         Edits { cap: edits.cap, effort, drop_effort: false, drop_sampling: self.refuses(Refused::Sampling) }
     }
 
-    /// Whether the model serves a route. Chat and Messages are translated into each other, so serving one is serving
-    /// both.
-    pub fn serves(&self, route: Route) -> bool {
-        let is_translated = |route| matches!(route, Route::Chat | Route::Messages);
-        self.routes.iter().any(|&own| own == route || is_translated(own) && is_translated(route))
+    /// Whether the call would be translated to Responses with a cap too small for that.
+    pub fn refuses_cap_of(&self, facts: &CallFacts) -> bool {
+        facts.cap.is_some_and(|cap| cap < MIN_RESPONSES_CAP)
+            && facts.route != Route::Responses
+            && self.format_for(facts) == Route::Responses
     }
 
     /// The effort to send for a step that wants `wanted`, if that is lower than the call's and leaves it valid.
@@ -61,35 +61,36 @@ impl Model {
     }
 
     fn can_take_over(&self, from: &Model, facts: &CallFacts) -> bool {
+        let is_translated = self.format_for(facts) != facts.route;
         let supports = |feature| match feature {
             Feature::Tools => self.can(Capability::Tools),
             Feature::Vision | Feature::Files => self.can(Capability::Vision),
             Feature::JsonSchema | Feature::JsonObject => self.can(Capability::JsonSchema),
-            Feature::Reasoning => self.can(Capability::Reasoning),
+            // Codex asks every model for its reasoning. A translation leaves that out for one that has none.
+            Feature::Reasoning => self.can(Capability::Reasoning) || is_translated && !from.can(Capability::Reasoning),
+            Feature::StoredInput if is_translated && facts.features.has(Feature::OnlyReasoningStored) => true,
             Feature::OutputControls => !self.refuses(Refused::OutputControls),
             Feature::StoredInput | Feature::Background => self.provider == from.provider,
             Feature::LongCache => self.prices.cache_write.is_some() || from.prices.cache_write.is_none(),
-            Feature::Sampling => true,
+            Feature::Sampling | Feature::OnlyReasoningStored => true,
             Feature::Audio | Feature::AudioOutput | Feature::ServerTools => false,
         };
         // Embeddings from different models can't be compared, so only another deployment of the same model will do.
         let comparable = facts.route.takes_cap() || self.upstream_name == from.upstream_name;
         comparable
             && self.serves(facts.route)
+            && !self.refuses_cap_of(facts)
             && facts.features.iter().all(supports)
             && !(facts.forces_tool && self.refuses(Refused::ForcedTools))
             && !(facts.n > 1 && self.refuses(Refused::SeveralAnswers))
     }
 
-    fn refuses(&self, what: Refused) -> bool {
-        let usual = if self.can(Capability::Reasoning) { USUALLY_REFUSED_WITH_REASONING } else { &[] };
-        self.refuses.as_deref().unwrap_or(usual).contains(&what)
+    fn must_not_reason(&self, facts: &CallFacts) -> bool {
+        self.refuses_to_reason(facts, self.format_for(facts))
     }
 
-    fn must_not_reason(&self, facts: &CallFacts) -> bool {
-        matches!(facts.route, Route::Chat | Route::Messages)
-            && facts.features.has(Feature::Tools)
-            && self.refuses(Refused::ChatToolsWithReasoning)
+    fn refuses_to_reason(&self, facts: &CallFacts, format: Route) -> bool {
+        format == Route::Chat && facts.features.has(Feature::Tools) && self.refuses(Refused::ChatToolsWithReasoning)
     }
 
     /// The lowest supported effort that is at least `wanted`, else the highest.

@@ -4,10 +4,9 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::dialect::json::{ByteRange, Json, Malformed, Replace, retain_members, rewrite, with_member};
+use crate::dialect::translate::NO_THOUGHT_SIGNATURE;
 use crate::vendors::ToolHistory;
 
-/// Google documents this value for calls that have no signature.
-const NO_SIGNATURE: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
 const AFTER_TOOLS: &[u8] = br#"{"role":"assistant","content":"Done."},"#;
 const SHORT_ID_BYTES: usize = 9;
 
@@ -36,15 +35,16 @@ fn without_thinking(mut body: Bytes) -> Result<Bytes, Malformed> {
 /// Gives a placeholder signature to each message's first tool call, the only one that needs it. A call that names no
 /// function is skipped, since it is refused either way.
 fn sign_calls(body: &[u8], messages: Json, replace: Replace) {
+    let placeholder = format!(r#"{{"google":{{"thought_signature":"{NO_THOUGHT_SIGNATURE}"}}}}"#);
     for call in messages.items().filter_map(|message| message.get("tool_calls").items().next()) {
         let [function, signature] = call.pick(["function", "extra_content"]);
         if !signature.is_null() || !function.get("name").has_text() {
             continue;
         }
         if let Some(null) = signature.span_in(body) {
-            replace(null, NO_SIGNATURE.as_bytes());
+            replace(null, placeholder.as_bytes());
         } else if let Some(ByteRange { end, .. }) = call.span_in(body) {
-            replace(end - 1..end - 1, [",\"extra_content\":", NO_SIGNATURE].concat().as_bytes());
+            replace(end - 1..end - 1, [",\"extra_content\":", &placeholder].concat().as_bytes());
         }
     }
 }

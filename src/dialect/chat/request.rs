@@ -2,7 +2,7 @@
 
 use super::Chat;
 use crate::dialect::BadRequest;
-use crate::dialect::json::{Cursor, Kind, Text, quoted};
+use crate::dialect::json::{Cursor, Json, Kind, Text, quoted};
 use crate::dialect::request::{
     Editor, FieldKind, FieldTable, GENERATION_FIELDS, InputTally, ItemRole, PieceKind, RequestDialect,
     object_with_unique, read_cache_mark, read_content, read_tools, text_under,
@@ -70,6 +70,10 @@ fn read_message(message: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole
             b"tool_calls" => {
                 value.array(|call| tally.call(text_under("id", call)?))?;
                 tally.note(value.since(start), PieceKind::Data);
+            }
+            b"reasoning_details" => {
+                Json::take(&mut value.clone())?.each(["data"]).for_each(|[data]| tally.note_envelope(data.text()));
+                tally.data(value)?;
             }
             // The older form of a tool call. Neither it nor its result has an id.
             b"function_call" => {

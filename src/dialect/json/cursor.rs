@@ -169,6 +169,11 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Consumes a value that is known to be valid, and to have this many bytes.
+    pub fn step_over(&mut self, bytes: usize) {
+        self.at += bytes;
+    }
+
     #[inline(never)]
     fn skip_container(&mut self) -> Result<(), Malformed> {
         if self.peek() == b'{' { self.object(|value, _| value.skip()) } else { self.array(Self::skip) }

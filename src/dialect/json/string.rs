@@ -19,6 +19,11 @@ impl<'a> Text<'a> {
     pub const EMPTY: Self = Self { raw: b"", has_escapes: false };
 
     #[inline]
+    pub fn of_escaped(raw: &'a [u8]) -> Self {
+        Self { raw, has_escapes: memchr::memchr(b'\\', raw).is_some() }
+    }
+
+    #[inline]
     pub fn bytes(self) -> Cow<'a, [u8]> {
         if self.has_escapes {
             Cow::Owned(unescape(self.raw).into_owned().into_bytes())
@@ -31,8 +36,55 @@ impl<'a> Text<'a> {
         unescape(self.raw)
     }
 
+    /// Whether it has only white space. It reads no further than the first character that isn't.
     pub fn is_blank(self) -> bool {
-        self.bytes().iter().all(u8::is_ascii_whitespace)
+        let mut rest = self.raw;
+        loop {
+            let (character, length) = match rest.first() {
+                None => return true,
+                Some(b'\\') => read_escape(rest),
+                Some(&byte) if byte.is_ascii() => (Some(byte.into()), 1),
+                Some(_) => {
+                    let character = to_text(&rest[..rest.len().min(char::MAX_LEN_UTF8)]).chars().next();
+                    (character, character.map_or(1, char::len_utf8))
+                }
+            };
+            if !character.is_some_and(char::is_whitespace) {
+                return false;
+            }
+            rest = rest.get(length..).unwrap_or_default();
+        }
+    }
+}
+
+/// The inside of a JSON string, still escaped: borrowed from a body, or made here.
+#[derive(Clone, Default)]
+pub struct Escaped<'a>(Cow<'a, [u8]>);
+
+impl<'a> Escaped<'a> {
+    pub fn encode(text: &str) -> Self {
+        let mut quoted = serde_json::to_vec(text).expect("a buffer takes any text");
+        quoted.pop();
+        quoted.remove(0);
+        Self(quoted.into())
+    }
+
+    /// Joins pieces that are escaped already.
+    pub fn concat(pieces: &[&[u8]]) -> Self {
+        Self(pieces.concat().into())
+    }
+
+    /// Wraps bytes that are escaped already.
+    pub fn borrowed(raw: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(raw.as_ref().into())
+    }
+
+    pub fn raw(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn text(&self) -> Text<'_> {
+        Text::of_escaped(&self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Writing JSON front to back. Values that are copied keep their exact bytes.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::Write;
 
 use bytes::Bytes;
@@ -30,7 +30,7 @@ impl JsonWriter {
 
     /// Begins an object whose first member is its `type`.
     pub fn begin_typed(&mut self, kind: &str) -> &mut Self {
-        self.begin_object().key("type").text(kind)
+        self.begin_object().put_word("type", kind)
     }
 
     pub fn end_object(&mut self) -> &mut Self {
@@ -45,8 +45,8 @@ impl JsonWriter {
         self.push("]")
     }
 
-    /// Writes a member's key. `name` must need no escapes.
-    pub fn key(&mut self, name: &str) -> &mut Self {
+    /// Writes a member's key. `name` must be escaped already.
+    pub fn key(&mut self, name: impl AsRef<[u8]>) -> &mut Self {
         self.next().push("\"").push(name).push("\":")
     }
 
@@ -58,7 +58,7 @@ impl JsonWriter {
 
     /// Writes bytes that are valid JSON already.
     pub fn raw(&mut self, json: impl AsRef<[u8]>) -> &mut Self {
-        self.next().push(json)
+        self.next().push(json.as_ref().trim_ascii_end())
     }
 
     /// Writes `text` as a string.
@@ -67,19 +67,45 @@ impl JsonWriter {
         self
     }
 
-    /// Writes one string made of `start`, then `strings` with `separator` between them. `start` and `separator` must be
-    /// escaped already.
-    pub fn joined<'a>(
-        &mut self,
-        start: &str,
-        strings: impl IntoIterator<Item = Json<'a>>,
-        separator: &str,
-    ) -> &mut Self {
-        self.next().push("\"").push(start);
-        for (index, string) in strings.into_iter().enumerate() {
-            self.push(if index == 0 { "" } else { separator }).push(string.text().raw);
+    /// Writes one string made of `pieces`, which must be escaped already.
+    pub fn string<P: AsRef<[u8]>>(&mut self, pieces: impl IntoIterator<Item = P>) -> &mut Self {
+        self.next().push("\"");
+        pieces.into_iter().fold(self, Self::push).push("\"")
+    }
+
+    /// Writes one string made of `pieces` with `separator` between them. All must be escaped already.
+    pub fn joined<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>, separator: &'a str) -> &mut Self {
+        self.string(pieces.into_iter().flat_map(|piece| [separator.as_bytes(), piece]).skip(1))
+    }
+
+    /// Writes a member whose value is a string that needs no escapes.
+    pub fn put_word(&mut self, name: &str, word: &str) -> &mut Self {
+        self.key(name).string([word])
+    }
+
+    pub fn put_count(&mut self, name: &str, count: u64) -> &mut Self {
+        self.key(name).push(itoa::Buffer::new().format(count))
+    }
+
+    /// Writes an object without its closing brace, so that more members can follow.
+    pub fn reopen(&mut self, object: &[u8]) -> &mut Self {
+        self.raw(object.trim_ascii_end().strip_suffix(b"}").unwrap_or(b"{").trim_ascii_end())
+    }
+
+    /// Begins a server-sent event, whose data is the one value that is written next.
+    pub fn begin_event(&mut self, name: Option<&str>) -> &mut Self {
+        if let Some(name) = name {
+            self.push("event: ").push(name).push("\n");
         }
-        self.push("\"")
+        self.push("data: ")
+    }
+
+    pub fn end_event(&mut self) -> &mut Self {
+        self.push("\n\n")
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn put(&mut self, name: &str, json: Json) -> &mut Self {
@@ -99,19 +125,19 @@ impl JsonWriter {
     }
 
     /// Writes a member whose value is a list, unless there are no items.
-    pub fn put_list<T, E>(
+    pub fn put_list<T>(
         &mut self,
         name: &str,
-        items: impl Iterator<Item = T>,
-        mut write: impl FnMut(T, &mut Self) -> Result<(), E>,
-    ) -> Result<&mut Self, E> {
-        let mut items = items.peekable();
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(T, &mut Self),
+    ) -> &mut Self {
+        let mut items = items.into_iter().peekable();
         if items.peek().is_none() {
-            return Ok(self);
+            return self;
         }
         self.key(name).begin_list();
-        items.try_for_each(|item| write(item, self))?;
-        Ok(self.end_list())
+        items.for_each(|item| write(item, self));
+        self.end_list()
     }
 
     /// Writes `object` with `name` set to `json`, and its other members as they were. Any other value counts as `{}`.
@@ -134,7 +160,7 @@ impl JsonWriter {
 
     /// Writes a comma if an entry has just ended.
     fn next(&mut self) -> &mut Self {
-        if matches!(self.0.last(), None | Some(b'{' | b'[' | b':')) { self } else { self.push(",") }
+        if matches!(self.0.last(), None | Some(b'{' | b'[' | b':' | b' ')) { self } else { self.push(",") }
     }
 
     fn push(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
@@ -166,72 +192,9 @@ pub fn quoted_bytes(text: &str) -> usize {
     text.bytes().map(escaped_bytes).sum::<usize>() + 2
 }
 
-/// Joins JSON strings into one. `separator` must be escaped already.
-pub fn joined(strings: &[Json], separator: &str) -> String {
-    let mut out = JsonWriter::default();
-    out.joined("", strings.iter().copied(), separator);
-    out.into()
-}
-
 /// See [`JsonWriter::with_member`].
 pub fn with_member(object: &[u8], name: &str, json: &str) -> Result<Vec<u8>, Malformed> {
     let mut out = JsonWriter::with_capacity(object.len() + name.len() + json.len() + r#"{,"":}"#.len());
     out.with_member(object, name, json)?;
     Ok(out.0)
-}
-
-/// A small JSON object that is built on its own, then copied into its parent. Requests are too large for that, and use
-/// a `JsonWriter` directly.
-#[derive(Default)]
-pub struct Object(JsonWriter);
-
-impl Object {
-    pub fn of_type(kind: &str) -> Self {
-        Self::default().with(|out| out.key("type").text(kind))
-    }
-
-    /// Adds the members that `write` writes.
-    pub fn with(mut self, write: impl FnOnce(&mut JsonWriter) -> &mut JsonWriter) -> Self {
-        write(&mut self.0);
-        self
-    }
-
-    /// Adds a member whose value's `Display` output is valid JSON.
-    pub fn put(self, name: &str, json: impl Display) -> Self {
-        self.put_some(name, Some(json))
-    }
-
-    pub fn put_some(self, name: &str, json: Option<impl Display>) -> Self {
-        self.with(|out| out.put_some(name, json))
-    }
-
-    /// Adds a member, unless its value is null.
-    pub fn copy(self, name: &str, json: Json) -> Self {
-        self.with(|out| out.copy(name, json))
-    }
-}
-
-impl Display for Object {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{{{}}}", String::from_utf8_lossy(&self.0.0))
-    }
-}
-
-/// Items that display as a JSON array.
-pub struct List<T>(pub Vec<T>);
-
-impl<T> List<T> {
-    pub fn unless_empty(items: Vec<T>) -> Option<Self> {
-        (!items.is_empty()).then_some(Self(items))
-    }
-}
-
-impl<T: Display> Display for List<T> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("[")?;
-        for (index, item) in self.0.iter().enumerate() {
-            write!(out, "{}{item}", if index == 0 { "" } else { "," })?;
-        }
-        out.write_str("]")
-    }
 }

@@ -28,12 +28,12 @@ pub struct StreamWatcher {
     /// action.
     fate_of_line_feed: Option<EventAction>,
     has_event: bool,
-    translator: Option<StreamTranslator>,
+    translator: Option<Box<StreamTranslator>>,
 }
 
 impl StreamWatcher {
-    pub(super) fn new(context: ReplyContext, translation: Option<Translation>) -> Self {
-        let translator = translation.map(StreamTranslator::new);
+    pub(super) fn new(context: ReplyContext, translation: Option<&Translation>) -> Self {
+        let translator = translation.map(Translation::stream);
         let progress = ReplyProgress::new(context);
         Self {
             progress,
@@ -61,12 +61,13 @@ impl StreamWatcher {
                 Bytes::new()
             }
         };
-        if self.partial.len() + self.deferred.len() + self.kept.len() > MAX_HELD_BYTES {
+        let translating = self.translator.as_ref().map_or(0, |translator| translator.held_bytes());
+        if self.partial.len() + self.deferred.len() + self.kept.len() + translating > MAX_HELD_BYTES {
             self.partial = Vec::new();
             return Err(Unreadable::EventTooLarge);
         }
         Ok(match &mut self.translator {
-            Some(translator) => translator.push(&relayed).into(),
+            Some(translator) => translator.push(&relayed),
             None => relayed,
         })
     }
@@ -97,9 +98,9 @@ impl StreamWatcher {
         self.progress.is_over
     }
 
-    /// The id of the response, once an event has given it.
+    /// The id of the stored response, once an event has given it.
     pub fn stored_id(&self) -> Option<&Name> {
-        self.progress.stored_ids.first()
+        self.progress.stored_ids.first().filter(|_| self.translator.is_none())
     }
 
     /// The error that the provider sent in the stream, if any.
@@ -121,9 +122,9 @@ impl StreamWatcher {
             self.kept.extend_from_slice(&last);
         }
         self.deferred.append(&mut self.kept);
-        let seen = self.progress.into_summary();
+        let mut seen = self.progress.into_summary();
         match self.translator {
-            Some(translator) => (translator.finish(&self.deferred, &seen), seen),
+            Some(translator) => (translator.finish(&self.deferred, &mut seen), seen),
             None => (self.deferred.into(), seen),
         }
     }

@@ -9,7 +9,8 @@ use crate::dialect::json::{Splices, quoted, with_member};
 use crate::facts::CallFacts;
 
 /// Collects changes to the top-level members that a route knows. Each member may be changed only once, except with
-/// `revise`. The input must not be removed, nor `model` from a request that has no input.
+/// `revise`. The input must not be removed. In a request that has none, Gemini's `generationConfig` or else `model`
+/// must stay.
 pub struct Editor<'a> {
     /// The call asked for thinking, and an edit has turned it off.
     pub drops_thinking: bool,
@@ -106,7 +107,8 @@ impl<'a> Editor<'a> {
 
     pub(super) fn remove(&mut self, is_unwanted: impl Fn(&KnownMember) -> bool) {
         let input = self.request.members.iter().find(|member| member.field == FieldKind::Input);
-        let survivor = input.or_else(|| self.find("model")).map_or(0, |member| member.key_start);
+        let survivor = input.or_else(|| self.find("generationConfig")).or_else(|| self.find("model"));
+        let survivor = survivor.map_or(0, |member| member.key_start);
         for member in self.request.members.iter().filter(|member| is_unwanted(member)) {
             self.splices.remove_entry(&self.request.body, member.key_start..member.value.end, survivor);
         }

@@ -9,11 +9,12 @@ use super::editor::Editor;
 use crate::dialect::chat::fit_tool_history;
 use crate::dialect::json::{quoted, retain_members};
 use crate::dialect::registry::dialect_of;
+use crate::dialect::translate::without_envelopes;
 use crate::dialect::{BadRequest, ReplyReader};
 use crate::facts::{Edits, Route};
 use crate::pricing::Model;
 use crate::types::Name;
-use crate::vendors::ProviderQuirks;
+use crate::vendors::{ProviderKind, ProviderQuirks};
 
 #[derive(Clone)]
 pub struct Outgoing {
@@ -40,20 +41,29 @@ impl Request {
     /// Builds the request for this model and provider: translated if need be, and edited. If nothing changes, the body
     /// isn't copied.
     pub fn outgoing(&self, model: &Model, quirks: &ProviderQuirks, edits: &Edits) -> Result<Outgoing, BadRequest> {
-        let Some(translation) = self.translation_for(quirks) else {
-            return self.edited(model, quirks, edits)?.fitted(self.facts.route, quirks);
-        };
-        let edits = model.fit_translated(&self.facts, edits);
-        let translated = self.translated(translation, model, quirks.kind, edits.effort)?;
-        let (route, mut edited) = (translated.facts.route, translated.edited(model, quirks, &edits)?);
-        edited.reader.translation = Some(translation);
-        // Each step may copy the body. Dropping this one keeps at most two copies at once.
-        drop(translated);
-        edited.fitted(route, quirks)
+        let (route, format) = (self.facts.route, model.format_at(quirks.kind, &self.facts));
+        if format != route {
+            return self.translated(format, model, quirks, edits)?.fitted(quirks);
+        }
+        let mut outgoing = self.edited(model, quirks, edits)?;
+        if self.has_envelope {
+            outgoing.body = without_envelopes(route, outgoing.body)?;
+        }
+        outgoing.fitted(quirks)
+    }
+
+    /// Changes the cap as if the caller had asked for this one.
+    pub(in crate::dialect) fn set_own_cap(&self, editor: &mut Editor, cap: u64) -> Result<(), BadRequest> {
+        dialect_of(self.facts.route).set_cap(editor, cap, &ProviderKind::Compatible.quirks())
     }
 
     /// Applies the gateway's own changes: the model's upstream name, the cap and the rest of `edits`.
-    fn edited(&self, model: &Model, quirks: &ProviderQuirks, edits: &Edits) -> Result<Outgoing, BadRequest> {
+    pub(in crate::dialect) fn edited(
+        &self,
+        model: &Model,
+        quirks: &ProviderQuirks,
+        edits: &Edits,
+    ) -> Result<Outgoing, BadRequest> {
         let model_name = model.upstream_name_for(&self.facts.model);
         let (route, dialect) = (self.facts.route, dialect_of(self.facts.route));
         let (path, model_in_path) = (dialect.path(), dialect.names_model_in_path().then(|| model_name.into()));
@@ -97,12 +107,12 @@ impl Request {
 
 impl Outgoing {
     /// Removes or rewrites whatever this kind of provider would refuse.
-    fn fitted(mut self, route: Route, quirks: &ProviderQuirks) -> Result<Self, BadRequest> {
+    fn fitted(mut self, quirks: &ProviderQuirks) -> Result<Self, BadRequest> {
         let (kind, is_json) = (quirks.kind.facts(), self.content_type.is_none());
-        if is_json && !kind.rejects.is_empty() {
+        if is_json && !self.route.is_gemini() && !kind.rejects.is_empty() {
             self.body = retain_members(&self.body, |key| kind.rejects.iter().all(|name| name.as_bytes() != key))?;
         }
-        if let Some(demand) = kind.tool_history.filter(|_| route == Route::Chat) {
+        if let Some(demand) = kind.tool_history.filter(|_| self.route == Route::Chat) {
             self.body = fit_tool_history(self.body, demand)?;
         }
         Ok(self)

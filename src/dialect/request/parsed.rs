@@ -33,9 +33,9 @@ pub struct Request {
     pub(super) members: Vec<KnownMember>,
     pub(super) user: Option<Name>,
     pub(super) stored_ids: Option<Vec<Name>>,
-    /// Its only stored input is encrypted reasoning, whose text came back in the request.
-    pub(super) stores_only_reasoning: bool,
     pub(in crate::dialect) asks_for_usage: bool,
+    /// It has reasoning from a translated reply, which its own format's provider would refuse.
+    pub(super) has_envelope: bool,
     /// Where its turns lie. `None` for a prompt that can't become a known prefix.
     pub(in crate::dialect) layout: Option<Arc<Layout>>,
     /// A turn refers to a deferred tool, which makes the provider read that tool's definition.
@@ -103,10 +103,6 @@ impl Request {
     /// The ids of the stored input, or `None` if some of it has no id by which to find its size.
     pub fn stored_ids(&self) -> Option<&[Name]> {
         self.stored_ids.as_deref()
-    }
-
-    pub fn stores_only_reasoning(&self) -> bool {
-        self.stores_only_reasoning
     }
 
     pub fn unseen_tokens(&self) -> u64 {

@@ -18,6 +18,11 @@ impl Request {
         Ok(request)
     }
 
+    /// Reads a body that has a call's options, but not yet its input.
+    pub(in crate::dialect) fn read_options(route: Route, body: Bytes) -> Result<Self, BadRequest> {
+        scan::read(route, dialect_of(route), body, &mut InputTally::default())
+    }
+
     /// The same call with a task's instructions first.
     pub fn with_instructions(&self, instructions: &str) -> Result<Self, BadRequest> {
         let mut editor = Editor::new(self);

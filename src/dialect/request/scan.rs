@@ -59,6 +59,9 @@ pub fn read(
     // frame it.
     facts.text_bound = (body.len() - tally.other_bytes) as u64 + tally.known_tokens;
     facts.features = tally.features;
+    if facts.features.has(Feature::StoredInput) && !tally.stores_more_than_reasoning {
+        facts.features.insert(Feature::OnlyReasoningStored);
+    }
     facts.images = tally.images;
     facts.units.audio_ms = tally.audio_ms;
     let user = user.map(|(_, user)| user);
@@ -71,7 +74,7 @@ pub fn read(
         members,
         user,
         stored_ids: tally.take_stored_ids(),
-        stores_only_reasoning: !tally.stores_more_than_reasoning,
+        has_envelope: tally.has_envelope,
         asks_for_usage,
         loads_tools: tally.loads_tools,
         may_name_ids: tally.may_name_ids,

@@ -4,6 +4,7 @@ use super::bounds::{Bound, BoundCounts};
 use super::layout::{Layout, MIN_KNOWABLE_BYTES};
 use super::walk::{ConversationItem, ItemRole, PieceKind, WalkEvent};
 use crate::dialect::json::{ByteRange, Cursor, Kind, Malformed, Text};
+use crate::dialect::translate::{has_claudes_seal, is_envelope};
 use crate::dialect::{BadRequest, ids};
 use crate::facts::{Feature, Features, Images, Route};
 use crate::types::Name;
@@ -26,6 +27,8 @@ pub struct InputTally<'v> {
     has_unsized_input: bool,
     pub(super) stores_more_than_reasoning: bool,
     pub(super) loads_tools: bool,
+    /// Some reasoning is from a translated reply.
+    pub has_envelope: bool,
     pub(super) may_name_ids: bool,
     /// The prompt's layout so far. It is dropped as soon as the prompt proves unable to become a known prefix.
     pub(super) layout: Option<Layout>,
@@ -87,7 +90,18 @@ impl<'v> InputTally<'v> {
         let inside = value.position() + 1;
         let text = value.text_or_empty()?;
         self.note(inside..inside + text.raw.len(), kind);
+        if kind == PieceKind::Sealed {
+            self.note_envelope(text);
+        }
         Ok(text)
+    }
+
+    /// Records a field that may hold the reasoning of a translated reply.
+    pub fn note_envelope(&mut self, field: Text) {
+        self.has_envelope |= is_envelope(field.raw);
+        if has_claudes_seal(field.raw) {
+            self.signed();
+        }
     }
 
     /// Consumes a token id, which counts as one token.

@@ -1,12 +1,13 @@
 //! Reading and editing a responses request.
 
 use super::Responses;
-use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Kind, Text, quoted};
 use crate::dialect::request::{
     Editor, FieldKind, FieldTable, GENERATION_FIELDS, InputTally, ItemRole, PieceKind, RequestDialect,
     object_with_unique, read_content, read_tools, short_name,
 };
+use crate::dialect::translate::{is_envelope, is_our_id};
+use crate::dialect::{BadRequest, Request};
 use crate::facts::{Effort, Feature};
 use crate::vendors::ProviderQuirks;
 
@@ -42,6 +43,13 @@ impl RequestDialect for Responses {
         }
     }
 
+    fn refine(&self, request: &mut Request) -> Result<(), BadRequest> {
+        match is_our_id("resp", request.text("previous_response_id").as_bytes()) {
+            true => Err(BadRequest::not_stored("previous_response_id")),
+            false => Ok(()),
+        }
+    }
+
     fn cap_name(&self, _: &ProviderQuirks) -> Option<&'static str> {
         Some("max_output_tokens")
     }
@@ -62,7 +70,7 @@ struct ItemFields<'a> {
     role: Text<'a>,
     id: Text<'a>,
     call_id: Text<'a>,
-    is_sealed: bool,
+    sealed: Text<'a>,
 }
 
 fn read_item(item: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole, BadRequest> {
@@ -79,7 +87,7 @@ fn read_item(item: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole, BadR
             b"role" => keys.role = tally.string(value, PieceKind::Data)?,
             b"call_id" | b"approval_request_id" => keys.call_id = tally.string(value, PieceKind::Data)?,
             b"content" | b"output" | b"summary" => read_content(value, tally)?,
-            b"encrypted_content" => keys.is_sealed = !tally.string(value, PieceKind::Sealed)?.raw.is_empty(),
+            b"encrypted_content" => keys.sealed = tally.string(value, PieceKind::Sealed)?,
             b"tools" => read_tools(value, tally)?,
             b"status" => value.skip()?,
             _ => tally.data(value)?,
@@ -92,8 +100,11 @@ fn read_item(item: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole, BadR
 impl ItemFields<'_> {
     fn judge(&self, tally: &mut InputTally) -> Result<ItemRole, BadRequest> {
         let call_id = if self.call_id.raw.is_empty() { self.id } else { self.call_id };
-        let has_id = !self.id.raw.is_empty();
-        let mut is_stored = self.is_sealed;
+        // Reasoning from a translated reply is stored nowhere, and its bytes bound it.
+        let is_ours = is_our_id("rs", self.id.raw) || is_envelope(self.sealed.raw);
+        tally.has_envelope |= is_ours;
+        let (has_id, is_sealed) = (!self.id.raw.is_empty() && !is_ours, !self.sealed.raw.is_empty() && !is_ours);
+        let mut is_stored = is_sealed;
         let role = match &*self.kind.bytes() {
             b"" | b"message" if !self.role.raw.is_empty() => ItemRole::of_message(&self.role.bytes()),
             // Codex offers its tools in an item, whose id points at nothing stored.
@@ -123,7 +134,7 @@ impl ItemFields<'_> {
                 ItemRole::Unknown
             }
         };
-        if self.is_sealed && role == ItemRole::Reasoning {
+        if is_sealed && role == ItemRole::Reasoning {
             tally.sealed_reasoning(short_name(self.id));
         } else if is_stored {
             tally.stored(short_name(self.id));

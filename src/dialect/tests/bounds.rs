@@ -64,7 +64,7 @@ fn a_tool_or_a_call_with_no_name_is_not_translated() {
         (Route::Chat, json!({ "tools": [{ "function": 0 }] }), "tools"),
         (Route::Chat, json!({ "messages": [{ "role": "assistant", "tool_calls": [{ "function": 0 }] }] }), "messages"),
     ] {
-        let refusal = read(route, fields).check_translation(&model()).unwrap_err();
+        let refusal = read(route, fields).find_untranslatable().check(Route::GenerateContent).unwrap_err();
         assert_eq!(refusal.message, format!("`{field}` holds a tool or a tool call with no name."));
     }
 }

@@ -258,10 +258,10 @@ impl<'a> Replayer<'a> {
         let adapted = fallback.as_ref().and_then(|model| model.adapt(asked, &facts));
 
         // Under its own policy a call was counted if it could be. Under another, its size stands in for the count.
-        let (route, features, is_new_policy) = (facts.route, facts.features, row.policy != draft.policy.version);
-        let can_count = |model: &Model| {
+        let is_new_policy = row.policy != draft.policy.version;
+        let can_count = |facts: &CallFacts, model: &Model| {
             let provider = draft.config.providers.get(&model.provider);
-            is_new_policy && provider.is_some_and(|provider| can_be_counted(route, features, &provider.quirks(model)))
+            is_new_policy && provider.is_some_and(|provider| can_be_counted(facts, model, &provider.quirks(model)))
         };
         let (mut measured, mut guessed_text) = (Vec::<Measured>::new(), false);
         loop {
@@ -272,7 +272,7 @@ impl<'a> Replayer<'a> {
                 admitted_as: failed,
                 task,
                 swap_target: &swap_target,
-                can_count: &can_count,
+                can_count: &|model| can_count(&facts, model),
                 degrade_off: request.degrade_off,
                 is_last_try: true,
                 measured: &measured,

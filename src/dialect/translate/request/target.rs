@@ -1,0 +1,57 @@
+//! Where a translated request is going, and what is accepted there.
+
+use crate::facts::{CallFacts, Effort};
+use crate::pricing::Model;
+use crate::vendors::ProviderKind;
+
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub model: &'a Model,
+    pub kind: ProviderKind,
+    /// The facts of the caller's request.
+    pub facts: &'a CallFacts,
+    /// The end user that the caller's request names.
+    pub user: Option<&'a str>,
+    /// The effort that will be sent.
+    pub effort: Option<Effort>,
+}
+
+/// What a provider accepts in one format. A request is fitted to this before it is written.
+pub struct Rules {
+    pub max_id_bytes: usize,
+    /// Whether a call's id may have other characters than letters, digits, hyphens and underscores.
+    pub takes_any_id: bool,
+    pub max_stops: usize,
+    pub takes_blank_stops: bool,
+    /// Whether system text may come anywhere, and the user need not speak first.
+    pub takes_any_order: bool,
+    /// Whether the last turn may be the model's.
+    pub takes_prefill: bool,
+    pub takes_marks: bool,
+    /// Whether the model caches only what is marked.
+    pub needs_marks: bool,
+}
+
+impl Target<'_> {
+    /// Whether the model is Claude itself, and not another behind the same API. The limits on schemas are the model's.
+    pub fn is_claude(&self) -> bool {
+        self.model.upstream_name.contains("claude") || self.is_bundled_from(ProviderKind::Anthropic)
+    }
+
+    pub fn is_gpt(&self) -> bool {
+        self.model.upstream_name.contains("gpt-") || self.is_bundled_from(ProviderKind::Openai)
+    }
+
+    pub fn is_gemini(&self) -> bool {
+        matches!(self.kind, ProviderKind::Gemini | ProviderKind::Vertex) || self.model.upstream_name.contains("gemini")
+    }
+
+    fn is_bundled_from(&self, vendor: ProviderKind) -> bool {
+        self.model.vendor == Some(vendor) && self.model.refuses.is_some()
+    }
+
+    /// The caller's cap, lowered to the model's maximum. A cap meant for another vendor's models may be above that.
+    pub fn cap(&self) -> Option<u64> {
+        self.facts.cap.map(|cap| cap.min(self.model.max_output_tokens.unwrap_or(cap)))
+    }
+}

@@ -1,0 +1,75 @@
+//! Carrying one vendor's signed reasoning through a caller that speaks another's format.
+//!
+//! A model that calls tools needs its reasoning back on the next turn, with the signature that its vendor gave it. Every
+//! format has an opaque field that clients return untouched, so that is where the reasoning goes, in an envelope. The
+//! gateway keeps nothing. An envelope is the caller's text, so only its strings are used, and never as JSON.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD_INDIFFERENT, URL_SAFE_NO_PAD_INDIFFERENT};
+use serde::{Deserialize, Serialize};
+
+use crate::dialect::json::Json;
+
+const MAGIC: &[u8] = b"spendgate";
+/// How every envelope starts: `MAGIC` in base64. An envelope is base64 because Google's SDKs decode the field.
+const MARKER: &[u8] = b"c3BlbmRnYXRl";
+
+/// What follows the prefix in an id of ours. A provider's has hex digits there.
+pub const OUR_ID: &str = "_sg";
+
+/// Google documents this signature for a call that its own model didn't make.
+pub const NO_THOUGHT_SIGNATURE: &str = "skip_thought_signature_validator";
+
+/// One piece of a model's reasoning, as its provider needs it back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seal {
+    /// Anthropic's `thinking` block.
+    Thinking { text: String, signature: String },
+    /// Anthropic's `redacted_thinking` block.
+    Redacted(String),
+    /// OpenAI's `reasoning` item.
+    Encrypted { id: String, content: String },
+    /// The signature on the first of Gemini's tool calls.
+    Thought(String),
+    /// Chat's `reasoning_content`. In an envelope it is empty, since the caller has the text beside that.
+    Unsigned(String),
+}
+
+pub fn to_envelope(seals: &[Seal]) -> String {
+    let mut bytes = MAGIC.to_vec();
+    serde_json::to_writer(&mut bytes, seals).expect("strings always serialize");
+    STANDARD.encode(bytes)
+}
+
+/// Whether the inside of a JSON string, or any bytes that start with it, are an envelope.
+pub fn is_envelope(raw: &[u8]) -> bool {
+    raw.starts_with(MARKER)
+}
+
+/// Whether an envelope starts with Claude's thinking, which is signed together with everything before it.
+pub fn has_claudes_seal(raw: &[u8]) -> bool {
+    let start = raw.strip_prefix(MARKER).and_then(|rest| STANDARD.decode(rest.get(..8)?).ok());
+    matches!(start.as_deref(), Some(br#"[{"thi"# | br#"[{"red"#))
+}
+
+/// Whether the gateway made an id with this prefix, for a translated reply. No provider has anything stored under it.
+pub fn is_our_id(prefix: &str, id: &[u8]) -> bool {
+    id.strip_prefix(prefix.as_bytes()).is_some_and(|rest| rest.starts_with(OUR_ID.as_bytes()))
+}
+
+/// The seals in a field. Another vendor's own signature, or a damaged envelope, has none. `shown` gives the text that
+/// came back beside it.
+pub fn from_envelope(field: Json, shown: impl Fn() -> String) -> Vec<Seal> {
+    let open = || {
+        let base64 = Some(field.text()).filter(|text| is_envelope(text.raw))?.bytes();
+        let bytes =
+            STANDARD_NO_PAD_INDIFFERENT.decode(&base64).or_else(|_| URL_SAFE_NO_PAD_INDIFFERENT.decode(&base64));
+        serde_json::from_slice::<Vec<Seal>>(bytes.ok()?.strip_prefix(MAGIC)?).ok()
+    };
+    let mut seals = open().unwrap_or_default();
+    if let [Seal::Unsigned(text)] = &mut seals[..] {
+        *text = shown();
+    }
+    seals
+}
