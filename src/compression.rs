@@ -16,6 +16,8 @@ const MAX_ZSTD_WINDOW_LOG: u32 = 23;
 /// Both bound the time of one step, since a little input can give much output, and much input none.
 const STEP_INPUT_BYTES: usize = 4 << 10;
 const STEP_OUTPUT_BYTES: usize = 32 << 10;
+/// Level 1 has fixed codes, with which a list of numbers hardly shrinks.
+const DEFLATE_LEVEL: Compression = Compression::new(2);
 const MAX_QUOTED_CHARS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,16 +81,16 @@ impl Coding {
         accepted.min_by_key(|&coding| coding as u8)
     }
 
-    /// Encodes at the fastest level.
+    /// Encodes for speed rather than size.
     pub fn encode(self, body: &[u8]) -> io::Result<Vec<u8>> {
         match self {
             Self::Zstd => zstd::bulk::compress(body, 1),
             Self::Gzip => {
-                let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+                let mut encoder = GzEncoder::new(Vec::new(), DEFLATE_LEVEL);
                 encoder.write_all(body).and_then(|()| encoder.finish())
             }
             Self::Deflate => {
-                let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+                let mut encoder = ZlibEncoder::new(Vec::new(), DEFLATE_LEVEL);
                 encoder.write_all(body).and_then(|()| encoder.finish())
             }
         }

@@ -175,7 +175,7 @@ impl Upload<'_> {
             decoding = work.run_slow(&self.principal, bytes, move || decoding.run_batch()).await?;
             self.reserve(decoding.decoded_bytes())?;
         }
-        decoding.finish()
+        self.uploads.decoding.run_quick(&self.principal, decoding.decoded_bytes(), move || decoding.finish()).await
     }
 
     /// The share that keeps the body counted from here on, as that of the user whom it has turned out to be for.

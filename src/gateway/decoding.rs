@@ -16,14 +16,16 @@ pub(super) struct Decoding {
     coding: Coding,
     decoder: Decoder,
     encoded_bytes: usize,
-    decoded: Vec<u8>,
+    /// A piece for each batch. One buffer would be copied each time that it grew.
+    decoded: Vec<Vec<u8>>,
+    decoded_bytes: usize,
 }
 
 impl Decoding {
     pub fn new(coding: Coding, encoded: Bytes) -> Self {
         let (mut decoder, encoded_bytes) = (Decoder::new(coding), encoded.len());
         decoder.push(encoded);
-        Self { coding, decoder, encoded_bytes, decoded: Vec::new() }
+        Self { coding, decoder, encoded_bytes, decoded: Vec::new(), decoded_bytes: 0 }
     }
 
     pub fn is_done(&self) -> bool {
@@ -31,31 +33,34 @@ impl Decoding {
     }
 
     pub fn decoded_bytes(&self) -> usize {
-        self.decoded.len()
+        self.decoded_bytes
     }
 
     pub fn run_batch(mut self) -> Result<Self, Failure> {
-        let (coding, end) = (self.coding, self.read_bytes() + self.decoded.len() + BATCH_BYTES);
-        while !self.is_done() && self.read_bytes() + self.decoded.len() < end {
-            self.decoded.extend_from_slice(self.decoder.step().map_err(|error| match error {
+        let (coding, end) = (self.coding, self.read_bytes() + self.decoded_bytes + BATCH_BYTES);
+        let mut piece = Vec::new();
+        while !self.is_done() && self.read_bytes() + self.decoded_bytes < end {
+            let step = self.decoder.step().map_err(|error| match error {
                 DecodeError::Corrupt => undecodable(coding, "it is corrupt"),
                 DecodeError::WindowTooLarge => Failure::too_large(
                     "The request body's zstd encoding needs a window of more than the 8 MiB allowed.",
                 ),
-            })?);
-            if self.read_bytes() > 2 * self.decoded.len() + MAX_OVERHEAD_BYTES {
+            })?;
+            piece.extend_from_slice(step);
+            self.decoded_bytes += step.len();
+            if self.read_bytes() > 2 * self.decoded_bytes + MAX_OVERHEAD_BYTES {
                 return Err(undecodable(coding, "it is mostly padding"));
             }
         }
+        self.decoded.push(piece);
         Ok(self)
     }
 
-    pub fn finish(mut self) -> Result<Bytes, Failure> {
+    pub fn finish(self) -> Result<Bytes, Failure> {
         if !self.decoder.is_complete() {
             return Err(undecodable(self.coding, "it is cut off"));
         }
-        self.decoded.shrink_to_fit();
-        Ok(self.decoded.into())
+        Ok(self.decoded.concat().into())
     }
 
     fn read_bytes(&self) -> usize {

@@ -26,12 +26,16 @@ use super::keep_alive::{MAX_SILENCE, keep_alive_for, kept_alive};
 use super::reply::{Answer, Response};
 use super::{headers, stream};
 use crate::dialect::ProviderFailure;
+use crate::facts::Route;
 use crate::limits::Admission;
 use crate::meter::LimitHeaders;
 use crate::types::RowId;
 
 /// A call whose upload used up the silence still has this long to be refused with a status.
 const MIN_WAIT: Duration = Duration::from_secs(2);
+/// The `openai` package's `responses.stream()` reports its own error, and not ours, if any other event comes first.
+const RESPONSE_CREATED: &[u8] = b"event: response.created\ndata: {\"type\":\"response.created\",\"sequence_number\":0,\
+    \"response\":{\"object\":\"response\",\"status\":\"in_progress\",\"output\":[]}}\n\n";
 
 /// Shared by a streamed call and whoever waits for its response.
 pub(super) struct EarlyHead {
@@ -128,7 +132,8 @@ impl EarlyHead {
                 Failure::rejected(status.as_u16(), rejection.code.as_deref(), &rejection.message)
             }
         };
-        once(ready(failure.to_event(self.caller))).boxed()
+        let opening = if self.caller.route == Route::Responses { RESPONSE_CREATED } else { b"" };
+        once(ready([opening, &failure.to_event(self.caller)].concat().into())).boxed()
     }
 }
 
