@@ -122,8 +122,7 @@ async fn a_cut_function_call_is_an_error_and_an_agent_is_told_of_cut_prose() {
 #[tokio::test]
 async fn the_ladder_swaps_trims_and_lowers_the_effort() {
     let step = "at: 0%, model: { gemini: gemini-cheap }, max_input_tokens: 100, reasoning_effort: low";
-    let config = json!({ "models": { "gemini-cheap": { "routes": ["generate_content"] } } });
-    let rig = Rig::with_gemini(budget(&format!("limit: $100, degrade: [{{ {step} }}]")), config).await;
+    let rig = start(budget(&format!("limit: $100, degrade: [{{ {step} }}]"))).await;
     let turns = json!([turn("user", &" old".repeat(200)), turn("model", "So."), turn("user", "Now?")]);
     rig.gemini(PLAIN).set("contents", turns).await;
     assert_eq!((rig.sent_models(), &rig.sent()["contents"]), (vec!["cheap".into()], &json!([turn("user", "Now?")])));
@@ -221,11 +220,14 @@ async fn embeddings_are_metered_with_or_without_usage() {
 
 #[tokio::test]
 async fn any_provider_is_called_as_the_route_of_its_model_demands() {
-    let models = json!({ "standard": { "routes": ["generateContent"] } });
+    let models = json!({ "standard": { "routes": ["generateContent"] }, "cheap": { "routes": ["messages"] } });
     let config = json!({ "models": models, "providers": { "openai": { "kind": "compatible" } } });
     let rig = Rig::configured(roomy(), config).await;
-    assert_eq!(rig.gemini("standard:generateContent").status().await, 200);
-    let call = rig.provider().calls().remove(0);
-    assert_eq!(call.path, "/v1/models/standard:generateContent");
-    assert_eq!(call.headers["x-goog-api-key"], PROVIDER_KEY);
+    for call in [rig.gemini("standard:generateContent"), rig.messages().model("cheap")] {
+        assert_eq!(call.status().await, 200);
+    }
+    let calls = rig.provider().calls();
+    assert_eq!([&calls[0].path, &calls[1].path], ["/v1/models/standard:generateContent", "/v1/messages"]);
+    assert_eq!([&calls[0].headers["x-goog-api-key"], &calls[1].headers["x-api-key"]], [PROVIDER_KEY; 2]);
+    assert!(["authorization", "anthropic-version"].iter().all(|name| calls[1].headers.contains_key(*name)));
 }
