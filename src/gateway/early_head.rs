@@ -23,6 +23,7 @@ use super::detach::Tasks;
 use super::failure::Failure;
 use super::flight::InFlightCall;
 use super::keep_alive::{MAX_SILENCE, keep_alive_for, kept_alive};
+use super::relay::describe_admission;
 use super::reply::{Answer, Response};
 use super::{headers, stream};
 use crate::dialect::ProviderFailure;
@@ -111,7 +112,7 @@ impl EarlyHead {
         headers::add_for_stream(&mut head);
         if let Some((id, admission, limits)) = &state.admitted {
             headers::add_request_id(&mut head, *id);
-            headers::add_admission(&mut head, admission, limits, self.caller.agent);
+            describe_admission(&mut head, admission, limits, self.caller);
         }
         head
     }

@@ -6,7 +6,6 @@ use compact_str::ToCompactString;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::agent::Agent;
 use crate::limits::Admission;
 use crate::meter::{LimitHeaders, RateHeaders};
 use crate::types::{Money, RowId};
@@ -44,23 +43,13 @@ pub(super) fn add_for_stream(headers: &mut HeaderMap) {
     headers.insert(NO_BUFFERING, HeaderValue::from_static("no"));
 }
 
-/// How a call was changed to be admitted, and where that leaves its caller's limits.
-pub(super) fn add_admission(
-    headers: &mut HeaderMap,
-    admission: &Admission,
-    limits: &LimitHeaders,
-    agent: Option<Agent>,
-) {
+pub(super) fn add_admission(headers: &mut HeaderMap, admission: &Admission) {
     if !admission.changes.is_empty() {
         let changes: Vec<_> = admission.changes.iter().map(ToString::to_string).collect();
         add_text(headers, DEGRADED, &changes.join(", "));
     }
     if let Some(cap) = admission.edits.cap {
         headers.insert(CAP, cap.into());
-    }
-    add_limits(headers, limits);
-    if agent == Some(Agent::Codex) {
-        add_for_codex(headers, limits);
     }
 }
 
@@ -82,7 +71,7 @@ pub(super) fn add_limits(headers: &mut HeaderMap, limits: &LimitHeaders) {
 }
 
 /// Codex shows its user no header of ours, but warns them from these, which OpenAI sends for its own plans.
-fn add_for_codex(headers: &mut HeaderMap, limits: &LimitHeaders) {
+pub(super) fn add_for_codex(headers: &mut HeaderMap, limits: &LimitHeaders) {
     let Some(used) = limits.used_millionths else { return };
     headers.insert("x-codex-primary-used-percent", (used / 10_000).min(100).into());
     if let Some((period, end)) = limits.period.and_then(|period| Some((period, period.resets_at()?))) {

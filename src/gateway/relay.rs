@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+use super::agent::{Agent, ErrorShape};
 use super::body::Prompt;
 use super::ending::{ReplyProgress, charge_for, rejection};
 use super::failure::{Failure, SHOULD_RETRY};
@@ -13,7 +14,8 @@ use super::sent_prompt::SentPrompt;
 use super::{background, headers, stream};
 use crate::dialect::ReplySummary;
 use crate::events::{Charge, Outcome};
-use crate::limits::Ending;
+use crate::limits::{Admission, Ending};
+use crate::meter::LimitHeaders;
 use crate::provider::{Loss, Reply};
 use crate::types::Name;
 
@@ -117,5 +119,19 @@ fn note_reply(flight: &mut InFlightCall, status: StatusCode, headers: &HeaderMap
 
 fn add_headers(flight: &InFlightCall, headers: &mut HeaderMap) {
     let context = &flight.context;
-    headers::add_admission(headers, &flight.admission, &context.draft.limit_headers, context.error_shape.agent);
+    describe_admission(headers, &flight.admission, &context.draft.limit_headers, context.error_shape);
+}
+
+/// Adds the headers that say how a call was changed to be admitted, and where that leaves its caller's limits.
+pub(super) fn describe_admission(
+    headers: &mut HeaderMap,
+    admission: &Admission,
+    limits: &LimitHeaders,
+    caller: ErrorShape,
+) {
+    headers::add_admission(headers, admission);
+    headers::add_limits(headers, limits);
+    if caller.agent == Some(Agent::Codex) {
+        headers::add_for_codex(headers, limits);
+    }
 }
