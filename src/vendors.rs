@@ -73,6 +73,10 @@ pub struct KindFacts {
     pub takes_marks: bool,
     /// Whether it takes its `reasoning_content` back with a tool call.
     pub takes_reasoning: bool,
+    /// Whether it can hold an answer to a JSON schema.
+    pub takes_schemas: bool,
+    /// The highest `temperature` that it takes on OpenAI's routes, as JSON.
+    pub max_temperature: &'static str,
     pub cap_field: CapField,
     pub cap_covers_reasoning: bool,
     /// The tokens that the provider adds to a prompt, such as a chat template. Used for a model that states none.
@@ -115,6 +119,8 @@ const USUAL: KindFacts = KindFacts {
     takes_prefill: true,
     takes_marks: false,
     takes_reasoning: false,
+    takes_schemas: true,
+    max_temperature: "2",
     cap_field: CapField::MaxTokens,
     cap_covers_reasoning: true,
     overhead_tokens: 128,
@@ -235,6 +241,7 @@ kinds! {
     }
     Deepseek {
         name: "deepseek",
+        takes_schemas: false,
         formats: &[Chat],
         takes_prefill: false,
         takes_reasoning: true,
@@ -246,6 +253,7 @@ kinds! {
     }
     Mistral {
         name: "mistral",
+        max_temperature: "1.5",
         formats: &[Chat],
         takes_prefill: false,
         base_url: Some("https://api.mistral.ai/v1"),

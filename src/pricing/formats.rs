@@ -39,7 +39,9 @@ impl Model {
             _ if is_stated => format.is_format(),
             Route::Chat => !(self.is_only_on_responses() && of_kind.contains(&Route::Responses)),
             // Vertex has other publishers' models only on chat.
-            Route::GenerateContent if api == ProviderKind::Vertex => self.upstream_name.starts_with("google/"),
+            Route::GenerateContent if api == ProviderKind::Vertex => {
+                self.upstream_name.split_once('/').is_none_or(|(publisher, _)| publisher == "google")
+            }
             _ => true,
         };
         if is_stated { &self.routes[..] } else { of_kind }.iter().copied().filter(is_offered)

@@ -4,6 +4,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::facts::{CallFacts, Edits, Effort, Feature, Images, Route};
 use crate::types::{Money, Time, Usage};
+use crate::vendors::ProviderKind;
 
 const NOW: Time = Time::from_unix_ms(1_798_200_000_000);
 
@@ -159,12 +160,51 @@ fn a_swap_adapts_the_call_to_its_target() {
 }
 
 #[test]
+fn a_call_goes_in_its_own_format_where_that_is_spoken() {
+    use Route::{Chat, GenerateContent, Messages, Responses};
+    let at = |name, host, route, features: &[Feature]| {
+        Model { host: Some(host), ..model(name) }.format_for(&call(route, features))
+    };
+    for (name, host, route, features, format) in [
+        ("gpt-4o", ProviderKind::Openai, Responses, &[][..], Responses),
+        ("gpt-4o", ProviderKind::Openai, GenerateContent, &[], Chat),
+        ("gpt-4o", ProviderKind::Openai, Route::Embeddings, &[], Route::Embeddings),
+        ("gpt-5.3-codex", ProviderKind::Openai, Chat, &[], Responses),
+        ("gpt-6-luna", ProviderKind::Openai, Messages, &[Feature::Tools], Chat),
+        ("gpt-6.2-sol", ProviderKind::Openai, Messages, &[Feature::Tools], Responses),
+        ("gpt-6.2-sol", ProviderKind::Openai, Chat, &[Feature::Tools], Chat),
+        ("claude-opus-5", ProviderKind::Anthropic, Responses, &[], Messages),
+        ("claude-opus-5", ProviderKind::Bedrock, Chat, &[], Messages),
+        ("claude-opus-5", ProviderKind::Openrouter, Messages, &[], Chat),
+        ("codestral-2508", ProviderKind::Mistral, Responses, &[], Chat),
+        ("openai/gpt-oss-120b", ProviderKind::Vertex, GenerateContent, &[], Chat),
+        ("gemini-3.5-flash", ProviderKind::Gemini, GenerateContent, &[], GenerateContent),
+        ("gemini-3.5-flash", ProviderKind::Gemini, Responses, &[], Chat),
+    ] {
+        assert_eq!(at(name, host, route, features), format, "{route:?} to {name} on {host:?}");
+    }
+    let stated = Model { routes: vec![Messages, Chat], states_routes: true, ..model("gpt-4o") };
+    assert_eq!([Chat, Responses].map(|route| stated.format_for(&call(route, &[]))), [Chat, Messages]);
+    assert_eq!(stated.format_at(ProviderKind::Anthropic, &call(Chat, &[])), Messages);
+}
+
+#[test]
+fn encrypted_reasoning_ties_a_call_to_its_provider_unless_it_is_translated() {
+    let sealed = call(Route::Responses, &[Feature::StoredInput, Feature::OnlyReasoningStored]);
+    let on = |name, host: ProviderKind| Model { provider: host.as_str().into(), host: Some(host), ..model(name) };
+    let (from, claude) = (on("gpt-6.2-sol", ProviderKind::Openai), on("claude-opus-5", ProviderKind::Anthropic));
+    assert!(claude.adapt(&from, &sealed).is_some());
+    assert!(claude.adapt(&from, &call(Route::Responses, &[Feature::StoredInput])).is_none());
+    assert!(on("gpt-6-luna", ProviderKind::Azure).adapt(&from, &sealed).is_none());
+}
+
+#[test]
 fn a_swap_that_would_break_the_call_is_skipped() {
     for (from, to, facts) in [
         ("gpt-4o", "gpt-6.2-sol", chat(&[Feature::Tools])),
         ("gpt-4o", "gpt-6-luna", chat(&[Feature::OutputControls])),
         ("gpt-4o", "gpt-6-luna", CallFacts { n: 2, ..chat(&[]) }),
-        ("gpt-4o", "gpt-5.3-codex", chat(&[])),
+        ("gpt-4o", "gpt-5.3-codex", CallFacts { cap: Some(15), ..chat(&[]) }),
         ("gpt-4o", "codestral-2508", chat(&[Feature::Vision])),
         ("gpt-4o", "codestral-2508", chat(&[Feature::StoredInput])),
         ("gpt-6-luna", "gpt-4o-mini", chat(&[Feature::Reasoning])),

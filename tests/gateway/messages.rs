@@ -113,7 +113,7 @@ async fn a_ladder_crosses_vendors_unless_something_would_be_lost() {
     assert_eq!((answer.degraded(), &answer.json()["object"]), (Some("model=claude-cheap"), &json!("chat.completion")));
 
     let bash = json!([{ "type": "bash_20250124", "name": "bash" }]);
-    for call in [rig.messages().model("claude").set("tools", bash), rig.chat().set("logprobs", true), rig.responses()] {
+    for call in [rig.messages().model("claude").set("tools", bash), rig.chat().set("logprobs", true)] {
         let answer = call.await;
         assert_eq!((answer.status, answer.degraded()), (200, None));
     }

@@ -43,7 +43,7 @@ fn the_longest_conversation_that_anthropic_takes_can_be_instructed_and_translate
     let body = repeating(r#""messages":[*]"#, r#"{"role":"user","content":"a"}"#, 100_000);
     let request = try_read(Route::Messages, &body).unwrap().with_instructions("Be brief.").unwrap();
     let sent = request.outgoing(&model(), &ProviderKind::Openai.quirks(), &Edits::default()).unwrap();
-    assert_eq!(memchr::memmem::find_iter(&sent.body, r#""role""#).count(), 100_001);
+    assert_eq!(memchr::memmem::find_iter(&sent.body, r"a\n\n").count(), 99_999);
 }
 
 #[test]
@@ -60,7 +60,11 @@ fn long_names_are_not_carried_around() {
 fn a_tool_or_a_call_with_no_name_is_not_translated() {
     for (route, fields, field) in [
         (Route::Messages, json!({ "tools": [{}] }), "tools"),
-        (Route::Messages, json!({ "messages": [{ "content": [{ "type": "tool_use" }] }] }), "messages"),
+        (
+            Route::Messages,
+            json!({ "messages": [{ "role": "assistant", "content": [{ "type": "tool_use" }] }] }),
+            "messages",
+        ),
         (Route::Chat, json!({ "tools": [{ "function": 0 }] }), "tools"),
         (Route::Chat, json!({ "messages": [{ "role": "assistant", "tool_calls": [{ "function": 0 }] }] }), "messages"),
     ] {

@@ -8,8 +8,11 @@ mod replies;
 mod requests;
 mod rerank;
 mod shortening;
+mod translated_caching;
+mod translated_reasoning;
 mod translated_replies;
 mod translated_requests;
+mod translated_tools;
 mod trimming;
 mod usage;
 
@@ -48,6 +51,20 @@ fn model() -> Model {
 fn outgoing(request: &Request, edits: Edits) -> Outgoing {
     let kind = if request.facts().route == Route::Messages { ProviderKind::Anthropic } else { ProviderKind::Openai };
     request.outgoing(&model(), &kind.quirks(), &edits).unwrap()
+}
+
+/// A model whose provider speaks only this format.
+fn speaking(format: Route) -> Model {
+    Model { routes: vec![format], states_routes: true, ..model() }
+}
+
+/// The request as it goes to this model, on a provider of the kind `compatible`.
+fn outgoing_to(model: &Model, route: Route, fields: Value) -> Result<Outgoing, BadRequest> {
+    read(route, fields).outgoing(model, &ProviderKind::Compatible.quirks(), &Edits::default())
+}
+
+fn translated(route: Route, format: Route, fields: Value) -> Value {
+    parsed(&outgoing_to(&speaking(format), route, fields).unwrap().body)
 }
 
 fn parsed(body: &[u8]) -> Value {

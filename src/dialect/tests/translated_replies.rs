@@ -1,5 +1,5 @@
 use super::*;
-use crate::facts::Route::{Chat, Messages};
+use crate::facts::Route::{Chat, GenerateContent, Messages, Responses};
 
 fn reader(route: Route, fields: Value) -> ReplyReader {
     let kind = if route == Chat { ProviderKind::Anthropic } else { ProviderKind::Openai };
@@ -62,10 +62,7 @@ fn a_reply_becomes_its_twin_in_either_direction() {
 
 #[test]
 fn events_become_chunks_whose_indexes_count_tool_calls() {
-    let thinking = (
-        json!({ "type": "thinking", "thinking": "" }),
-        vec![json!({ "thinking": "Hm." }), json!({ "signature": "s" })],
-    );
+    let thinking = (json!({ "type": "thinking", "thinking": "" }), vec![json!({ "thinking": "Hm." })]);
     let blocks = [thinking, text_block(&["é"]), tool_block("a", &["", "{\"q\"", ":1}"]), tool_block("b", &[""])];
     let stream = wire(&message_events(&blocks, "tool_use"));
     let with_usage = reader(Chat, json!({ "stream": true, "stream_options": { "include_usage": true } }));
@@ -95,7 +92,7 @@ fn chunks_become_blocks_and_the_usage_comes_last() {
     let events =
         as_messages(vec![text(""), text("a"), text("é"), call_start(0, "a"), call_piece(0, "{}"), call_start(1, "b")]);
     let expected =
-        message_events(&[text_block(&["a", "é"]), tool_block("a", &["{}"]), tool_block("b", &[])], "tool_use");
+        message_events(&[text_block(&["a", "é"]), tool_block("a", &["{}"]), tool_block("b", &["{}"])], "tool_use");
     let end = expected.len() - 2;
     assert_eq!((&events[0]["type"], &events[0]["message"]["id"]), (&json!("message_start"), &json!("c1")));
     assert_eq!(events[1..end], expected[1..end]);
@@ -123,6 +120,97 @@ fn tool_calls_are_told_apart_however_a_server_numbers_them() {
     assert_eq!(
         blocks_of_pieces(vec![call_start(0, "a"), call_piece(0, "{"), call_start(0, "a"), call_piece(0, "}")]),
         [0, 0]
+    );
+    let whole = json!({ "tool_calls": [{ "id": "", "function": { "name": "look", "arguments": "{}" } }] });
+    assert_eq!(blocks_of_pieces(vec![whole.clone(), whole]), [0, 1]);
+}
+
+#[test]
+fn what_comes_in_the_middle_of_a_call_waits_for_its_end() {
+    let text = |text| json!({ "content": text });
+    let events = as_messages(vec![
+        call_start(0, "a"),
+        call_piece(0, r#"{"q":"}\"}"#),
+        text("\n"),
+        call_start(1, "b"),
+        call_piece(1, "{}"),
+        text("Done."),
+        call_piece(0, r#""}"#),
+    ]);
+    let blocks = [tool_block("a", &[r#"{"q":"}\"}"#, r#""}"#]), tool_block("b", &["{}"]), text_block(&["Done."])];
+    assert_eq!(events[1..events.len() - 2], message_events(&blocks, "tool_use")[1..events.len() - 2]);
+}
+
+#[test]
+fn a_stop_sequence_that_the_provider_lacks_is_still_obeyed() {
+    let fields = json!({ "stream": true, "stop": ["\n\n", "END"] });
+    let outgoing = outgoing_to(&speaking(Messages), Chat, fields).unwrap();
+    assert_eq!(parsed(&outgoing.body)["stop_sequences"], json!(["END"]));
+    for (pieces, expected, reason) in [(["é\n", "b\n", "\nc"], "é\nb", "stop"), (["a", "b", "\n"], "ab\n", "length")]
+    {
+        let stream = wire(&message_events(&[text_block(&pieces)], "max_tokens"));
+        let chunks = events_in(&watch_split_everywhere(&outgoing.reader, &stream).all());
+        let text: String = chunks.iter().filter_map(|it| it["choices"][0]["delta"]["content"].as_str()).collect();
+        assert_eq!((&*text, &chunks[chunks.len() - 2]["choices"][0]["finish_reason"]), (expected, &json!(reason)));
+    }
+}
+
+#[test]
+fn a_response_is_streamed_in_the_order_that_its_clients_need() {
+    let reader = outgoing_to(&speaking(Messages), Responses, json!({ "stream": true })).unwrap().reader;
+    let mut events = message_events(&[text_block(&["a", "b"]), tool_block("t", &["{}"])], "tool_use");
+    events.insert(2, json!({ "type": "newer_event" }));
+    let events = events_in(&watch_split_everywhere(&reader, &wire(&events)).all());
+    let kinds: Vec<_> = events.iter().map(|event| &event["type"].as_str().unwrap()["response.".len()..]).collect();
+    let expected = "created in_progress output_item.added content_part.added output_text.delta output_text.delta \
+        output_text.done content_part.done output_item.done output_item.added function_call_arguments.delta \
+        function_call_arguments.done output_item.done completed";
+    assert_eq!(kinds.join(" "), expected);
+    assert!(events.iter().enumerate().all(|(number, event)| event["sequence_number"] == number));
+    let response = &events[13]["response"];
+    assert_eq!(response["output"], json!([events[8]["item"], events[12]["item"]]));
+    assert_eq!(
+        (&response["output"][0]["content"][0]["text"], &response["usage"]["total_tokens"]),
+        (&json!("ab"), &json!(107))
+    );
+}
+
+#[test]
+fn an_endless_answer_is_not_kept() {
+    let mut watcher = outgoing_to(&speaking(Chat), Responses, json!({ "stream": true })).unwrap().reader.watch_stream();
+    let piece = Bytes::from(wire(&[chunk(json!({ "content": "a".repeat(100_000) }), None)]));
+    let largest = (0..60).map(|_| watcher.push(piece.clone()).unwrap().len()).max().unwrap();
+    watcher.push(wire(&[chunk(json!({}), Some("stop")), "[DONE]".into()]).into()).unwrap();
+    let last = events_in(&String::from_utf8_lossy(&watcher.finish().0)).pop().unwrap();
+    assert!(largest < 4 << 20);
+    assert_eq!((&last["type"], &last["response"]["output"]), (&json!("response.completed"), &json!([])));
+}
+
+#[test]
+fn gemini_gets_no_call_that_a_cap_has_cut() {
+    let reader =
+        outgoing_to(&speaking(Messages), GenerateContent, json!({ "contents": [], "stream": true })).unwrap().reader;
+    let events = message_events(&[tool_block("a", &["{\"q\"", ":1}"]), tool_block("b", &["{\"q"])], "max_tokens");
+    let [call, end] = &events_in(&watch_split_everywhere(&reader, &wire(&events)).all())[..] else { panic!() };
+    let expected = json!({ "id": "a", "name": "look", "args": { "q": 1 } });
+    assert_eq!(call["candidates"][0]["content"]["parts"][0]["functionCall"], expected);
+    assert_eq!(end["candidates"][0]["finishReason"], "MAX_TOKENS");
+    let usage = json!({ "promptTokenCount": 100, "cachedContentTokenCount": 90, "candidatesTokenCount": 7, "totalTokenCount": 107 });
+    assert_eq!(end["usageMetadata"], usage);
+}
+
+#[test]
+fn a_prompt_that_is_too_long_is_named_as_each_agent_knows_it() {
+    let error = |route, message: &str| {
+        let body = Bytes::from(json!({ "error": { "message": message } }).to_string());
+        let format = if route == Messages { Chat } else { Messages };
+        parsed(&outgoing_to(&speaking(format), route, json!({})).unwrap().reader.reword_error(400, body))["error"]
+            .take()
+    };
+    assert_eq!(error(Responses, "prompt is too long: 9 tokens")["code"], "context_length_exceeded");
+    assert_eq!(
+        error(Messages, "Its maximum context length is 8.")["message"],
+        "prompt is too long: Its maximum context length is 8."
     );
 }
 

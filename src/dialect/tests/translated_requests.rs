@@ -1,15 +1,11 @@
 use super::*;
 use crate::facts::Effort;
-use crate::facts::Route::{Chat, Messages};
+use crate::facts::Route::{Chat, GenerateContent, Messages, Responses};
 use crate::pricing::{Capability, Refused};
 
 fn translated_for(model: &Model, route: Route, fields: Value) -> Result<Value, BadRequest> {
     let kind = if route == Chat { ProviderKind::Anthropic } else { ProviderKind::Openai };
     Ok(parsed(&read(route, fields).outgoing(model, &kind.quirks(), &Edits::default())?.body))
-}
-
-fn translated(route: Route, fields: Value) -> Value {
-    translated_for(&model(), route, fields).unwrap()
 }
 
 fn text(text: &str) -> Value {
@@ -23,7 +19,7 @@ fn twins() -> (Value, Value) {
         |id| json!({ "id": id, "type": "function", "function": { "name": "look", "arguments": "{\"q\":\"é\\n\"}" } });
     let image = |url| json!({ "type": "image_url", "image_url": { "url": url } });
     let chat = json!({
-        "model": "m", "max_completion_tokens": 99, "user": "ada", "stop": ["END"],
+        "model": "m", "max_tokens": 99, "user": "ada", "stop": ["END"],
         "messages": [
             { "role": "system", "content": "Be brief." },
             { "role": "user", "content": [text("See."), image("data:image/png;base64,AA/+"), image("https://example.com/a.png")] },
@@ -34,7 +30,7 @@ fn twins() -> (Value, Value) {
         ],
         "tools": [{ "type": "function", "function": { "name": "look", "description": "Looks.", "parameters": schema, "strict": true } }],
         "tool_choice": { "type": "function", "function": { "name": "look" } }, "parallel_tool_calls": false,
-        "response_format": { "type": "json_schema", "json_schema": { "name": "answer", "schema": schema } },
+        "response_format": { "type": "json_schema", "json_schema": { "name": "answer", "schema": schema, "strict": true } },
     });
     let call = |id| json!({ "type": "tool_use", "id": id, "name": "look", "input": { "q": "é\n" } });
     let result = |id, found| json!({ "type": "tool_result", "tool_use_id": id, "content": [text(found)] });
@@ -57,11 +53,156 @@ fn twins() -> (Value, Value) {
     (chat, messages)
 }
 
-#[test]
-fn a_call_becomes_its_twin_in_either_direction() {
+/// The same call in all four formats.
+fn quadruplets() -> [(Route, Value); 4] {
     let (chat, messages) = twins();
-    assert_eq!(translated(Chat, chat.clone()), messages);
-    assert_eq!(translated(Messages, messages), chat);
+    let schema = &messages["tools"][0]["input_schema"];
+    let message = |role, content| json!({ "type": "message", "role": role, "content": content });
+    let image = |url| json!({ "type": "input_image", "detail": "auto", "image_url": url });
+    let call = |id| json!({ "type": "function_call", "call_id": id, "name": "look", "arguments": "{\"q\":\"é\\n\"}" });
+    let result = |id, found| json!({ "type": "function_call_output", "call_id": id, "output": found });
+    let seen = json!([{ "type": "input_text", "text": "See." }, image("data:image/png;base64,AA/+"), image("https://example.com/a.png")]);
+    let responses = json!({
+        "model": "m", "max_output_tokens": 99, "safety_identifier": "ada", "store": false,
+        "input": [
+            message("system", json!("Be brief.")), message("user", seen), message("assistant", json!("Looking.")),
+            call("a"), call("b"), result("a", "one"), result("b", "two"), message("user", json!("And?")),
+        ],
+        "tools": [{ "type": "function", "name": "look", "description": "Looks.", "parameters": schema, "strict": true }],
+        "tool_choice": { "type": "function", "name": "look" }, "parallel_tool_calls": false,
+        "text": { "format": { "type": "json_schema", "name": "answer", "schema": schema, "strict": true } },
+    });
+    let call = json!({ "name": "look", "args": { "q": "é\n" } });
+    let result = |found| json!({ "functionResponse": { "name": "look", "response": { "output": found } } });
+    let gemini = json!({
+        "systemInstruction": { "parts": [{ "text": "Be brief." }] },
+        "contents": [
+            { "role": "user", "parts": [
+                { "text": "See." },
+                { "inlineData": { "mimeType": "image/png", "data": "AA/+" } },
+                { "fileData": { "mimeType": "image/png", "fileUri": "https://example.com/a.png" } },
+            ] },
+            { "role": "model", "parts": [
+                { "text": "Looking." },
+                { "functionCall": call, "thoughtSignature": "skip_thought_signature_validator" },
+                { "functionCall": call },
+            ] },
+            { "role": "user", "parts": [result("one"), result("two"), { "text": "And?" }] },
+        ],
+        "tools": [{ "functionDeclarations": [{ "name": "look", "description": "Looks.", "parametersJsonSchema": schema }] }],
+        "toolConfig": { "functionCallingConfig": { "mode": "ANY", "allowedFunctionNames": ["look"] } },
+        "generationConfig": {
+            "maxOutputTokens": 99, "stopSequences": ["END"], "responseMimeType": "application/json", "responseJsonSchema": schema,
+        },
+    });
+    [(Chat, chat), (Messages, messages), (Responses, responses), (GenerateContent, gemini)]
+}
+
+#[test]
+fn a_call_is_written_whole_in_each_format() {
+    let [chat, messages, others @ ..] = quadruplets();
+    for ((route, call), (format, expected)) in
+        [(&chat, &messages), (&messages, &chat), (&chat, &others[0]), (&chat, &others[1])]
+    {
+        assert_eq!(translated(*route, *format, call.clone()), *expected, "{format:?}");
+    }
+}
+
+#[test]
+fn each_format_is_read_to_the_same_conversation() {
+    let [others @ .., (_, expected)] = quadruplets();
+    for (route, call) in others {
+        let sent = translated(route, GenerateContent, call);
+        for field in ["systemInstruction", "contents", "tools", "toolConfig"] {
+            assert_eq!(sent[field], expected[field], "{route:?}");
+        }
+    }
+    let by_way_of_messages =
+        translated(Messages, GenerateContent, translated(GenerateContent, Messages, expected.clone()));
+    assert_eq!(by_way_of_messages, expected);
+}
+
+#[test]
+fn geminis_own_spellings_and_schemas_are_made_standard() {
+    let pages =
+        json!({ "type": "ARRAY", "min_items": "1", "items": { "type": "STRING", "format": "enum", "enum": ["A"] } });
+    let properties = json!({ "type": { "type": "INTEGER", "nullable": true }, "pages": pages });
+    let parameters = json!({ "type": "OBJECT", "properties": properties, "property_ordering": ["type"] });
+    let sent = translated(
+        GenerateContent,
+        Chat,
+        json!({
+            "system_instruction": { "parts": { "text": "Be brief." } },
+            "contents": { "parts": [
+                { "inline_data": { "mime_type": "image/png", "data": "AA_-" } },
+                { "inline_data": { "mime_type": "text/plain", "data": "SGku" } },
+            ] },
+            "tools": [{ "function_declarations": [{ "name": "look", "parameters": parameters }] }],
+        }),
+    );
+    let image = json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,AA/+" } });
+    let expected =
+        json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": [image, text("Hi.")] }]);
+    assert_eq!(sent["messages"], expected);
+    let pages = json!({ "type": "array", "minItems": 1, "items": { "type": "string", "enum": ["A"] } });
+    let expected =
+        json!({ "type": "object", "properties": { "type": { "type": ["integer", "null"] }, "pages": pages } });
+    assert_eq!(sent["tools"][0]["function"]["parameters"], expected);
+}
+
+#[test]
+fn a_schema_is_fitted_to_the_vendor_that_enforces_it() {
+    let schema = json!({ "type": "object", "properties": { "minimum": { "type": "integer", "minimum": 1 } } });
+    let named = |name: &str, format| Model { upstream_name: name.into(), ..speaking(format) };
+    let fields = json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } } });
+    let sent = parsed(&outgoing_to(&named("claude-x", Messages), Chat, fields).unwrap().body);
+    let closed =
+        json!({ "type": "object", "properties": { "minimum": { "type": "integer" } }, "additionalProperties": false });
+    assert_eq!(sent["output_config"]["format"]["schema"], closed);
+
+    let mut whole = closed.clone();
+    whole["required"] = json!(["minimum"]);
+    for (schema, is_strict) in [(closed, false), (whole, true)] {
+        let fields = json!({ "output_config": { "format": { "type": "json_schema", "schema": schema } } });
+        let sent = parsed(&outgoing_to(&named("gpt-x", Chat), Messages, fields.clone()).unwrap().body);
+        assert_eq!(sent["response_format"]["json_schema"]["strict"], is_strict);
+        let sent = read(Messages, fields).outgoing(&model(), &ProviderKind::Deepseek.quirks(), &Edits::default());
+        let sent = parsed(&sent.unwrap().body);
+        assert_eq!(sent["response_format"], json!({ "type": "json_object" }));
+        assert!(sent["messages"][0]["content"].as_str().unwrap().contains(&schema.to_string()));
+    }
+}
+
+#[test]
+fn the_turns_are_put_in_an_order_that_is_accepted() {
+    let said = |role, text| json!({ "role": role, "content": text });
+    let turns = |model: &Model, messages: Value| {
+        let sent = parsed(&outgoing_to(model, Chat, json!({ "messages": messages })).unwrap().body);
+        let texts = |turn: &Value| turn["content"].as_array().unwrap().iter().map(|it| it["text"].clone()).collect();
+        sent["messages"].as_array().unwrap().iter().map(texts).collect::<Vec<Value>>()
+    };
+    let (old, new) = (speaking(Messages), Model { refuses: Some(vec![Refused::Prefill]), ..speaking(Messages) });
+    let prefilled = json!([user("Hi"), said("assistant", "Well, ")]);
+    assert_eq!(turns(&old, prefilled.clone()), [json!(["Hi"]), json!(["Well,"])]);
+    assert_eq!(turns(&new, prefilled), [json!(["Hi"]), json!(["Well, "]), json!(["Continue."])]);
+    assert_eq!(turns(&old, json!([said("system", "Greet.")])), [json!(["Begin."])]);
+    assert_eq!(
+        turns(&old, json!([said("assistant", "Hello."), user("\u{a0}")])),
+        [json!(["Begin."]), json!(["Hello."]), json!(["Continue."])]
+    );
+    assert_eq!(
+        turns(&old, json!([user("Hi"), said("assistant", "Yes?"), said("developer", "Stop."), user("So?")]))[2],
+        json!(["<system>\nStop.\n</system>", "So?"])
+    );
+}
+
+#[test]
+fn a_user_whom_anthropic_would_refuse_is_hashed() {
+    let sent = |user: &str| translated(Chat, Messages, json!({ "user": user }))["metadata"]["user_id"].take();
+    assert_eq!(sent("ada-7"), "ada-7");
+    for user in ["ada@example.com", "+1 415 555 0100", &"a".repeat(300)] {
+        assert_eq!((sent(user).as_str().unwrap().len(), sent(user)), (43, sent(user)), "{user}");
+    }
 }
 
 #[test]
@@ -78,16 +219,21 @@ fn what_anthropic_would_refuse_is_made_valid() {
         { "id": "fn.look:0", "function": { "name": "look", "arguments": "" } },
         { "id": "b", "function": { "name": "look", "arguments": "{\"cut" } },
     ]);
-    let messages = json!([user("hi"), { "role": "assistant", "content": " " }, user("hello?"), { "role": "assistant", "content": "", "tool_calls": calls }]);
+    let messages = json!([user("hi"), { "role": "assistant", "content": " " }, user("hello?"), { "role": "assistant", "content": "", "tool_calls": calls },
+        { "role": "tool", "tool_call_id": "fn.look:0", "content": " " }]);
     let fields = json!({ "messages": messages, "tools": [{ "function": { "name": "look" } }], "stop": "END", "seed": 1, "temperature": 2 });
     let expected = json!({
-        "model": "m", "max_tokens": 8000, "stop_sequences": ["END"],
-        "tools": [{ "name": "look", "input_schema": { "type": "object" } }],
+        "model": "m", "max_tokens": 8000, "stop_sequences": ["END"], "temperature": 1,
+        "tools": [{ "name": "look", "input_schema": { "type": "object", "properties": {} } }],
         "messages": [
             { "role": "user", "content": [text("hi"), text("hello?")] },
             { "role": "assistant", "content": [
                 { "type": "tool_use", "id": "fn_look_0", "name": "look", "input": {} },
                 { "type": "tool_use", "id": "b", "name": "look", "input": { "INVALID_JSON": "{\"cut" } },
+            ] },
+            { "role": "user", "content": [
+                { "type": "tool_result", "tool_use_id": "fn_look_0" },
+                { "type": "tool_result", "tool_use_id": "b", "content": [text("This call was not answered.")] },
             ] },
         ],
     });
@@ -104,16 +250,18 @@ fn a_cap_stays_within_the_models_maximum() {
 
 #[test]
 fn thinking_is_dropped_and_a_tools_image_follows_its_result() {
-    let image = json!({ "type": "image", "source": { "type": "url", "url": "u" } });
+    let image = json!({ "type": "image", "source": { "type": "url", "url": "https://u" } });
     let turns = json!([
-        { "role": "assistant", "content": [{ "type": "thinking", "thinking": "Hm.", "signature": "s" }] },
+        { "role": "assistant", "content": [{ "type": "thinking", "thinking": "Hm.", "signature": "s" }, { "type": "tool_use", "id": "a", "name": "look" }] },
         { "role": "user", "content": [{ "type": "tool_result", "tool_use_id": "a", "is_error": true, "content": [text("Broken."), image] }] },
     ]);
     let expected = json!([
+        user("Begin."),
+        { "role": "assistant", "content": null, "tool_calls": [{ "type": "function", "id": "a", "function": { "name": "look", "arguments": "{}" } }] },
         { "role": "tool", "tool_call_id": "a", "content": "Error:\n\nBroken." },
-        { "role": "user", "content": [{ "type": "image_url", "image_url": { "url": "u" } }] },
+        { "role": "user", "content": [{ "type": "image_url", "image_url": { "url": "https://u" } }] },
     ]);
-    assert_eq!(translated(Messages, json!({ "messages": turns }))["messages"], expected);
+    assert_eq!(translated(Messages, Chat, json!({ "messages": turns }))["messages"], expected);
 }
 
 #[test]
@@ -132,7 +280,13 @@ fn effort_and_sampling_are_fitted_to_the_model() {
     assert_eq!(tuning(model()), Ok(json!([null, 1])));
     assert_eq!(tuning(thinker.clone()), Ok(json!(["high", null])));
     assert_eq!(
-        tuning(Model { refuses, efforts: Some(vec![Effort::None, Effort::High]), ..thinker }),
+        tuning(Model {
+            refuses,
+            efforts: Some(vec![Effort::None, Effort::High]),
+            routes: vec![Chat],
+            states_routes: true,
+            ..thinker
+        }),
         Ok(json!(["none", 1]))
     );
 }
@@ -145,7 +299,22 @@ fn what_the_caller_would_miss_is_refused_by_name() {
         (Chat, json!({ "logprobs": true }), "`logprobs`"),
         (Chat, json!({ "service_tier": "flex" }), "`service_tier`"),
         (Chat, json!({ "response_format": { "type": "json_object" } }), "`json_object`"),
-        (Chat, json!({ "tools": [{ "type": "custom" }] }), "`custom`"),
+        (Chat, json!({ "tools": [{ "type": "newer" }] }), "`newer`"),
+        (Chat, part(json!({ "type": "image_url", "image_url": "data:application/pdf;base64,AA" })), "`image_url`"),
+        (Chat, part(json!({ "type": "image_url", "image_url": "gs://ours/secret.png" })), "`image_url`"),
+        (Responses, json!({ "previous_response_id": "resp_1" }), "`previous_response_id`"),
+        (Responses, json!({ "input": [{ "type": "item_reference", "id": "msg_1" }] }), "`store: false`"),
+        (Responses, json!({ "input": [{ "type": "compaction" }] }), "`compaction`"),
+        (Responses, json!({ "background": true }), "`background`"),
+        (Responses, json!({ "tools": [{ "type": "web_search" }] }), "`web_search`"),
+        (GenerateContent, json!({ "contents": [], "tools": [{ "googleSearch": {} }] }), "`googleSearch`"),
+        (GenerateContent, json!({ "contents": [], "cached_content": "cachedContents/a" }), "`cachedContent`"),
+        (GenerateContent, json!({ "contents": [{ "parts": [{ "hologram": {} }] }] }), "`hologram`"),
+        (
+            GenerateContent,
+            json!({ "contents": [{ "parts": [{ "inlineData": { "mimeType": "video/mp4" } }] }] }),
+            "video/mp4",
+        ),
         (Chat, json!({ "tool_choice": { "type": "allowed_tools" } }), "`allowed_tools`"),
         (Chat, part(json!({ "type": "input_audio" })), "`input_audio`"),
         (Chat, part(json!({ "type": "file", "file": { "file_id": "f" } })), "`file`"),
@@ -154,7 +323,7 @@ fn what_the_caller_would_miss_is_refused_by_name() {
         (Messages, json!({ "tools": [{ "type": "bash_20250124" }] }), "`bash_20250124`"),
         (Messages, part(json!({ "type": "document", "source": { "type": "url" } })), "`document`"),
     ] {
-        let refusal = translated_for(&model(), route, fields).unwrap_err();
+        let refusal = outgoing_to(&speaking(if route == Chat { Messages } else { Chat }), route, fields).unwrap_err();
         assert!(refusal.message.contains(name), "{refusal}");
     }
 }
@@ -162,7 +331,8 @@ fn what_the_caller_would_miss_is_refused_by_name() {
 #[test]
 fn a_schema_with_no_type_keeps_all_else() {
     let schema = json!({ "$ref": "#/$defs/q", "$defs": { "q": { "type": "object" } } });
-    let sent = translated(Chat, json!({ "tools": [{ "function": { "name": "look", "parameters": schema } }] }));
+    let sent =
+        translated(Chat, Messages, json!({ "tools": [{ "function": { "name": "look", "parameters": schema } }] }));
     let sent = &sent["tools"][0]["input_schema"];
     assert_eq!([&sent["type"], &sent["$ref"], &sent["$defs"]], [&json!("object"), &schema["$ref"], &schema["$defs"]]);
 }

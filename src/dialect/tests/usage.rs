@@ -98,8 +98,8 @@ fn a_whole_message_may_come_in_its_first_event() {
         read(Chat, json!({ "stream": true })).outgoing(&model(), &ProviderKind::Anthropic.quirks(), &Edits::default());
     let watched = watch_split_everywhere(&translating.unwrap().reader, &events);
     let chunks = events_in(&watched.all());
-    assert_eq!(chunks[1]["choices"][0]["delta"]["tool_calls"][0]["function"]["arguments"], r#"{"q":1}"#);
-    assert_eq!(chunks[2]["choices"][0]["finish_reason"], "tool_calls");
+    assert_eq!(chunks[2]["choices"][0]["delta"]["tool_calls"][0]["function"]["arguments"], r#"{"q":1}"#);
+    assert_eq!(chunks[3]["choices"][0]["finish_reason"], "tool_calls");
     assert_eq!((watched.seen.usage, watched.seen.complete), (Some(Usage::default()), true));
 }
 

@@ -23,6 +23,7 @@ pub fn rules(target: Target) -> Rules {
     Rules {
         max_id_bytes: 40,
         takes_any_id: !is_claude,
+        max_temperature: if is_claude { "1" } else { kind.max_temperature },
         max_stops: 4,
         takes_blank_stops: !is_claude,
         takes_any_order: kind.takes_any_order,

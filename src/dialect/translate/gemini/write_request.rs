@@ -18,6 +18,7 @@ pub fn rules(_: Target) -> Rules {
     Rules {
         max_id_bytes: usize::MAX,
         takes_any_id: true,
+        max_temperature: "2",
         max_stops: 5,
         takes_blank_stops: true,
         takes_any_order: false,

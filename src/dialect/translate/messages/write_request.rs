@@ -1,6 +1,6 @@
 //! Writing a Messages request from the neutral form.
 
-use crate::dialect::json::{Json, JsonWriter};
+use crate::dialect::json::JsonWriter;
 use crate::dialect::translate::reply::write_arguments;
 use crate::dialect::translate::request::{
     Call, Content, Media, MediaKind, NeutralRequest, OutputFormat, Part, Role, Rules, Sampling, Source, Target,
@@ -21,6 +21,7 @@ pub fn rules(target: Target) -> Rules {
     Rules {
         max_id_bytes: 64,
         takes_any_id: false,
+        max_temperature: "1",
         max_stops: usize::MAX,
         takes_blank_stops: false,
         takes_any_order: false,
@@ -62,13 +63,10 @@ fn is_refused_as_user(user: &str) -> bool {
     user.len() > MAX_USER_BYTES || user.contains('@') || is_phone_number
 }
 
-/// Anthropic's temperature ends at 1, and it refuses `top_p` beside one.
 fn put_sampling(&Sampling { temperature, top_p, top_k, .. }: &Sampling, out: &mut JsonWriter) {
-    let number = |json: Json| json.as_str().parse::<f64>().ok();
-    out.copy("temperature", if number(temperature) > Some(1.0) { Json::valid(b"1") } else { temperature });
-    out.copy("top_p", if temperature.is_null() { top_p } else { Json::NULL });
-    // Google's SDKs write it as a fraction.
-    out.put_some("top_k", number(top_k).map(|top_k| top_k as u64));
+    // Google's SDKs write `top_k` as a fraction.
+    let top_k = top_k.as_str().parse().ok().map(|top_k: f64| top_k as u64);
+    out.copy("temperature", temperature).copy("top_p", top_p).put_some("top_k", top_k);
 }
 
 fn put_choice(&Toolbox { ref choice, is_one_at_a_time, .. }: &Toolbox, out: &mut JsonWriter) {

@@ -23,6 +23,7 @@ impl NeutralRequest<'_> {
         let renamed = self.fit_names(target, rules);
         self.fit_schemas(target);
         self.fit_demands(target);
+        self.fit_sampling(target, rules);
         fit_turns(&mut self.conversation, rules, rules.takes_prefill && !target.model.refuses(Refused::Prefill));
         self.fit_marks(target, rules);
         (renamed, self.fit_stops(target, rules))
@@ -87,12 +88,30 @@ impl NeutralRequest<'_> {
         if matches!(self.options.format, OutputFormat::Json(..)) && target.facts.route == Route::GenerateContent {
             self.conversation.system.push(Part::of_text(Escaped::borrowed("Answer in JSON.")));
         }
+        if let OutputFormat::Schema { schema, .. } = &self.options.format
+            && !target.kind.facts().takes_schemas
+        {
+            let demand = format!("Answer in JSON that follows this schema: {}", schema.json());
+            self.conversation.system.push(Part::of_text(Escaped::encode(&demand)));
+            self.options.format = OutputFormat::Json("response_format", "json_object");
+        }
         if self.toolbox.choice.is_forced() && target.model.refuses(Refused::ForcedTools) {
             let demand = match std::mem::replace(&mut self.toolbox.choice, ToolChoice::Auto) {
                 ToolChoice::Named(tool) => format!("Answer by calling the tool `{}`.", tool.name),
                 _ => "Answer by calling one of the tools.".to_owned(),
             };
             self.conversation.system.push(Part::of_text(Escaped::encode(&demand)));
+        }
+    }
+
+    fn fit_sampling(&mut self, target: Target, rules: &Rules) {
+        let (sampling, most) = (&mut self.options.sampling, rules.max_temperature);
+        if sampling.temperature.as_str().parse::<f64>().ok() > most.parse().ok() {
+            sampling.temperature = Json::valid(most.as_bytes());
+        }
+        // Claude refuses the two together.
+        if target.is_claude() && !sampling.temperature.is_null() {
+            sampling.top_p = Json::NULL;
         }
     }
 

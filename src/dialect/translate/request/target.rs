@@ -21,6 +21,8 @@ pub struct Rules {
     pub max_id_bytes: usize,
     /// Whether a call's id may have other characters than letters, digits, hyphens and underscores.
     pub takes_any_id: bool,
+    /// As JSON.
+    pub max_temperature: &'static str,
     pub max_stops: usize,
     pub takes_blank_stops: bool,
     /// Whether system text may come anywhere, and the user need not speak first.

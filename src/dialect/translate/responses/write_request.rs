@@ -17,6 +17,7 @@ pub fn rules(target: Target) -> Rules {
     Rules {
         max_id_bytes: 64,
         takes_any_id: false,
+        max_temperature: target.kind.facts().max_temperature,
         max_stops: 0,
         takes_blank_stops: false,
         takes_any_order: target.kind.facts().takes_any_order,
