@@ -13,7 +13,7 @@ use std::{env, fs};
 use bytes::Bytes;
 use rlimit::Resource;
 use shapes::{FORM, SHAPES, Shape};
-use spendgate::dialect::Request;
+use spendgate::dialect::{Request, can_be_counted};
 use spendgate::facts::{Edits, Effort, Route, Shortening};
 use spendgate::pricing::{Model, Tokenizer};
 use spendgate::vendors::ProviderKind;
@@ -40,6 +40,8 @@ const STEPS: &[Step] = &[
     ("to gemini", |request| send(request, ProviderKind::Gemini)),
     ("to mistral", |request| send(request, ProviderKind::Mistral)),
     ("to deepseek", |request| send(request, ProviderKind::Deepseek)),
+    ("to responses", |request| send_in(request, Route::Responses)),
+    ("to generateContent", |request| send_in(request, Route::GenerateContent)),
     ("count at openai", |request| count(request, ProviderKind::Openai)),
     ("count at anthropic", |request| count(request, ProviderKind::Anthropic)),
     ("count new turns", |request| {
@@ -59,8 +61,13 @@ fn send(request: &Request, kind: ProviderKind) {
     drop(request.outgoing(&model(), &kind.quirks(), &edits));
 }
 
+fn send_in(request: &Request, format: Route) {
+    let model = Model { routes: vec![format], states_routes: true, ..model() };
+    drop(request.outgoing(&model, &ProviderKind::Compatible.quirks(), &Edits::default()));
+}
+
 fn count(request: &Request, kind: ProviderKind) {
-    if request.can_be_counted_by(&kind.quirks()) {
+    if can_be_counted(request.facts(), &model(), &kind.quirks()) {
         request.for_counting(&model(), &kind.quirks());
     }
 }
