@@ -26,6 +26,15 @@ pub enum ToolHistory {
     ShortIds,
 }
 
+/// Where a chat may have system messages, on a provider that has no `developer` role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SystemRule {
+    Anywhere,
+    BeforeAnswers,
+    /// There may be one, and it comes first.
+    OnlyFirst,
+}
+
 /// What a provider does when a stream is closed before its end. `docs/providers.md` gives the source for each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnClose {
@@ -84,6 +93,7 @@ pub struct KindFacts {
     /// Top-level request fields that the provider rejects. They are removed, as none is needed for an answer.
     pub rejects: &'static [&'static str],
     pub tool_history: Option<ToolHistory>,
+    pub system_rule: Option<SystemRule>,
     /// Whether its usage states the charge, which is then believed over our rates.
     pub reports_charge: bool,
     /// Whether it has a free route that counts a request's input.
@@ -126,6 +136,7 @@ const USUAL: KindFacts = KindFacts {
     overhead_tokens: 128,
     rejects: &[],
     tool_history: None,
+    system_rule: None,
     reports_charge: false,
     counts_input: false,
     transcripts_have_usage: true,
@@ -248,6 +259,7 @@ kinds! {
         base_url: Some("https://api.deepseek.com"),
         key_variable: Some("DEEPSEEK_API_KEY"),
         tool_history: Some(ToolHistory::WithReasoning),
+        system_rule: Some(SystemRule::Anywhere),
         on_close: OnClose::Stops,
         cache_lifetimes: [Duration::from_hours(1); 2],
     }
@@ -259,6 +271,7 @@ kinds! {
         base_url: Some("https://api.mistral.ai/v1"),
         key_variable: Some("MISTRAL_API_KEY"),
         tool_history: Some(ToolHistory::ShortIds),
+        system_rule: Some(SystemRule::BeforeAnswers),
         aliases: &["mistralai"],
         rejects: &[
             "stream_options", "user", "safety_identifier", "seed", "store", "prompt_cache_options", "verbosity",
@@ -324,6 +337,15 @@ impl ProviderKind {
             counts_input: facts.counts_input,
             cap_field: facts.cap_field,
             ask_stream_usage: !facts.rejects.contains(&"stream_options"),
+        }
+    }
+
+    /// Its rule for a model's system messages. A model server obeys the model's own template, and Qwen's is strict.
+    pub fn system_rule(self, model_name: &str) -> Option<SystemRule> {
+        let is_qwen = || model_name.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"qwen"));
+        match self {
+            Self::Compatible | Self::Ollama if is_qwen() => Some(SystemRule::OnlyFirst),
+            _ => self.facts().system_rule,
         }
     }
 

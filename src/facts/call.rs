@@ -115,10 +115,12 @@ pub enum Feature {
     Background,
     /// All of its stored input is encrypted reasoning, which a translation leaves out.
     OnlyReasoningStored,
+    /// A Messages call ends with the model's own turn, for it to go on from.
+    Prefill,
 }
 
 impl Feature {
-    const ALL: [Feature; 15] = [
+    const ALL: [Feature; 16] = [
         Feature::Tools,
         Feature::Vision,
         Feature::JsonSchema,
@@ -134,6 +136,7 @@ impl Feature {
         Feature::OutputControls,
         Feature::Background,
         Feature::OnlyReasoningStored,
+        Feature::Prefill,
     ];
 }
 

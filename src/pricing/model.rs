@@ -80,6 +80,8 @@ pub enum Refused {
     SeveralAnswers,
     /// A conversation that ends with the model's own turn. A translation adds a user's turn after it.
     Prefill,
+    /// Its own thinking, if anything before that has changed. A translation leaves such thinking out.
+    EditedHistory,
 }
 
 /// The day on which a provider stops serving a model.

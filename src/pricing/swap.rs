@@ -71,6 +71,7 @@ impl Model {
             Feature::StoredInput if is_translated && facts.features.has(Feature::OnlyReasoningStored) => true,
             Feature::OutputControls => !self.refuses(Refused::OutputControls),
             Feature::StoredInput | Feature::Background => self.provider == from.provider,
+            Feature::Prefill => is_translated || !self.refuses(Refused::Prefill) || from.refuses(Refused::Prefill),
             Feature::LongCache => self.prices.cache_write.is_some() || from.prices.cache_write.is_none(),
             Feature::Sampling | Feature::OnlyReasoningStored => true,
             Feature::Audio | Feature::AudioOutput | Feature::ServerTools => false,

@@ -205,6 +205,7 @@ fn a_swap_that_would_break_the_call_is_skipped() {
         ("gpt-4o", "gpt-6-luna", chat(&[Feature::OutputControls])),
         ("gpt-4o", "gpt-6-luna", CallFacts { n: 2, ..chat(&[]) }),
         ("gpt-4o", "gpt-5.3-codex", CallFacts { cap: Some(15), ..chat(&[]) }),
+        ("claude-haiku-4-5", "claude-haiku-5-5", call(Route::Messages, &[Feature::Prefill])),
         ("gpt-4o", "codestral-2508", chat(&[Feature::Vision])),
         ("gpt-4o", "codestral-2508", chat(&[Feature::StoredInput])),
         ("gpt-6-luna", "gpt-4o-mini", chat(&[Feature::Reasoning])),

@@ -9,6 +9,8 @@ use crate::vendors::ToolHistory;
 
 const AFTER_TOOLS: &[u8] = br#"{"role":"assistant","content":"Done."},"#;
 const SHORT_ID_BYTES: usize = 9;
+/// The longest id of a tool call that OpenAI takes on chat. vLLM's are longer.
+pub const MAX_CALL_ID_BYTES: usize = 40;
 
 /// Rewrites `body` to meet the provider's rule. A body that meets it already is returned as it is.
 pub fn fit_tool_history(body: Bytes, demand: ToolHistory) -> Result<Bytes, Malformed> {
@@ -20,6 +22,16 @@ pub fn fit_tool_history(body: Bytes, demand: ToolHistory) -> Result<Bytes, Malfo
         ToolHistory::WithReasoning => None,
     };
     Ok(fitted.unwrap_or(body))
+}
+
+pub fn shorten_long_ids(body: Bytes) -> Result<Bytes, Malformed> {
+    let [messages] = Json::parse_members(&body, ["messages"])?;
+    let ids = messages.each(["tool_call_id", "tool_calls"]).flat_map(|[answered, calls]| {
+        // A message has one or the other, so the ids come in the order of the body.
+        calls.each(["id"]).map(|[id]| id).chain(calls.is_null().then_some(answered))
+    });
+    let long_ids = ids.filter(|id| id.text().raw.len() > MAX_CALL_ID_BYTES);
+    Ok(rewrite(&body, |replace| long_ids.clone().for_each(|id| shorten_id(&body, id, replace))).unwrap_or(body.clone()))
 }
 
 fn lacks_reasoning(message: Json) -> bool {

@@ -43,7 +43,11 @@ impl RequestDialect for Messages {
     }
 
     fn read_input(&self, messages: &mut Cursor, tally: &mut InputTally) -> Result<(), BadRequest> {
-        tally.items(messages, read_message)
+        tally.items(messages, read_message)?;
+        if tally.last_role == Some(ItemRole::Assistant) {
+            tally.features.insert(Feature::Prefill);
+        }
+        Ok(())
     }
 
     fn read_own(

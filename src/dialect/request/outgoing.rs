@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::Request;
 use super::editor::Editor;
-use crate::dialect::chat::fit_tool_history;
+use crate::dialect::chat::{MAX_CALL_ID_BYTES, fit_system_messages, fit_tool_history, shorten_long_ids};
 use crate::dialect::json::{quoted, retain_members};
 use crate::dialect::registry::dialect_of;
 use crate::dialect::translate::without_envelopes;
@@ -49,7 +49,21 @@ impl Request {
         if self.has_envelope {
             outgoing.body = without_envelopes(route, outgoing.body)?;
         }
+        if route == Route::Chat {
+            outgoing.body = self.fit_own_chat(outgoing.body, model, quirks.kind)?;
+        }
         outgoing.fitted(quirks)
+    }
+
+    /// Mends what a translation would have, in a chat that may have been written for another vendor.
+    fn fit_own_chat(&self, mut body: Bytes, model: &Model, kind: ProviderKind) -> Result<Bytes, BadRequest> {
+        if self.longest_call_id > MAX_CALL_ID_BYTES && matches!(kind, ProviderKind::Openai | ProviderKind::Azure) {
+            body = shorten_long_ids(body)?;
+        }
+        Ok(match kind.system_rule(&model.upstream_name) {
+            Some(rule) => fit_system_messages(body, rule)?,
+            None => body,
+        })
     }
 
     /// Changes the cap as if the caller had asked for this one.

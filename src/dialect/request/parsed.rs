@@ -36,6 +36,7 @@ pub struct Request {
     pub(in crate::dialect) asks_for_usage: bool,
     /// It has reasoning from a translated reply, which its own format's provider would refuse.
     pub(super) has_envelope: bool,
+    pub(super) longest_call_id: usize,
     /// Where its turns lie. `None` for a prompt that can't become a known prefix.
     pub(in crate::dialect) layout: Option<Arc<Layout>>,
     /// A turn refers to a deferred tool, which makes the provider read that tool's definition.

@@ -75,6 +75,7 @@ pub fn read(
         user,
         stored_ids: tally.take_stored_ids(),
         has_envelope: tally.has_envelope,
+        longest_call_id: tally.longest_call_id,
         asks_for_usage,
         loads_tools: tally.loads_tools,
         may_name_ids: tally.may_name_ids,

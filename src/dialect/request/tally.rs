@@ -29,6 +29,9 @@ pub struct InputTally<'v> {
     pub(super) loads_tools: bool,
     /// Some reasoning is from a translated reply.
     pub has_envelope: bool,
+    /// The bytes of the longest id of a tool call.
+    pub(super) longest_call_id: usize,
+    pub last_role: Option<ItemRole>,
     pub(super) may_name_ids: bool,
     /// The prompt's layout so far. It is dropped as soon as the prompt proves unable to become a known prefix.
     pub(super) layout: Option<Layout>,
@@ -171,6 +174,7 @@ impl<'v> InputTally<'v> {
     /// Records that the current item makes a tool call.
     pub fn call(&mut self, id: Text) -> Result<(), BadRequest> {
         self.show(WalkEvent::Call(id));
+        self.longest_call_id = self.longest_call_id.max(id.raw.len());
         self.count(Bound::ToolCalls)
     }
 
@@ -198,6 +202,7 @@ impl<'v> InputTally<'v> {
         let (start, before) = (value.position(), self.images);
         self.show(WalkEvent::ItemStart(start));
         let role = read(value, self)?;
+        self.last_role = Some(role);
         self.lay_out(|layout| layout.end_turn(value.position()));
         let Images { low, high, auto } = self.images;
         let images = Images { low: low - before.low, high: high - before.high, auto: auto - before.auto };

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::facts::Route::{Chat, GenerateContent, Messages, Responses};
-use crate::pricing::Capability;
+use crate::pricing::{Capability, Refused};
 
 fn thinker(format: Route) -> Model {
     Model { features: vec![Capability::Reasoning], ..speaking(format) }
@@ -133,4 +133,17 @@ fn a_forged_envelope_cannot_fetch_stored_reasoning() {
 fn a_caller_who_asked_for_no_thinking_gets_none() {
     let reader = outgoing_to(&thinker(Chat), Messages, json!({})).unwrap().reader;
     assert_eq!(plain(&reader, &reply_of(Chat).0).0["content"][0]["type"], "tool_use");
+}
+
+#[test]
+fn thinking_is_left_out_once_what_came_before_it_has_changed() {
+    let strict = Model { refuses: Some(vec![Refused::EditedHistory]), ..thinker(Messages) };
+    let reader = outgoing_to(&strict, Responses, turn(Responses, None)).unwrap().reader;
+    let mut second = turn(Responses, Some(&plain(&reader, &reply_of(Messages).0).0));
+    let first_block = |model: &Model, call: &Value| {
+        parsed(&outgoing_to(model, Responses, call.clone()).unwrap().body)["messages"][1]["content"][0]["type"].take()
+    };
+    assert_eq!(first_block(&strict, &second), "thinking");
+    second["tools"] = json!([{ "type": "function", "name": "new" }]);
+    assert_eq!([first_block(&strict, &second), first_block(&thinker(Messages), &second)], ["tool_use", "thinking"]);
 }

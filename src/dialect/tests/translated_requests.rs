@@ -359,3 +359,36 @@ fn earlier_tool_calls_are_put_as_each_vendor_demands() {
         }
     }
 }
+
+#[test]
+fn a_chat_is_given_the_system_messages_that_its_provider_takes() {
+    let said = |role, text| json!({ "role": role, "content": text });
+    let messages =
+        json!([said("developer", "A"), user("Hi"), said("assistant", "Yes"), said("system", "B"), user("So")]);
+    let request = read(Chat, json!({ "messages": messages })).with_instructions("Task").unwrap();
+    for (kind, name, roles) in [
+        (ProviderKind::Openai, "m", "system developer user assistant system user"),
+        (ProviderKind::Ollama, "llama", "system developer user assistant system user"),
+        (ProviderKind::Deepseek, "m", "system system user assistant system user"),
+        (ProviderKind::Mistral, "m", "system system user assistant user user"),
+        (ProviderKind::Compatible, "Qwen/Qwen3", "system user assistant user user"),
+    ] {
+        let model = Model { upstream_name: name.into(), ..model() };
+        let sent = parsed(&request.outgoing(&model, &kind.quirks(), &Edits::default()).unwrap().body);
+        let all =
+            |field| sent["messages"].as_array().unwrap().iter().map(move |it: &Value| it[field].as_str().unwrap());
+        assert_eq!(all("role").collect::<Vec<_>>().join(" "), roles, "{kind:?}");
+        assert_eq!(all("content").flat_map(str::split_whitespace).collect::<String>(), "TaskAHiYesBSo", "{kind:?}");
+    }
+}
+
+#[test]
+fn an_id_from_another_server_is_shortened_for_openai() {
+    let mut chat = twins().0;
+    let long = format!("chatcmpl-tool-{}", "0".repeat(32));
+    chat["messages"][2]["tool_calls"][1]["id"] = long.clone().into();
+    chat["messages"][4]["tool_call_id"] = long.into();
+    let turns = sent(&read(Chat, chat), Edits::default())["messages"].take();
+    let [first, second] = [0, 1].map(|call| turns[2]["tool_calls"][call]["id"].as_str().unwrap());
+    assert_eq!((first, second.len(), &turns[4]["tool_call_id"]), ("a", 9, &json!(second)));
+}

@@ -40,7 +40,7 @@ impl Request {
         self.check_format(&neutral, to)?;
         let edits = model.fit_translated(facts, to, edits);
         let target = Target { model, kind: quirks.kind, facts, user: self.user(), effort: edits.effort };
-        let (renamed, stops) = neutral.fit(target, &(format.rules)(target));
+        let fitted = neutral.fit(target, &(format.rules)(target));
 
         // The options are edited on their own, so that the prompt is written once and never read again.
         let mut options = JsonWriter::for_request(0);
@@ -55,7 +55,7 @@ impl Request {
 
         let shows_reasoning = neutral.options.shows_reasoning;
         let returns_reasoning = shows_reasoning || facts.features.has(Feature::Tools);
-        let settings = ReplySettings { renamed, stops, shows_reasoning, returns_reasoning };
+        let settings = ReplySettings { fitted, shows_reasoning, returns_reasoning };
         let model = model.upstream_name_for(&facts.model).into();
         let head = Head { model, seed: fastrand::u64(..), wants_stream_usage: self.asks_for_usage, ..Head::default() };
         outgoing.reader.translate(Translation::new(to, facts.route, settings, head), facts.features);

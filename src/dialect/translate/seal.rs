@@ -24,16 +24,22 @@ pub const NO_THOUGHT_SIGNATURE: &str = "skip_thought_signature_validator";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Seal {
-    /// Anthropic's `thinking` block.
-    Thinking { text: String, signature: String },
+    /// Anthropic's `thinking` block. `stamp` is a hash of the conversation before it.
+    Thinking { text: String, signature: String, stamp: u64 },
     /// Anthropic's `redacted_thinking` block.
-    Redacted(String),
+    Redacted { data: String, stamp: u64 },
     /// OpenAI's `reasoning` item.
     Encrypted { id: String, content: String },
     /// The signature on the first of Gemini's tool calls.
     Thought(String),
     /// Chat's `reasoning_content`. In an envelope it is empty, since the caller has the text beside that.
     Unsigned(String),
+}
+
+impl Seal {
+    pub fn stamp(&mut self) -> Option<&mut u64> {
+        if let Self::Thinking { stamp, .. } | Self::Redacted { stamp, .. } = self { Some(stamp) } else { None }
+    }
 }
 
 pub fn to_envelope(seals: &[Seal]) -> String {

@@ -1,5 +1,6 @@
 //! Writing a chat request from the neutral form.
 
+use crate::dialect::chat::MAX_CALL_ID_BYTES;
 use crate::dialect::json::{Json, JsonWriter};
 use crate::dialect::translate::format::PARAGRAPH;
 use crate::dialect::translate::openai::{put_common, put_function, put_identity, put_schema, verbosity_for};
@@ -21,7 +22,7 @@ pub fn takes_media(media: &Media) -> bool {
 pub fn rules(target: Target) -> Rules {
     let (kind, is_claude) = (target.kind.facts(), target.is_claude());
     Rules {
-        max_id_bytes: 40,
+        max_id_bytes: MAX_CALL_ID_BYTES,
         takes_any_id: !is_claude,
         max_temperature: if is_claude { "1" } else { kind.max_temperature },
         max_stops: 4,

@@ -61,7 +61,9 @@ impl Reader {
         }
         self.call.into_iter().for_each(|call| answer.arguments(call, partial_json.text()));
         match kind.text().raw {
-            b"redacted_thinking" => answer.seal(Seal::Redacted(block.get("data").text().decode().into())),
+            b"redacted_thinking" => {
+                answer.seal(Seal::Redacted { data: block.get("data").text().decode().into(), stamp: 0 })
+            }
             b"tool_use" => {
                 let [id, name, input] = block.pick(["id", "name", "input"]);
                 self.call = answer.call(id.text(), name.text());
@@ -78,7 +80,11 @@ impl Reader {
         self.call.take().into_iter().for_each(|call| answer.end_call(call));
         let [text, signature] = std::mem::take(&mut self.thinking);
         if !signature.is_empty() && text.len().max(signature.len()) <= MAX_THINKING_BYTES {
-            answer.seal(Seal::Thinking { text: unescape(&text).into(), signature: unescape(&signature).into() });
+            answer.seal(Seal::Thinking {
+                text: unescape(&text).into(),
+                signature: unescape(&signature).into(),
+                stamp: 0,
+            });
         }
     }
 }

@@ -104,10 +104,10 @@ pub fn write_prompt(NeutralRequest { conversation, toolbox, .. }: &NeutralReques
 /// Writes reasoning that Anthropic has signed. It refuses any other.
 fn write_thinking(seal: &Seal, out: &mut JsonWriter) {
     match seal {
-        Seal::Thinking { text, signature } => {
+        Seal::Thinking { text, signature, .. } => {
             out.begin_typed("thinking").key("thinking").text(text).key("signature").text(signature).end_object();
         }
-        Seal::Redacted(data) => _ = out.begin_typed("redacted_thinking").key("data").text(data).end_object(),
+        Seal::Redacted { data, .. } => _ = out.begin_typed("redacted_thinking").key("data").text(data).end_object(),
         _ => {}
     }
 }

@@ -12,7 +12,7 @@ use super::nesting::Nesting;
 use super::stops::StopFinder;
 use crate::dialect::json::{Escaped, Json, JsonWriter, Malformed, Text, unescape};
 use crate::dialect::request::short_name;
-use crate::dialect::translate::request::{CUSTOM_INPUT, Renamed, ToolName, encode_id};
+use crate::dialect::translate::request::{CUSTOM_INPUT, Fitted, ToolName, encode_id};
 use crate::dialect::translate::seal::Seal;
 use crate::types::{Name, Usage};
 
@@ -36,9 +36,7 @@ pub trait AnswerReader: Send + Sync {
 /// What the request leaves for its reply.
 #[derive(Debug, Default)]
 pub struct ReplySettings {
-    pub renamed: Renamed,
-    /// The stop sequences that the provider wasn't sent.
-    pub stops: Vec<String>,
+    pub fitted: Fitted,
     pub shows_reasoning: bool,
     /// Whether the caller may send reasoning back, though it doesn't show it.
     pub returns_reasoning: bool,
@@ -93,10 +91,10 @@ impl Answer {
     }
 
     pub fn text(&mut self, text: Text) {
-        if self.settings.stops.is_empty() {
+        if self.settings.fitted.stops.is_empty() {
             self.add_text(text.raw);
         } else if self.stops.found.is_none() {
-            let before_stop = self.stops.push(&self.settings.stops, &text.decode());
+            let before_stop = self.stops.push(&self.settings.fitted.stops, &text.decode());
             self.add_text(Escaped::encode(&before_stop).raw());
         }
     }
@@ -115,7 +113,8 @@ impl Answer {
     }
 
     /// Ends the reasoning so far with its seal.
-    pub fn seal(&mut self, seal: Seal) {
+    pub fn seal(&mut self, mut seal: Seal) {
+        seal.stamp().into_iter().for_each(|stamp| *stamp = self.settings.fitted.stamp);
         match self.pending.back_mut().map(|last| &mut last.item.kind) {
             Some(ItemKind::Reasoning(unsealed @ None)) => *unsealed = Some(seal),
             _ if self.settings.returns_reasoning && self.stops.found.is_none() => {
@@ -133,7 +132,7 @@ impl Answer {
         self.release_text();
         self.blank.clear();
         let sent_name = name.decode();
-        let (name, is_custom) = match self.settings.renamed.tool(&sent_name) {
+        let (name, is_custom) = match self.settings.fitted.renamed.tool(&sent_name) {
             Some(offered) => (offered.name.clone(), offered.is_custom),
             None => (ToolName { name: sent_name.into(), ..ToolName::default() }, false),
         };
@@ -214,7 +213,7 @@ impl Answer {
     }
 
     fn unique_id(&mut self, given: Text) -> Name {
-        let is_new = |id: &Name| !self.settings.renamed.has_id(id) && !self.ids.contains(id);
+        let is_new = |id: &Name| !self.settings.fitted.renamed.has_id(id) && !self.ids.contains(id);
         let id = short_name(given).map(|id| encode_id(&id)).filter(is_new);
         let has_room = self.ids.len() < MAX_REMEMBERED_IDS;
         let id = id.filter(|_| has_room).unwrap_or_else(|| self.head.new_id("call", self.items));
@@ -223,7 +222,7 @@ impl Answer {
     }
 
     fn release_text(&mut self) {
-        if !self.settings.stops.is_empty() {
+        if !self.settings.fitted.stops.is_empty() {
             let held = self.stops.release();
             self.add_text(Escaped::encode(&held).raw());
         }

@@ -17,16 +17,26 @@ const MAX_STRICT_UNIONS: usize = 16;
 const MIN_CACHED_BYTES: u64 = 3000;
 const MARK: Json = Json::valid(br#"{"type":"ephemeral"}"#);
 
+/// What fitting a request leaves to be done in its reply.
+#[derive(Debug, Default)]
+pub struct Fitted {
+    pub renamed: Renamed,
+    /// The stop sequences that the provider can't be sent.
+    pub stops: Vec<String>,
+    /// The stamp for the answer's thinking, or 0 if its model needs none.
+    pub stamp: u64,
+}
+
 impl NeutralRequest<'_> {
-    /// Returns how to undo the renaming, and the stop sequences that the provider can't be sent.
-    pub fn fit(&mut self, target: Target, rules: &Rules) -> (Renamed, Vec<String>) {
+    pub fn fit(&mut self, target: Target, rules: &Rules) -> Fitted {
         let renamed = self.fit_names(target, rules);
         self.fit_schemas(target);
         self.fit_demands(target);
         self.fit_sampling(target, rules);
         fit_turns(&mut self.conversation, rules, rules.takes_prefill && !target.model.refuses(Refused::Prefill));
         self.fit_marks(target, rules);
-        (renamed, self.fit_stops(target, rules))
+        let stamp = if target.model.refuses(Refused::EditedHistory) { self.drop_stale_thinking() } else { 0 };
+        Fitted { renamed, stops: self.fit_stops(target, rules), stamp }
     }
 
     fn fit_names(&mut self, target: Target, rules: &Rules) -> Renamed {

@@ -2,6 +2,7 @@
 
 mod conversation;
 mod fit;
+mod history;
 mod media;
 mod names;
 mod options;
@@ -10,8 +11,9 @@ mod target;
 mod tools;
 
 pub use conversation::{Call, Content, Conversation, Part, Role, ToolResult, Turn};
+pub use fit::Fitted;
 pub use media::{Media, MediaKind, Source};
-pub use names::{Renamed, ToolName, encode_id};
+pub use names::{ToolName, encode_id};
 pub use options::{NeutralRequest, Options, OutputFormat, Sampling, hashed, no_equal, refuse_any, type_has_no_equal};
 pub use schema::Schema;
 pub use target::{Rules, Target};
