@@ -82,6 +82,8 @@ pub struct KindFacts {
     pub takes_marks: bool,
     /// Whether it takes its `reasoning_content` back with a tool call.
     pub takes_reasoning: bool,
+    /// Whether all of its models take stop sequences, even those that reason.
+    pub takes_stops: bool,
     /// Whether it can hold an answer to a JSON schema.
     pub takes_schemas: bool,
     /// The highest `temperature` that it takes on OpenAI's routes, as JSON.
@@ -129,6 +131,7 @@ const USUAL: KindFacts = KindFacts {
     takes_prefill: true,
     takes_marks: false,
     takes_reasoning: false,
+    takes_stops: false,
     takes_schemas: true,
     max_temperature: "2",
     cap_field: CapField::MaxTokens,
@@ -204,6 +207,7 @@ kinds! {
     }
     Anthropic {
         name: "anthropic",
+        takes_stops: true,
         formats: &[Messages],
         base_url: Some("https://api.anthropic.com/v1"),
         key_variable: Some("ANTHROPIC_API_KEY"),
@@ -225,6 +229,7 @@ kinds! {
     }
     Vertex {
         name: "vertex",
+        takes_stops: true,
         formats: &[Chat, GenerateContent],
         tool_history: Some(ToolHistory::Signed),
         rejects: GOOGLE_REJECTS,
@@ -233,6 +238,7 @@ kinds! {
     }
     Gemini {
         name: "gemini",
+        takes_stops: true,
         formats: &[Chat, GenerateContent],
         base_url: Some("https://generativelanguage.googleapis.com/v1beta/openai"),
         key_variable: Some("GEMINI_API_KEY"),
@@ -243,6 +249,7 @@ kinds! {
     }
     Groq {
         name: "groq",
+        takes_stops: true,
         base_url: Some("https://api.groq.com/openai/v1"),
         key_variable: Some("GROQ_API_KEY"),
         cap_field: CapField::MaxCompletionTokens,
@@ -252,6 +259,7 @@ kinds! {
     }
     Deepseek {
         name: "deepseek",
+        takes_stops: true,
         takes_schemas: false,
         formats: &[Chat],
         takes_prefill: false,
@@ -265,6 +273,7 @@ kinds! {
     }
     Mistral {
         name: "mistral",
+        takes_stops: true,
         max_temperature: "1.5",
         formats: &[Chat],
         takes_prefill: false,
@@ -306,6 +315,7 @@ kinds! {
     }
     Ollama {
         name: "ollama",
+        takes_stops: true,
         base_url: Some("http://127.0.0.1:11434/v1"),
         on_close: OnClose::StopsAnyCall,
     }

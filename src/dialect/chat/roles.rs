@@ -25,7 +25,7 @@ pub fn fit_system_messages(body: Bytes, rule: SystemRule) -> Result<Bytes, Malfo
             is_too_late |= rule == SystemRule::OnlyFirst || rule == SystemRule::BeforeAnswers && role.is("assistant");
         }
     });
-    Ok(fitted.unwrap_or(body))
+    Ok(fitted.unwrap_or_else(|| body.clone()))
 }
 
 /// One system message to stand for several neighbours, and the range that they take. `None` if there is at most one.

@@ -96,16 +96,16 @@ fn read_content<'a>(content: Json<'a>, mark: Json<'a>, mut add: impl FnMut(Part<
             b"text" | b"refusal" => Some(Part::of_text(text.or(refusal).escaped())),
             b"image_url" => {
                 let [url, detail] = image.pick(["url", "detail"]);
-                Media::image_at("image_url", url.or(image)).map(|image| Media { detail, ..image }.into_part())
+                Media::image_at("image_url", url.or(image)).map(|image| Part::of_media(Media { detail, ..image }))
             }
             b"file" => {
                 let [data, filename] = file.pick(["file_data", "filename"]);
-                Media::of_file_data("file", data).map(|file| Media { filename, ..file }.into_part())
+                Media::of_file_data("file", data).map(|file| Part::of_media(Media { filename, ..file }))
             }
             b"input_audio" => {
                 let [data, format] = audio.pick(["data", "format"]);
                 let media_type = format!("audio/{}", format.text().decode());
-                data.has_text().then(|| Media::inline("input_audio", &media_type, data.escaped()).into_part())
+                data.has_text().then(|| Part::of_media(Media::inline("input_audio", &media_type, data.escaped())))
             }
             _ => None,
         };

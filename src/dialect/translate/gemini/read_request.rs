@@ -57,8 +57,8 @@ fn read_parts<'a>(role: Role, parts: Json<'a>, conversation: &mut Conversation<'
         "executableCode",
         "codeExecutionResult",
     ];
-    for part in one_or_all(parts) {
-        let [text, thought, signature, call, response, inline, file, code, outcome] = pick(part, names);
+    for (index, part) in one_or_each(parts, names).enumerate() {
+        let [text, thought, signature, call, response, inline, file, code, outcome] = part;
         conversation.add_reasoning(from_envelope(signature, String::new));
         if !call.is_null() {
             if signature.has_text() && !is_envelope(signature.text().raw) {
@@ -75,10 +75,12 @@ fn read_parts<'a>(role: Role, parts: Json<'a>, conversation: &mut Conversation<'
             conversation.add(role, read_media(inline, file)?);
         } else if !thought.is_on() {
             let text = text.or(code.get("code")).or(outcome.get("output"));
-            match first_key(part).filter(|_| text.or(signature).or(outcome).is_null()) {
-                Some(unknown) => return Err(type_has_no_equal("contents", &unknown)),
-                None => conversation.add(role, Part::of_text(text.escaped())),
+            if text.or(signature).or(outcome).is_null() {
+                // Only a refusal needs the part's own keys, so only then is the list read again.
+                let unknown = one_or_all(parts).nth(index).and_then(|part| members(part).into_iter().next());
+                return Err(type_has_no_equal("contents", unknown.as_ref().map_or("empty", |(key, _)| key)));
             }
+            conversation.add(role, Part::of_text(text.escaped()));
         }
     }
     Ok(())
@@ -96,10 +98,6 @@ fn members(object: Json<'_>) -> Vec<(String, Json<'_>)> {
         Ok::<_, Malformed>(())
     });
     read.map(|()| members).unwrap_or_default()
-}
-
-fn first_key(object: Json) -> Option<String> {
-    members(object).into_iter().next().map(|(key, _)| key)
 }
 
 /// A response is an object. If it only wraps a text, as Google's clients do, the text is the result.
@@ -125,7 +123,7 @@ fn read_media<'a>(inline: Json<'a>, file: Json<'a>) -> Result<Part<'a>, BadReque
         false => Some(Media::inline("inlineData", &media_type, data.escaped())),
         true => Media::at_url("fileData", url, &media_type).filter(|_| !url.text().decode().contains(GOOGLES_FILES)),
     };
-    media.map(Media::into_part).ok_or_else(|| type_has_no_equal("contents", "fileData"))
+    media.map(Part::of_media).ok_or_else(|| type_has_no_equal("contents", "fileData"))
 }
 
 /// Any tool but a function is one that Google runs, so it is refused.

@@ -124,10 +124,10 @@ fn read_part<'a>(block: [Json<'a>; BLOCK_FIELDS.len()], add: &mut dyn FnMut(Part
     let part = match (&*kind.text().bytes(), &*source_kind.text().bytes()) {
         (b"text", _) => Some(Part::of_text(text.escaped())),
         (b"tool_reference", _) => Some(Part::of_text(tool_name.escaped())),
-        (b"image", b"base64") => inline("image").if_image().map(Media::into_part),
-        (b"image", b"url") => Media::image_at("image", url).map(Media::into_part),
-        (b"document", b"base64") => Some(inline("document").into_part()),
-        (b"document", b"url") => Media::file_at("document", url).map(Media::into_part),
+        (b"image", b"base64") => inline("image").if_image().map(Part::of_media),
+        (b"image", b"url") => Media::image_at("image", url).map(Part::of_media),
+        (b"document", b"base64") => Some(Part::of_media(inline("document"))),
+        (b"document", b"url") => Media::file_at("document", url).map(Part::of_media),
         (b"document", b"text") => Some(Part::of_text(data.escaped())),
         (b"search_result", _) | (b"document", b"content") => {
             let listed = content.or(pages);

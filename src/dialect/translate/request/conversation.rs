@@ -77,6 +77,14 @@ impl<'a> Part<'a> {
         Self { content: Content::Text(text), mark: Json::NULL }
     }
 
+    /// A text file becomes text, which every model reads.
+    pub fn of_media(media: Media<'a>) -> Self {
+        match media.as_text() {
+            Some(text) => Self::of_text(Escaped::encode(&text)),
+            None => Self { content: Content::Media(Box::new(media)), mark: Json::NULL },
+        }
+    }
+
     pub fn marked(self, mark: Json<'a>) -> Self {
         Self { mark, ..self }
     }

@@ -156,7 +156,8 @@ impl NeutralRequest<'_> {
     }
 
     fn fit_stops(&mut self, target: Target, rules: &Rules) -> Vec<String> {
-        let mut room = if target.model.refuses(Refused::OutputControls) { 0 } else { rules.max_stops };
+        let takes_any = target.kind.facts().takes_stops || !target.model.refuses(Refused::OutputControls);
+        let mut room = if takes_any { rules.max_stops } else { 0 };
         let is_unsent = |stop: &mut String| {
             let is_sent = room > 0 && (rules.takes_blank_stops || !stop.trim().is_empty());
             room -= usize::from(is_sent);

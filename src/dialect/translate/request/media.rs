@@ -4,7 +4,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT as BASE64;
 use memchr::memmem;
 
-use super::conversation::{Content, Part};
 use crate::dialect::json::{Escaped, Json, JsonWriter};
 use crate::types::Name;
 
@@ -102,15 +101,13 @@ impl<'a> Media<'a> {
         matches!(self.source, Source::Inline(_))
     }
 
-    /// The part for it. A text file becomes text, which every model reads.
-    pub fn into_part(self) -> Part<'a> {
-        if let Source::Inline(base64) = &self.source
-            && (self.media_type.starts_with("text/") || self.media_type == "application/json")
-            && let Some(text) = BASE64.decode(base64.text().bytes()).ok().and_then(|it| String::from_utf8(it).ok())
-        {
-            return Part::of_text(Escaped::encode(&text));
+    /// Its text, if it is a text file.
+    pub fn as_text(&self) -> Option<String> {
+        let is_text = self.media_type.starts_with("text/") || self.media_type == "application/json";
+        match &self.source {
+            Source::Inline(base64) if is_text => String::from_utf8(BASE64.decode(base64.text().bytes()).ok()?).ok(),
+            _ => None,
         }
-        Part { content: Content::Media(Box::new(self)), mark: Json::NULL }
     }
 
     /// Writes its address, or a data URL.

@@ -124,10 +124,12 @@ fn read_content<'a>(content: Json<'a>, mut add: impl FnMut(Part<'a>)) -> Result<
     for [kind, text, refusal, url, detail, data, file_url, filename, cache_control, breakpoint] in content.each(names) {
         let part = match &*kind.text().bytes() {
             b"input_text" | b"output_text" | b"text" | b"refusal" => Some(Part::of_text(text.or(refusal).escaped())),
-            b"input_image" => Media::image_at("input_image", url).map(|image| Media { detail, ..image }.into_part()),
+            b"input_image" => {
+                Media::image_at("input_image", url).map(|image| Part::of_media(Media { detail, ..image }))
+            }
             b"input_file" => {
                 let file = Media::of_file_data("input_file", data).or_else(|| Media::file_at("input_file", file_url));
-                file.map(|file| Media { filename, ..file }.into_part())
+                file.map(|file| Part::of_media(Media { filename, ..file }))
             }
             _ => None,
         };
