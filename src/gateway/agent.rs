@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http::header::USER_AGENT;
 
-use super::reply::{JSON, PLAIN_TEXT};
 use crate::dialect::{ErrorBody, error_as_gemini_answer, plain_gemini_error};
 use crate::facts::Route;
 
@@ -29,7 +28,7 @@ pub(super) struct ErrorShape {
 /// An error as a whole response.
 pub(super) struct WireError {
     pub status: u16,
-    pub content_type: &'static str,
+    pub is_json: bool,
     pub body: Bytes,
 }
 
@@ -47,7 +46,7 @@ impl From<Route> for ErrorShape {
 
 impl WireError {
     pub fn new(error: &ErrorBody, route: Route) -> Self {
-        Self { status: error.status, content_type: JSON, body: error.to_json(route) }
+        Self { status: error.status, is_json: true, body: error.to_json(route) }
     }
 }
 
@@ -78,12 +77,17 @@ impl Agent {
             (Self::ClaudeCode, 400 | 403 | 404 | 413) => WireError::new(&as_402(error), Route::Messages),
             (Self::ClaudeCode, _) => WireError::new(error, Route::Messages),
             // It retries every other status, or shows words of its own. A 400's body is shown as it is.
-            (Self::Codex, _) => WireError { status: 400, content_type: PLAIN_TEXT, body: error.message.clone().into() },
+            (Self::Codex, _) => WireError { status: 400, is_json: false, body: error.message.clone().into() },
             // It retries these, or offers another model in words of its own.
             (Self::GeminiCli, 404 | 429 | 500..) => self.refusal(&as_402(error)),
             // It shows the whole body, so that has little but the message.
-            (Self::GeminiCli, status) => WireError { status, content_type: JSON, body: plain_gemini_error(error) },
+            (Self::GeminiCli, status) => WireError { status, is_json: true, body: plain_gemini_error(error) },
         }
+    }
+
+    /// Claude Code sends the call again with no stream, unless a finished block comes before the error.
+    pub fn stops_at_refusal_event(self) -> bool {
+        self != Self::ClaudeCode
     }
 
     /// The last events of a stream, for an error that another try wouldn't cure.

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::context::RequestContext;
 use super::failure::Failure;
-use super::reply::{self, Answer, PLAIN_TEXT};
+use super::reply::{self, Answer};
+use super::routes::query_value;
 
 /// The values of the query's `format`.
 #[derive(Clone, Copy)]
@@ -19,7 +20,7 @@ enum Format {
 
 impl Format {
     fn asked_for(uri: &Uri) -> Result<Self, Failure> {
-        match uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("format=")) {
+        match query_value(uri, "format").as_deref() {
             None | Some("json") => Ok(Self::Json),
             Some("text") => Ok(Self::Text),
             Some("hook") => Ok(Self::Hook),
@@ -36,7 +37,7 @@ pub(super) async fn serve(mut context: Box<RequestContext>, uri: Uri) -> Answer 
         let id = context.gateway.clock.new_id();
         Ok(match format {
             Format::Json => reply::ok(&allowance, id),
-            Format::Text => reply::typed(StatusCode::OK, PLAIN_TEXT, (allowance.status_line() + "\n").into(), id),
+            Format::Text => reply::text(StatusCode::OK, (allowance.status_line() + "\n").into(), id),
             Format::Hook => reply::ok(&json!({ "systemMessage": allowance.status_line() }), id),
         })
     };

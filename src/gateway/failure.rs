@@ -338,7 +338,7 @@ impl Failure {
         let (shape, body @ ErrorBody { retry_after, .. }) = (shape.into(), &self.0.body);
         let wire = self.agent_to_stop(shape).map_or_else(|| WireError::new(body, shape.route), |it| it.refusal(body));
         let status = StatusCode::from_u16(wire.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = reply::typed(status, wire.content_type, wire.body, id);
+        let mut response = if wire.is_json { reply::json } else { reply::text }(status, wire.body, id);
         let headers = response.headers_mut();
         if let Ok(code) = HeaderValue::from_str(&body.code) {
             headers.insert(ERROR_CODE.clone(), code);

@@ -15,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 use super::headers;
 use crate::types::RowId;
 
-pub(super) const JSON: &str = "application/json";
 pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 pub(super) type Frames = BoxStream<'static, Result<Frame<Bytes>, Infallible>>;
@@ -52,10 +51,14 @@ pub(super) fn streamed(headers: HeaderMap, frames: Frames, id: RowId) -> Respons
 }
 
 pub(super) fn json(status: StatusCode, body: Bytes, id: RowId) -> Response {
-    typed(status, JSON, body, id)
+    typed(status, "application/json", body, id)
 }
 
-pub(super) fn typed(status: StatusCode, content_type: &'static str, body: Bytes, id: RowId) -> Response {
+pub(super) fn text(status: StatusCode, body: Bytes, id: RowId) -> Response {
+    typed(status, PLAIN_TEXT, body, id)
+}
+
+fn typed(status: StatusCode, content_type: &'static str, body: Bytes, id: RowId) -> Response {
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
     whole(status, headers, body, id)
 }

@@ -5,6 +5,7 @@
 use bytes::Bytes;
 use http::HeaderMap;
 
+use super::agent::Agent;
 use super::ending::{ReplyProgress, charge_for, try_closing};
 use super::failure::Failure;
 use super::flight::InFlightCall;
@@ -107,7 +108,8 @@ impl OpenStream {
             note_error_event(&mut flight, &failure);
             last = failure.to_event(flight.context.error_shape);
         }
-        if let Some(notice) = notice.filter(|_| summary.hit_cap && !has_caller_left) {
+        let is_told = summary.cut_short && flight.context.error_shape.agent.is_some_and(Agent::stops_at_refusal_event);
+        if let Some(notice) = notice.filter(|_| summary.hit_cap && !has_caller_left && !is_told) {
             last = notice.insert(&last, &format!("[spendgate] {}", flight.cut_short().message()));
         }
         if let Some(why @ Unavailable::RateLimited) = summary.failure.as_ref().and_then(unbilled) {

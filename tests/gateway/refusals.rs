@@ -14,6 +14,10 @@ fn claude_code(client: &Client) -> Call {
     client.messages().stream().header("user-agent", "claude-cli/2.1.358 (external, cli)")
 }
 
+fn gemini_cli(client: &Client) -> Call {
+    client.gemini("gemini:streamGenerateContent?alt=sse").header("user-agent", "GeminiCLI-tui/0.72.0/gemini (linux)")
+}
+
 /// A gateway on which Ada has spent her budget, with one call.
 async fn spent() -> Rig {
     let rig = Rig::start(budget("limit: $0.01")).await;
@@ -80,6 +84,40 @@ async fn claude_code_gets_a_402_where_it_would_try_older_models() {
     // It can mend a body, and fetch another key.
     claude_code(&rig).model("cheap").set("max_tokens", "many").await.fails_with(400, "invalid_request");
     claude_code(&rig).key("sg-unknown").await.fails_with(401, "invalid_api_key");
+}
+
+#[tokio::test]
+async fn gemini_cli_gets_a_bare_402_for_a_long_wait_and_a_delay_for_a_brief_one() {
+    let rig = Rig::with_gemini(governed("1 requests/hr"), json!({})).await;
+    assert_eq!(gemini_cli(&rig).status().await, 200);
+    let (answer, message) = (gemini_cli(&rig).await, "Calls are coming too fast. Try again in 3600 s.");
+    assert_eq!(answer.status, 402);
+    assert_eq!(answer.json(), json!({ "error": { "code": 402, "message": message, "status": "RESOURCE_EXHAUSTED" } }));
+    assert_eq!(gemini_cli(&rig).without_header("user-agent").status().await, 429);
+
+    rig.pass_seconds(3590);
+    let answer = gemini_cli(&rig).await;
+    assert_eq!((answer.status, &answer.error()["details"][1]["retryDelay"]), (429, &json!("10.000s")));
+}
+
+#[tokio::test]
+async fn a_cut_tool_call_ends_with_what_stops_each_agent() {
+    let cut = async |agent: fn(&Client) -> Call, tools: serde_json::Value| {
+        let rig = Rig::with_gemini(budget("limit: $0.005"), json!({})).await;
+        rig.provider().always(Reply::tokens(100));
+        let answer = agent(&rig).set("tools", tools).await;
+        assert_eq!(rig.row().await.error_code.as_deref(), Some("answer_cut_short"));
+        (answer.text.matches("[spendgate] The answer was cut short").count(), answer.events())
+    };
+    let (notices, events) = cut(codex, json!([{ "type": "function", "name": "look" }])).await;
+    assert_eq!((notices, &events[events.len() - 2]["response"]["error"]["code"]), (0, &json!("invalid_prompt")));
+
+    let (notices, events) = cut(gemini_cli, json!([{ "functionDeclarations": [{ "name": "look" }] }])).await;
+    assert_eq!((notices, &events[events.len() - 1]["candidates"][0]["finishReason"]), (1, &json!("OTHER")));
+
+    let (notices, events) = cut(claude_code, json!([{ "name": "look", "input_schema": { "type": "object" } }])).await;
+    let last_types = [2, 1].map(|back| events[events.len() - back]["type"].as_str().unwrap());
+    assert_eq!((notices, last_types), (1, ["content_block_stop", "error"]));
 }
 
 #[tokio::test]
