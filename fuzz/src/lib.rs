@@ -4,6 +4,7 @@
 
 pub mod amount;
 pub mod journal;
+mod providers;
 pub mod request;
 pub mod schedule;
 pub mod stream;

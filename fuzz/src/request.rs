@@ -3,8 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::DefaultHasher;
-use std::path::Path;
-use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,11 +10,10 @@ use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use spendgate::config::Settings;
-use spendgate::dialect::Request;
+use spendgate::dialect::{PathFields, Request, can_be_counted};
 use spendgate::facts::{Edits, Effort, Route, Shortening};
-use spendgate::pricing::Model;
-use spendgate::vendors::{ProviderKind, ProviderQuirks};
+
+use super::providers::{PROVIDERS, Provider};
 
 const NOT_JSON: &str = "The request body is not valid JSON";
 const CAP: u64 = 7;
@@ -24,33 +21,24 @@ const CAP_FIELDS: [&str; 6] =
     ["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"];
 /// With the caps, all that a new model and a new cap may change.
 const EDITED_FIELDS: [&str; 3] = ["model", "stream_options", "thinking"];
-const TEXT_ROUTES: [Route; 4] = [Route::Chat, Route::Responses, Route::Messages, Route::Completions];
-const OTHER_ROUTES: [Route; 4] = [Route::Embeddings, Route::Moderations, Route::ImageEdits, Route::Speech];
-/// Each of these changes a request in a way of its own.
-const KINDS: [ProviderKind; 5] = [
-    ProviderKind::Openai,
-    ProviderKind::Anthropic,
-    ProviderKind::Gemini,
-    ProviderKind::Mistral,
-    ProviderKind::Deepseek,
+/// Likewise on Gemini's routes, where the model goes into the path, and into each request of a batch.
+const EDITED_GEMINI_FIELDS: [&str; 4] = ["stream", "generationConfig", "generation_config", "requests"];
+const TEXT_ROUTES: [Route; 5] =
+    [Route::Chat, Route::Responses, Route::Messages, Route::GenerateContent, Route::Completions];
+const OTHER_ROUTES: [Route; 7] = [
+    Route::Rerank,
+    Route::EmbedContent,
+    Route::BatchEmbedContents,
+    Route::Embeddings,
+    Route::Moderations,
+    Route::ImageEdits,
+    Route::Speech,
 ];
 /// A rewritten body has at most so many bytes for each of the original's, and some for the gateway's own fields.
 const MAX_GROWTH: usize = 4;
 const SPARE_BYTES: usize = 512;
 /// A shorter prompt is never remembered.
 const KNOWABLE_BYTES: usize = 2048;
-
-pub static MODEL: LazyLock<Arc<Model>> = LazyLock::new(|| {
-    let config = "providers: { local: { kind: compatible, base_url: 'http://127.0.0.1:1/v1' } }
-models: { swapped: { provider: local, input: $1, output: $1, max_output_tokens: 4096 } }";
-    let settings = Settings::from_text(config, "default_plan: free\nplans: { free: {} }", Path::new("")).unwrap();
-    settings.config.catalogue.get("swapped").unwrap().clone()
-});
-
-/// A provider that needs no translation of the route.
-pub fn native_to(route: Route) -> ProviderQuirks {
-    if route == Route::Messages { ProviderKind::Anthropic } else { ProviderKind::Openai }.quirks()
-}
 
 pub fn check(body: &[u8]) {
     match body {
@@ -87,7 +75,7 @@ fn check_form(body: &[u8]) {
         let read = |body| Request::read_upload(route, "multipart/form-data; boundary=b", body, &<_>::default());
         let Ok(request) = read(Bytes::copy_from_slice(body)) else { continue };
         assert_rewritten(request.body(), body);
-        let sent = request.outgoing(&MODEL, &native_to(route), &Edits::default()).unwrap();
+        let sent = Provider::native_to(route).outgoing(&request, &Edits::default()).unwrap();
         match read(sent.body) {
             Ok(resent) => {
                 let (before, after) = (request.facts(), resent.facts());
@@ -125,13 +113,15 @@ fn members(body: &[u8]) -> Option<BTreeMap<String, &str>> {
 /// The model and the cap are set, and every other member arrives byte for byte.
 fn check_splice(request: &Request, route: Route) {
     let edits = Edits { cap: Some(CAP), ..Edits::default() };
-    let Ok(sent) = request.outgoing(&MODEL, &native_to(route), &edits) else { return };
+    let Ok(sent) = Provider::native_to(route).outgoing(request, &edits) else { return };
     let Some(mut before) = members(request.body()) else { return };
     let mut after = members(&sent.body).unwrap();
-    assert_eq!(after["model"], r#""swapped""#);
-    let resent = Request::read(route, sent.body.clone()).unwrap();
+    let path = PathFields { model: sent.model_in_path, stream: None };
+    let resent = Request::read(route, path.put_into(sent.body.clone()).unwrap()).unwrap();
+    assert_eq!(resent.facts().model, "swapped");
     assert_eq!(resent.facts().cap, TEXT_ROUTES.contains(&route).then_some(CAP));
-    for name in CAP_FIELDS.into_iter().chain(EDITED_FIELDS) {
+    let for_gemini = EDITED_GEMINI_FIELDS.into_iter().filter(|_| route.is_gemini());
+    for name in CAP_FIELDS.into_iter().chain(EDITED_FIELDS).chain(for_gemini) {
         before.remove(name);
         after.remove(name);
     }
@@ -141,15 +131,15 @@ fn check_splice(request: &Request, route: Route) {
 /// Every other rewriting, translation included, still gives JSON of about the same size.
 fn check_other_edits(request: &Request) {
     let lowered = Edits { effort: Some(Effort::Low), drop_sampling: true, ..Edits::default() };
-    for quirks in KINDS.map(ProviderKind::quirks) {
+    for provider in PROVIDERS.iter() {
         for edits in [lowered, Edits { drop_effort: true, cap: Some(CAP), ..lowered }] {
-            match request.outgoing(&MODEL, &quirks, &edits) {
+            match provider.outgoing(request, &edits) {
                 Ok(sent) => assert_rewritten(&sent.body, request.body()),
                 Err(refusal) => assert!(!refusal.message.starts_with(NOT_JSON), "{refusal}"),
             }
         }
-        if request.can_be_counted_by(&quirks)
-            && let Some((_, question)) = request.for_counting(&MODEL, &quirks)
+        if can_be_counted(request.facts(), &provider.model, &provider.quirks)
+            && let Some((_, question)) = request.for_counting(&provider.model, &provider.quirks)
         {
             assert_rewritten(&question, request.body());
         }
