@@ -50,7 +50,7 @@ pub(super) fn form(body: &Value) -> AnswerKind {
     match function.filter(|_| may_call) {
         Some(function) => AnswerKind::ToolCall {
             name: function["name"].as_str().unwrap_or_default().to_owned(),
-            field: first_field(function.get("parametersJsonSchema").unwrap_or(&function["parameters"])),
+            field: first_field(schema_of(function)),
         },
         None if config["responseMimeType"] == "application/json" => AnswerKind::Json {
             field: first_field(config.get("responseJsonSchema").unwrap_or(&config["responseSchema"])),
@@ -62,4 +62,10 @@ pub(super) fn form(body: &Value) -> AnswerKind {
 /// How many of a turn's parts are of this kind.
 fn count(turn: &Value, kind: &str) -> usize {
     items(&turn["parts"]).iter().filter(|part| part[kind].is_object()).count()
+}
+
+/// Google's Python SDK writes this field in snake case.
+fn schema_of(function: &Value) -> &Value {
+    let schema = function.get("parametersJsonSchema").or(function.get("parameters_json_schema"));
+    schema.unwrap_or(&function["parameters"])
 }
