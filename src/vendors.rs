@@ -62,6 +62,9 @@ const NO_CREDIT: u16 = 402;
 const FLAGGED: u16 = 400;
 const RATE_LIMITED: u16 = 429;
 const OVERLOADED: u16 = 503;
+/// Google answers 403 for a file or a cache that has expired.
+const NO_FILE: (u16, &str, u16) = (403, "permission to access the File", 400);
+const NO_CACHE: (u16, &str, u16) = (403, "CachedContent not found", 400);
 
 #[derive(Debug)]
 pub struct KindFacts {
@@ -235,6 +238,7 @@ kinds! {
         rejects: GOOGLE_REJECTS,
         resells: &[ProviderKind::Anthropic, ProviderKind::Gemini],
         aliases: &["vertex_ai"],
+        errors: &[NO_FILE, NO_CACHE],
     }
     Gemini {
         name: "gemini",
@@ -245,7 +249,7 @@ kinds! {
         tool_history: Some(ToolHistory::Signed),
         rejects: GOOGLE_REJECTS,
         aliases: &["google"],
-        errors: &[(400, "API key not valid", KEY_REFUSED), (400, "API key expired", KEY_REFUSED)],
+        errors: &[(400, "API key not valid", KEY_REFUSED), (400, "API key expired", KEY_REFUSED), NO_FILE, NO_CACHE],
     }
     Groq {
         name: "groq",
