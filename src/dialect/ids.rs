@@ -45,7 +45,8 @@ impl Request {
     pub fn named_ids(&self) -> Result<Vec<(Name, IdUse)>, BadRequest> {
         let mut finder = IdFinder::default();
         if self.needs_id_search() {
-            finder.take(&mut Cursor::new(self.body()), IdSlot::Fields)?;
+            let slot = if self.facts.route == Route::Rerank { IdSlot::RerankFields } else { IdSlot::Fields };
+            finder.take(&mut Cursor::new(self.body()), slot)?;
         }
         // A form writes a nested field as `mask[file_id]`, and a list as `file_ids[]`.
         for (name, content) in self.form.iter().flat_map(|form| form.fields()) {
@@ -77,7 +78,9 @@ impl IdFinder {
             (Kind::Object, IdSlot::Items) => self.take_item(value),
             (Kind::Object, _) => value.object(|value, key| {
                 let inner = match slot {
-                    IdSlot::Fields => IdSlot::of_field(key),
+                    IdSlot::RerankFields if matches!(key, b"documents" | b"texts" | b"query") => IdSlot::Document,
+                    IdSlot::Fields | IdSlot::RerankFields => IdSlot::of_field(key),
+                    IdSlot::Document if !matches!(key, b"content" | b"image" | b"image_url") => IdSlot::Data,
                     IdSlot::Map => IdSlot::Other,
                     IdSlot::FunctionResult if key == b"response" => IdSlot::Data,
                     // Vertex AI Search names what it searches by a data store, or by an engine.

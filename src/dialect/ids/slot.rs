@@ -37,6 +37,10 @@ pub(super) enum IdSlot {
     Map,
     /// An object whose members a vendor reads as further top-level fields.
     Fields,
+    /// The top-level fields of a rerank.
+    RerankFields,
+    /// A rerank's document or query. All but its content parts and its image is the caller's own JSON.
+    Document,
     /// The result of one of Gemini's functions, whose `response` is the caller's own JSON.
     FunctionResult,
     /// The caller's own JSON, or a mention of an id that fetches nothing. It is not searched.

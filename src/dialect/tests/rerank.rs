@@ -60,3 +60,11 @@ fn each_servers_usage_is_read() {
     assert_eq!(usage(json!([{ "index": 0, "score": 0.5 }])), None);
     assert!(reader.read_plain("{}".into()).is_err());
 }
+
+#[test]
+fn a_documents_own_fields_name_nothing_stored() {
+    let own = json!({ "text": "a", "file_id": "f1", "source": { "container": "c1" } });
+    assert_eq!(rerank(own.clone(), json!([own])).named_ids().unwrap(), []);
+    let picture = json!({ "image": { "file_id": "f2" } });
+    assert_eq!(rerank("q", json!([picture])).named_ids().unwrap()[0].0, "f2");
+}
