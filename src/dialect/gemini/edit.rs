@@ -17,6 +17,9 @@ const CAP: &str = "maxOutputTokens";
 const THINKING: &str = "thinkingConfig";
 const BUDGET: &str = "thinkingBudget";
 const LEVEL: &str = "thinkingLevel";
+const MIN_PRO_BUDGET: i64 = 128;
+const MIN_LITE_BUDGET: i64 = 512;
+const MAX_FLASH_BUDGET: i64 = 24_576;
 
 pub(super) fn set_cap(editor: &mut Editor, cap: u64) -> Result<(), BadRequest> {
     let is_set = editor.facts().cap == Some(cap) && !Json::parse(editor.get(CONFIG[0]))?.get(CAP).is_null();
@@ -44,16 +47,34 @@ pub(super) fn set_effort(editor: &mut Editor, effort: Effort) -> Result<(), BadR
     })
 }
 
-/// Turns a level into a budget, for a model from before Gemini 3, which refuses levels.
+/// Fits thinking to a model, if the model or the settings are of our choosing. One from before Gemini 3 refuses levels,
+/// and each refuses a budget outside its range.
 pub(super) fn fit_thinking(editor: &mut Editor, model_name: &str) -> Result<(), BadRequest> {
-    let is_ours = model_name != editor.facts().model || editor.is_revised(CONFIG[0]);
-    if !is_ours || !model_name.contains("gemini-2") {
+    let is_swapped = model_name != editor.facts().model && editor.facts().effort.is_some();
+    if !(is_swapped || editor.is_revised(CONFIG[0])) || !model_name.contains("gemini-") {
         return Ok(());
     }
-    revise_thinking(editor, |thinking, most| match find_level(member(thinking, LEVEL)?) {
-        Some(&(.., budget)) => with_budget(thinking, budget.min(most)),
-        None => Ok(thinking.to_vec()),
+    revise_thinking(editor, |thinking, most| {
+        let of_level = find_level(member(thinking, LEVEL)?).filter(|_| model_name.contains("gemini-2"));
+        let budget = of_level.map(|&(.., budget)| budget.min(most)).or(integer(member(thinking, BUDGET)?));
+        match budget.map(|budget| budget_in_range(budget, most, model_name)) {
+            Some(Some(budget)) => with_budget(thinking, budget),
+            Some(None) => Ok(b"null".into()),
+            None => Ok(thinking.to_vec()),
+        }
     })
+}
+
+/// The nearest budget that the model takes, or `None` if the cap has no room for it. `most` is half of the cap.
+fn budget_in_range(budget: i64, most: i64, model_name: &str) -> Option<i64> {
+    let is = |family| model_name.contains(family);
+    match budget {
+        // It can't stop thinking, and with no budget it thinks more, so its least may take most of the cap.
+        0..MIN_PRO_BUDGET if is("-pro") => (MIN_PRO_BUDGET / 2 < most).then_some(MIN_PRO_BUDGET),
+        1..MIN_LITE_BUDGET if is("-flash-lite") => (MIN_LITE_BUDGET <= most).then_some(MIN_LITE_BUDGET),
+        _ if is("2.5-flash") => Some(budget.min(MAX_FLASH_BUDGET)),
+        _ => Some(budget),
+    }
 }
 
 pub(super) fn drop_effort(editor: &mut Editor) -> Result<(), BadRequest> {
@@ -88,7 +109,8 @@ fn with_budget(thinking: &[u8], budget: i64) -> Result<Vec<u8>, BadRequest> {
     replace_members(thinking, &[LEVEL], Some((BUDGET, budget.to_string().as_bytes())))
 }
 
-/// `change` is given the `thinkingConfig`, or null, and the largest budget that the cap leaves room for.
+/// `change` is given the `thinkingConfig`, or null, and the largest budget that the cap leaves room for. If it
+/// returns null, there is then no `thinkingConfig`.
 fn revise_thinking(
     editor: &mut Editor,
     change: impl FnOnce(&[u8], i64) -> Result<Vec<u8>, BadRequest>,
@@ -96,7 +118,7 @@ fn revise_thinking(
     revise(editor, CONFIG, |config| {
         let most = integer(member(config, CAP)?).map_or(i64::MAX, |cap| cap / 2);
         let thinking = change(member(config, THINKING)?.raw(), most)?;
-        replace_members(config, &[], Some((THINKING, &*thinking)).filter(|_| thinking != b"null"))
+        replace_members(config, &[THINKING], Some((THINKING, &*thinking)).filter(|_| thinking != b"null"))
     })
 }
 

@@ -240,3 +240,28 @@ fn each_request_of_a_batch_names_the_model_that_was_priced() {
     let file = json!({ "content": { "parts": [{ "fileData": {} }] } });
     assert!(try_read(BatchEmbedContents, &json!({ "model": "m", "requests": [file, file] }).to_string()).is_err());
 }
+
+#[test]
+fn a_thinking_budget_of_ours_is_one_that_the_model_takes() {
+    let budget = |model: &str, given: Value, edits| {
+        let request = call(json!({ "generationConfig": { "thinkingConfig": given } }));
+        let config = sent_to(model, &request, edits)["generationConfig"].take();
+        config.get("thinkingConfig").map(|thinking| thinking["thinkingBudget"].as_i64().unwrap())
+    };
+    let cases = [
+        ("gemini-2.5-pro", 200, Some(128)),
+        ("gemini-2.5-pro", 128, None),
+        ("gemini-2.5-flash", 200, Some(100)),
+        ("gemini-2.5-flash", 60_000, Some(24_576)),
+        ("gemini-2.5-flash-lite", 1024, Some(512)),
+        ("gemini-2.5-flash-lite", 1000, None),
+    ];
+    for (model, cap, expected) in cases {
+        for given in [json!({ "thinkingBudget": 32_768 }), json!({ "thinkingLevel": "HIGH" })] {
+            assert_eq!(budget(model, given, capped(cap)), expected, "{model} at {cap}");
+        }
+    }
+    let swapped = |model, given: i64| budget(model, json!({ "thinkingBudget": given }), Edits::default());
+    assert_eq!([0, -1].map(|given| swapped("gemini-2.5-pro", given)), [Some(128), Some(-1)]);
+    assert_eq!([0, 128].map(|given| swapped("gemini-2.5-flash-lite", given)), [Some(0), Some(512)]);
+}
