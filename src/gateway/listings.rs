@@ -15,13 +15,14 @@ use crate::types::Name;
 pub(super) async fn models(mut context: Box<RequestContext>, wanted: Option<Name>, uri: Uri) -> Answer {
     let listing = async {
         let identity = context.identify(None).await?;
-        let (catalogue, format) = (&context.settings.config.catalogue, context.error_shape.route);
+        let (config, format) = (&context.settings.config, context.error_shape.route);
         let is_usable = |model: &&Model| identity.may_use(&model.name) && model.is_priced();
         let Some(name) = wanted else {
-            return list(&catalogue.iter().map(AsRef::as_ref).filter(is_usable).collect::<Vec<_>>(), format, &uri);
+            let usable: Vec<_> = config.catalogue.iter().map(AsRef::as_ref).filter(is_usable).collect();
+            return list(&usable, format, config, &uri);
         };
-        let model = catalogue.get(&name);
-        let described = model.as_deref().filter(is_usable).map(|model| describe(model, format));
+        let model = config.catalogue.get(&name);
+        let described = model.as_deref().filter(is_usable).map(|model| describe(model, format, config));
         described.ok_or_else(|| Failure::new(404, "model_not_found", "No model of that name is available."))
     };
     let listing = listing.await;

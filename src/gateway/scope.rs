@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::input::facts_of;
+use crate::config::Config;
 use crate::dialect::Request;
 use crate::meter::{Denial, Identity};
 use crate::pricing::Model;
@@ -23,15 +24,19 @@ pub(super) fn permitted_model(
 
 /// Refuses Gemini's embedding methods for a model whose provider lacks them. They are never translated.
 pub(super) fn check_embeds_as_gemini(context: &RequestContext, identity: &Identity, name: &str) -> Result<(), Failure> {
-    let has_them = |deployment: &Model| {
-        let kind = context.settings.config.providers.get(&deployment.provider).map(|provider| provider.kind);
-        matches!(kind, Some(ProviderKind::Gemini | ProviderKind::Vertex))
-            || deployment.routes.iter().any(|route| route.is_gemini())
-    };
-    if permitted_model(context, identity, name)?.each_deployment().any(has_them) {
+    if has_geminis_api(&*permitted_model(context, identity, name)?, &context.settings.config) {
         return Ok(());
     }
     Err(Failure::invalid(format!("The provider of `{name}` lacks Gemini's embedding methods. Call /v1/embeddings.")))
+}
+
+/// Whether any of the model's providers has Gemini's own API.
+pub(super) fn has_geminis_api(model: &Model, config: &Config) -> bool {
+    model.each_deployment().any(|deployment| {
+        let kind = config.providers.get(&deployment.provider).map(|provider| provider.kind);
+        matches!(kind, Some(ProviderKind::Gemini | ProviderKind::Vertex))
+            || deployment.routes.iter().any(|route| route.is_gemini())
+    })
 }
 
 /// Whether the input is known to be at most this many tokens. It is counted only if its bytes leave a doubt.

@@ -3,17 +3,19 @@
 use http::Uri;
 use serde_json::{Value, json};
 
+use crate::config::Config;
 use crate::facts::Route;
 use crate::gateway::failure::Failure;
 use crate::gateway::routes::query_value;
-use crate::pricing::{Capability, Model};
+use crate::gateway::scope::has_geminis_api;
+use crate::pricing::{Capability, Model, Rate};
 
 /// The largest page of either vendor that has pages. It is also the default, since few clients ask for a second page.
 const MAX_PAGE: usize = 1000;
 /// The catalogue has no dates of release. Anthropic gives the epoch for one that it doesn't know.
 const UNKNOWN_DATE: &str = "1970-01-01T00:00:00Z";
 
-pub(super) fn describe(model: &Model, format: Route) -> Value {
+pub(super) fn describe(model: &Model, format: Route, config: &Config) -> Value {
     let Model { name, max_input_tokens, max_output_tokens, .. } = model;
     match format {
         Route::Messages => json!({
@@ -32,23 +34,27 @@ pub(super) fn describe(model: &Model, format: Route) -> Value {
             "displayName": name,
             "inputTokenLimit": max_input_tokens,
             "outputTokenLimit": max_output_tokens,
-            "supportedGenerationMethods": gemini_methods(model),
+            "supportedGenerationMethods": gemini_methods(model, config),
             "thinking": model.can(Capability::Reasoning),
         }),
         _ => json!({ "id": name, "object": "model", "created": 0, "owned_by": model.provider }),
     }
 }
 
-fn gemini_methods(model: &Model) -> Vec<&'static str> {
-    let generates = model.serves(Route::GenerateContent) || model.serves(Route::Chat);
-    let embeds = model.serves(Route::Embeddings) && model.max_output_tokens.is_none();
+/// A configured model is on every route unless it says otherwise, so its prices show what it is for.
+fn gemini_methods(model: &Model, config: &Config) -> Vec<&'static str> {
+    let (input, output, free) = (model.prices.input, model.prices.output, Some(Rate::default()));
+    let only_reads = output.is_none() || output == free && input != free && model.max_output_tokens.is_none();
+    let generates = input.is_some() && !only_reads && model.serves(Route::GenerateContent);
+    let may_embed = !generates || output == free && model.max_output_tokens.is_none();
+    let embeds = input.is_some() && may_embed && model.serves(Route::Embeddings) && has_geminis_api(model, config);
     let methods = [(generates, ["generateContent", "countTokens"]), (embeds, ["embedContent", "batchEmbedContents"])];
     methods.into_iter().filter(|&(has_them, _)| has_them).flat_map(|(_, names)| names).collect()
 }
 
 /// The page of `models` that the query asks for. They must be sorted by name, since a cursor is a name.
-pub(super) fn list(models: &[&Model], format: Route, uri: &Uri) -> Result<Value, Failure> {
-    let described = |page: &[&Model]| page.iter().map(|model| describe(model, format)).collect::<Vec<_>>();
+pub(super) fn list(models: &[&Model], format: Route, config: &Config, uri: &Uri) -> Result<Value, Failure> {
+    let described = |page: &[&Model]| page.iter().map(|model| describe(model, format, config)).collect::<Vec<_>>();
     let after = |cursor| query_value(uri, cursor).map_or(0, |name| models.partition_point(|it| *it.name <= *name));
     match format {
         Route::Messages => {
