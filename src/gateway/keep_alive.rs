@@ -35,6 +35,7 @@ pub(super) fn kept_alive(events: impl Stream<Item = Bytes> + Send + 'static, cal
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut has_written, mut is_between_events) = (false, true);
+    let needs_events = keep_alive_for(caller).starts_with(b"event:");
     let frames = futures_util::stream::poll_fn(move |context| {
         let bytes = match events.poll_next_unpin(context) {
             Poll::Ready(Some(bytes)) => bytes,
@@ -47,11 +48,18 @@ pub(super) fn kept_alive(events: impl Stream<Item = Bytes> + Send + 'static, cal
             },
         };
         if !bytes.is_empty() {
-            (has_written, is_between_events) = (true, ends_in_blank_line(&bytes));
+            has_written |= !(needs_events && is_only_comments(&bytes));
+            is_between_events = ends_in_blank_line(&bytes);
         }
         Poll::Ready(Some(Ok(Frame::data(bytes))))
     });
     frames.boxed()
+}
+
+/// A provider's own keep-alives are no sign of life to a caller that waits for events.
+fn is_only_comments(bytes: &[u8]) -> bool {
+    matches!(bytes, [b':' | b'\n' | b'\r', ..])
+        && bytes.split(|byte| matches!(byte, b'\n' | b'\r')).all(|line| matches!(line, [] | [b':', ..]))
 }
 
 /// A metered stream is relayed in whole events, but a stored response's is passed on as it comes.
@@ -70,11 +78,15 @@ mod tests {
 
     /// What a caller gets, and in which second, of pieces that each come so many seconds after the last.
     async fn heard(pieces: Vec<(u64, &'static str)>) -> Vec<(u64, Bytes)> {
+        heard_by(Route::Chat.into(), pieces).await
+    }
+
+    async fn heard_by(caller: ErrorShape, pieces: Vec<(u64, &'static str)>) -> Vec<(u64, Bytes)> {
         let events = futures_util::stream::iter(pieces).then(async |(seconds, piece)| {
             sleep(Duration::from_secs(seconds)).await;
             Bytes::from(piece)
         });
-        let (start, frames) = (Instant::now(), kept_alive(events, Route::Chat.into()));
+        let (start, frames) = (Instant::now(), kept_alive(events, caller));
         frames.map(|frame| (start.elapsed().as_secs(), frame.unwrap().into_data().unwrap())).collect().await
     }
 
@@ -85,6 +97,15 @@ mod tests {
             let times: Vec<u64> = [0].into_iter().chain(heard.iter().map(|(second, _)| *second)).collect();
             assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= MAX_SILENCE.as_secs()), "{times:?}");
             assert!(heard.len() <= 12, "{times:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_providers_comments_are_silence_to_a_caller_that_waits_for_events() {
+        let codex = ErrorShape { route: Route::Responses, agent: Some(Agent::Codex) };
+        for (caller, added) in [(codex, 3), (Route::Messages.into(), 3), (Route::Chat.into(), 0)] {
+            assert_eq!(heard_by(caller, vec![(2, ": wait\n\n"); 20]).await.len(), 20 + added);
+            assert_eq!(heard_by(caller, vec![(2, ": wait\n\ndata: 1\n\n"); 20]).await.len(), 20);
         }
     }
 

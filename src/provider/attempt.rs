@@ -112,6 +112,9 @@ impl Stream {
                 Ok(None) => self.has_ended = true,
                 Err(loss) => self.loss = Some(loss),
             }
+            if self.has_ended || self.loss.is_some() {
+                self.watcher.note_end();
+            }
         }
         Some(std::mem::take(&mut self.ready)).filter(|events| !events.is_empty())
     }
@@ -123,6 +126,10 @@ impl Stream {
 
     pub fn stored_id(&self) -> Option<&Name> {
         self.watcher.stored_id()
+    }
+
+    pub fn events_read(&self) -> u64 {
+        self.watcher.events_read()
     }
 
     pub fn has_output(&self) -> bool {

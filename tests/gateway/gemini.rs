@@ -231,3 +231,44 @@ async fn any_provider_is_called_as_the_route_of_its_model_demands() {
     assert_eq!([&calls[0].headers["x-goog-api-key"], &calls[1].headers["x-api-key"]], [PROVIDER_KEY; 2]);
     assert!(["authorization", "anthropic-version"].iter().all(|name| calls[1].headers.contains_key(*name)));
 }
+
+#[tokio::test]
+async fn an_expired_file_or_cache_is_the_requests_fault() {
+    let rig = start(roomy()).await;
+    let file = "You do not have permission to access the File abc or it may not exist.";
+    for message in [file, "CachedContent not found (or permission denied)"] {
+        rig.provider().script([Reply::error_saying(403, "PERMISSION_DENIED", message)]);
+        let answer = rig.gemini(PLAIN).await;
+        assert!(answer.status == 400 && answer.text.contains(message), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_error_that_is_no_event_is_told_or_retried_and_costs_nothing() {
+    let native = json!({ "provider": "gemini", "input": "$1", "output": "$10", "routes": ["generate_content"] });
+    let rig = Rig::with_gemini(roomy(), json!({ "models": { "native": native } })).await;
+    let bare = |code: u16| {
+        Reply::verbatim("text/event-stream", &format!("{:#}\n", json!({ "error": { "code": code, "message": "No." } })))
+    };
+    for call in [rig.gemini(STREAM), rig.chat().model("native").stream()] {
+        rig.provider().script([bare(503), bare(400)]);
+        assert_eq!(call.await.error()["message"], "No.");
+    }
+    assert!(rig.rows(2).await.iter().all(|row| row.most_usd() == usd("0")));
+}
+
+#[tokio::test]
+async fn a_model_lists_only_the_methods_that_it_has() {
+    let models = json!({
+        "by-unit": { "provider": "gemini", "per_search_unit": "$0.002" },
+        "by-token": { "provider": "openai", "input": "$1" },
+    });
+    let rig = Rig::with_gemini(roomy(), json!({ "models": models })).await;
+    let (generates, embeds) =
+        (json!(["generateContent", "countTokens"]), json!(["embedContent", "batchEmbedContents"]));
+    let lacking = ["by-unit", "by-token", "embedder"].map(|name| (name, json!([])));
+    for (name, methods) in lacking.into_iter().chain([("free", generates), ("gemini-embedder", embeds)]) {
+        let model = rig.get("").at(&format!("/v1beta/models/{name}")).await.json();
+        assert_eq!(model["supportedGenerationMethods"], methods, "{name}");
+    }
+}

@@ -17,8 +17,16 @@ impl ReplyDialect for Gemini {
             progress.end(false);
             return Ok(EventAction::Withhold);
         }
-        let is_cut_short = read_response(&event.data, false, progress)?.is_cut_short;
-        Ok(if is_cut_short || progress.has_finished_answers() { EventAction::Keep } else { EventAction::Relay })
+        let had_output = std::mem::take(&mut progress.has_output);
+        let response = read_response(&event.data, false, progress);
+        let adds_output = progress.has_output;
+        progress.has_output |= had_output;
+        Ok(match response?.is_cut_short {
+            false if !progress.has_finished_answers() => EventAction::Relay,
+            // Some servers put a finish reason on every chunk.
+            false if adds_output && !progress.is_cut_short() => EventAction::KeepInstead,
+            _ => EventAction::Keep,
+        })
     }
 
     fn error_body(&self, error: &ErrorBody) -> String {

@@ -18,6 +18,8 @@ pub enum EventAction {
     Release,
     /// Hold it back until `finish`, after the call is settled.
     Keep,
+    /// Send what was kept, since the answer went on, and keep this one.
+    KeepInstead,
 }
 
 /// The part of reading a reply, and of wording an error, that differs between routes.

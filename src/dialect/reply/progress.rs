@@ -165,6 +165,11 @@ impl ReplyProgress {
         is_cut_short
     }
 
+    /// Whether our cap has left any answer unusable.
+    pub fn is_cut_short(&self) -> bool {
+        self.cut_short
+    }
+
     pub fn has_finished_answers(&self) -> bool {
         self.answers.iter().all(|answer| answer.is_finished)
     }

@@ -2,11 +2,15 @@
 
 use std::borrow::Cow;
 
+use crate::dialect::json::ByteRange;
+
 #[derive(Default)]
 pub struct SseEvent<'a> {
     pub name: &'a [u8],
     /// The data lines, joined. Empty for a comment.
     pub data: Cow<'a, [u8]>,
+    /// It has a line that isn't data, such as its name or a comment.
+    pub has_other_lines: bool,
 }
 
 impl<'a> SseEvent<'a> {
@@ -29,7 +33,7 @@ impl<'a> SseEvent<'a> {
 
     #[inline]
     fn add_line(&mut self, line: &'a [u8]) {
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = without_mark(line);
         if let Some(data) = line.strip_prefix(b"data:") {
             if self.data.is_empty() {
                 self.data = Cow::Borrowed(data.trim_ascii());
@@ -37,8 +41,11 @@ impl<'a> SseEvent<'a> {
                 self.data.to_mut().push(b'\n');
                 self.data.to_mut().extend_from_slice(data);
             }
-        } else if let Some(name) = line.strip_prefix(b"event:") {
-            self.name = name.trim_ascii();
+        } else {
+            self.has_other_lines = true;
+            if let Some(name) = line.strip_prefix(b"event:") {
+                self.name = name.trim_ascii();
+            }
         }
     }
 
@@ -51,4 +58,21 @@ impl<'a> SseEvent<'a> {
 pub fn has_event_end(bytes: &[u8], searched: usize) -> bool {
     memchr::memchr2_iter(b'\n', b'\r', &bytes[searched..])
         .any(|at| matches!(bytes[..=searched + at], [_] | [.., b'\n', _] | [.., b'\r', b'\r']))
+}
+
+/// Where one whole event has its data lines and its blank line, each with its line ending.
+pub fn data_lines(event: &[u8]) -> impl Iterator<Item = ByteRange> {
+    let mut end = 0;
+    let lines = std::iter::from_fn(move || {
+        let (start, at) = (end, end + memchr::memchr2(b'\n', b'\r', &event[end..])?);
+        end = at + if event[at..].starts_with(b"\r\n") { 2 } else { 1 };
+        Some(start..end)
+    });
+    lines.filter(|line| line.end == event.len() || without_mark(&event[line.clone()]).starts_with(b"data:"))
+}
+
+/// A stream may begin with a byte order mark.
+#[inline]
+fn without_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
 }

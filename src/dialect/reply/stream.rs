@@ -9,9 +9,10 @@ use super::dialect::EventAction;
 use super::sse::{self, SseEvent};
 use super::{ProviderFailure, ReplyProgress, ReplySummary};
 use crate::dialect::Unreadable;
-use crate::dialect::json::ByteRange;
+use crate::dialect::json::{ByteRange, Json};
 use crate::dialect::registry::dialect_of;
 use crate::dialect::translate::{StreamTranslator, Translation};
+use crate::facts::Route;
 use crate::types::Name;
 
 /// The most bytes held at once: an unfinished event, and those held back. It is large because the last event of a
@@ -27,7 +28,7 @@ pub struct StreamWatcher {
     /// The action for the last event, if that ended in a CR. An LF that comes next is part of it, and gets the same
     /// action.
     fate_of_line_feed: Option<EventAction>,
-    has_event: bool,
+    events_read: u64,
     translator: Option<Box<StreamTranslator>>,
 }
 
@@ -41,7 +42,7 @@ impl StreamWatcher {
             deferred: Vec::new(),
             kept: Vec::new(),
             fate_of_line_feed: None,
-            has_event: false,
+            events_read: 0,
             translator,
         }
     }
@@ -79,7 +80,19 @@ impl StreamWatcher {
 
     /// Whether any event could be read. Until one can, the reply may not be a stream at all.
     pub fn has_event(&self) -> bool {
-        self.has_event
+        self.events_read > 0
+    }
+
+    pub fn events_read(&self) -> u64 {
+        self.events_read
+    }
+
+    /// Says that no more bytes will come, so that an error with no blank line after it is read.
+    pub fn note_end(&mut self) {
+        let rest = mem::take(&mut self.partial);
+        if !self.read_bare_error(&rest) {
+            self.partial = rest;
+        }
     }
 
     /// Whether the provider is about to report the input, as Messages does when a stream opens.
@@ -111,15 +124,16 @@ impl StreamWatcher {
     /// Ends the stream, and returns the bytes that were held back with the summary. If the stream is broken, failed or
     /// was cut short, send an error event in place of those bytes.
     pub fn finish(mut self) -> (Bytes, ReplySummary) {
+        self.note_end();
         // A last event may lack its blank line. One that was broken off in mid-data is dropped.
         let mut last = mem::take(&mut self.partial);
         last.truncate(last.trim_ascii_end().len());
         last.extend_from_slice(b"\n\n");
-        if let Some((event, _)) = SseEvent::first(&last)
+        if let Some((event, length)) = SseEvent::first(&last)
             && !event.data.is_empty()
             && self.read(&event).is_some_and(|fate| fate != EventAction::Withhold)
         {
-            self.kept.extend_from_slice(&last);
+            self.route_event(EventAction::Keep, &event, &last, 0..length, &mut Relayed::default());
         }
         self.deferred.append(&mut self.kept);
         let mut seen = self.progress.into_summary();
@@ -140,8 +154,13 @@ impl StreamWatcher {
             start = 1;
         }
         while let Some((event, length)) = SseEvent::first(&chunk[start..]) {
-            let fate = self.fate_of(&event);
-            self.route(fate, &chunk, start..start + length, &mut relayed);
+            let mut fate = self.fate_of(&event, &chunk[start..start + length]);
+            if fate == EventAction::KeepInstead {
+                relayed.start_run(&chunk, start..start);
+                relayed.copied.append(&mut self.kept);
+                fate = EventAction::Keep;
+            }
+            self.route_event(fate, &event, &chunk, start..start + length, &mut relayed);
             start += length;
             self.fate_of_line_feed = (chunk[start - 1..] == *b"\r").then_some(fate);
         }
@@ -150,9 +169,9 @@ impl StreamWatcher {
     }
 
     #[inline]
-    fn fate_of(&mut self, event: &SseEvent) -> EventAction {
+    fn fate_of(&mut self, event: &SseEvent, raw: &[u8]) -> EventAction {
         let fate = if event.data.is_empty() {
-            EventAction::Relay
+            if self.read_bare_error(raw) || self.takes_only_data() { EventAction::Withhold } else { EventAction::Relay }
         } else {
             self.read(event).unwrap_or_else(|| {
                 // An unreadable event still reaches the caller, so all of it is counted as output.
@@ -176,8 +195,31 @@ impl StreamWatcher {
         }
         self.progress.note_made_ids(&event.data);
         let fate = dialect_of(self.progress.context.route).read_event(event, &mut self.progress).ok();
-        self.has_event |= fate.is_some();
+        self.events_read += u64::from(fate.is_some());
         fate
+    }
+
+    /// Google breaks a stream off with an error as plain JSON, outside any event. Returns whether `raw` is one.
+    fn read_bare_error(&mut self, raw: &[u8]) -> bool {
+        let has_error = |json: Json| !json.items().next().unwrap_or(json).get("error").is_null();
+        let is_error = matches!(raw.trim_ascii_start(), [b'{' | b'[', ..]) && Json::parse(raw).is_ok_and(has_error);
+        self.progress.note_error(is_error.then_some(raw));
+        is_error
+    }
+
+    /// Google's SDKs fail on any line but data.
+    fn takes_only_data(&self) -> bool {
+        self.progress.context.route == Route::GenerateContent
+    }
+
+    #[inline]
+    fn route_event(&mut self, fate: EventAction, event: &SseEvent, chunk: &[u8], at: ByteRange, relayed: &mut Relayed) {
+        if !(event.has_other_lines && self.takes_only_data()) {
+            return self.route(fate, chunk, at, relayed);
+        }
+        for line in sse::data_lines(&chunk[at.clone()]) {
+            self.route(fate, chunk, at.start + line.start..at.start + line.end, relayed);
+        }
     }
 
     #[inline]
@@ -185,7 +227,7 @@ impl StreamWatcher {
         match fate {
             EventAction::Withhold => {}
             EventAction::Defer => self.deferred.extend_from_slice(&chunk[event]),
-            EventAction::Keep => self.kept.extend_from_slice(&chunk[event]),
+            EventAction::Keep | EventAction::KeepInstead => self.kept.extend_from_slice(&chunk[event]),
             EventAction::Release if !self.deferred.is_empty() => {
                 relayed.start_run(chunk, event);
                 relayed.copied.extend(mem::take(&mut self.deferred));

@@ -146,3 +146,35 @@ fn the_notice_of_a_cut_follows_the_last_words() {
     let events = with_notice(json!({ "error": { "code": 402 } }));
     assert_eq!((&events[0]["candidates"][0]["content"]["parts"][0]["text"], events.len()), (&json!("\n\nCut."), 2));
 }
+
+#[test]
+fn an_error_outside_any_event_is_read_for_any_caller() {
+    let error = json!({ "error": { "code": 400, "message": "Too long.", "status": "INVALID_ARGUMENT" } });
+    let chat = json!({ "stream": true, "messages": [user("Hi")] });
+    let translating = outgoing_to(&speaking(Route::GenerateContent), Route::Chat, chat).unwrap().reader;
+    for reader in [usual_reader(), translating] {
+        for bare in [format!("{error:#}"), format!("{error:#}\n"), format!("[{error:#}]\r\n\r\n")] {
+            let watched = watch_split_everywhere(&reader, &(wire(&[response("One", None, so_far(1))]) + &bare));
+            assert!(watched.relayed.contains("One") && !watched.all().contains("Too long."), "{watched:?}");
+            let failure = watched.seen.failure.unwrap();
+            assert_eq!((failure.kind, &*failure.message), (FailureKind::Rejected(400), "Too long."));
+        }
+    }
+}
+
+#[test]
+fn only_data_is_relayed() {
+    let [first, last] = [None, Some("STOP")].map(|reason| wire(&[response("Hi", reason, so_far(1))]));
+    for ending in ["\n", "\r\n", "\r"] {
+        let stream = format!(": ping\n\nid: 1\n{first}: ping\n\n: ping\n{last}").replace('\n', ending);
+        let watched = watch_split_everywhere(&usual_reader(), &stream);
+        assert_eq!([watched.relayed, watched.last], [&first, &last].map(|event| event.replace('\n', ending)));
+    }
+}
+
+#[test]
+fn only_the_latest_words_wait_when_every_chunk_has_a_finish_reason() {
+    let events = ["One", " two", " three", ""].map(|text| response(text, Some("STOP"), so_far(3)));
+    let watched = watch_split_everywhere(&usual_reader(), &wire(&events));
+    assert_eq!([watched.relayed, watched.last], [wire(&events[..2]), wire(&events[2..])]);
+}
