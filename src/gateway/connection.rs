@@ -13,6 +13,8 @@ use http_body::{Body, Frame, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep};
 
+use super::room::InUse;
+
 /// The bound on a request line with its headers. On HTTP/1 it also bounds what hyper buffers for a connection.
 pub(super) const MAX_HEADER_BYTES: usize = 128 * 1024;
 pub(super) const MAX_TIME_FOR_HEADERS: Duration = Duration::from_secs(10);
@@ -87,12 +89,6 @@ impl Activity {
 
 pub(super) struct InCall(Arc<Activity>);
 
-impl InCall {
-    pub fn until_sent<B>(self, body: B) -> Sending<B> {
-        Sending { body, _call: self }
-    }
-}
-
 impl Drop for InCall {
     fn drop(&mut self) {
         self.0.is_in_call.store(false, Relaxed);
@@ -103,7 +99,13 @@ impl Drop for InCall {
 /// A response body, whose end is the end of its call.
 pub(super) struct Sending<B> {
     body: B,
-    _call: InCall,
+    _call: (InCall, InUse),
+}
+
+impl<B> Sending<B> {
+    pub fn new(body: B, call: (InCall, InUse)) -> Self {
+        Self { body, _call: call }
+    }
 }
 
 impl<B: Body + Unpin> Body for Sending<B> {

@@ -14,6 +14,7 @@ use super::failure::Failure;
 use super::headers;
 use super::labels::{self, Labels};
 use super::reply::{self, Answer, Response};
+use super::room::Peer;
 use super::state::Gateway;
 use crate::config::Settings;
 use crate::dialect::{PathFields, Request};
@@ -31,7 +32,7 @@ pub(super) struct Arrival {
     pub gateway: Arc<Gateway>,
     pub headers: HeaderMap,
     pub path_fields: PathFields,
-    pub address: Name,
+    pub peer: Peer,
     pub hangup: CancellationToken,
     pub error_shape: Route,
 }
@@ -55,14 +56,17 @@ pub(super) struct RequestContext {
     /// The work that the request has made, as bytes read. A costlier refusal is delayed for longer.
     work_bytes: AtomicUsize,
     credential: Credential,
-    address: Name,
+    peer: Peer,
 }
 
 /// Checks the key, before any of the body is read. A request with a bad key leaves no row.
 pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>, Box<Answer>> {
     let (started, settings) = (Instant::now(), arrival.gateway.settings.current());
-    let found = find_key(&arrival, &settings).await;
-    let Arrival { gateway, headers, path_fields, address, hangup, error_shape } = arrival;
+    let found = find_key(&arrival, &settings).await.and_then(|(key, credential)| {
+        let has_room = arrival.peer.place.claim(|| Principal { key: key.name.clone(), user: key.user.clone() });
+        if has_room { Ok((key, credential)) } else { Err(too_many_open()) }
+    });
+    let Arrival { gateway, headers, path_fields, peer, hangup, error_shape } = arrival;
     let error_shape = ErrorShape::new(error_shape, &headers);
     let (key, credential) = found.map_err(|it| Box::new(it.respond(error_shape, gateway.clock.new_id()).into()))?;
     let mut draft = CallDraft::default();
@@ -83,7 +87,7 @@ pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>
         counts_asked: 0.into(),
         work_bytes: 0.into(),
         credential,
-        address,
+        peer,
     }))
 }
 
@@ -101,6 +105,10 @@ async fn find_key(
     Err(Failure::bad_key(problem))
 }
 
+fn too_many_open() -> Failure {
+    Failure::overloaded("This user or key has too many requests open at once.")
+}
+
 impl RequestContext {
     /// Works out who is calling and for what, and notes it in the draft.
     pub async fn identify(&mut self, user_in_body: Option<&str>) -> Result<Identity, Failure> {
@@ -109,7 +117,8 @@ impl RequestContext {
             named.user = labels::label("user", user)?;
         }
         let policy = &self.settings.policy;
-        let caller = self.gateway.meter.identifier.identify(policy, self.key.clone(), &named, &self.address).await?;
+        let caller =
+            self.gateway.meter.identifier.identify(policy, self.key.clone(), &named, &self.peer.address).await?;
         tags.extend(self.key.tags.clone());
         let who = &mut self.draft.call_mut().who;
         (who.user, who.org, who.run) = (caller.user.clone(), caller.org.clone(), caller.run.clone());
@@ -122,6 +131,9 @@ impl RequestContext {
         })?;
         who.task = Some(task.name.clone());
         self.degrade_off = degrade_off;
+        if !self.peer.place.hand_to(|| self.principal()) {
+            return Err(too_many_open());
+        }
         let identity = Identity { caller, task, credential: self.credential, named, settings: self.settings.clone() };
         identity.check_task().map_err(|denial| Failure::denied(denial, &identity.caller))?;
         Ok(identity)

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::{AbortHandle, Abortable};
 use h2::Reason;
 use http::HeaderValue;
 use http::header::HOST;
@@ -18,11 +19,12 @@ use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::Watcher;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Activity, MAX_HEADER_BYTES, MAX_TIME_IDLE};
+use super::room::{InUse, Peer, Taken};
 
 /// At once, on one connection.
 const MAX_STREAMS: u32 = 256;
@@ -43,13 +45,8 @@ const PAUSE_FOR_PREFACE: Duration = Duration::from_millis(100);
 tokio::task_local! {
     /// That of the stream whose task this is.
     static ACTIVITY: Arc<Activity>;
-}
-
-/// What a connection shares with its listener.
-pub(super) struct Listener {
-    /// Each stream takes a place, as a connection does.
-    pub room: Arc<Semaphore>,
-    pub stopping: CancellationToken,
+    /// Ends this task, which resets its stream.
+    static TASK: AbortHandle;
 }
 
 /// Whether a client in cleartext has opened with HTTP/2, by prior knowledge. It consumes nothing.
@@ -69,9 +66,10 @@ pub(super) async fn is_spoken_on(socket: &TcpStream) -> bool {
 pub(super) async fn serve<Answer, Reply>(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     activity: &Arc<Activity>,
-    listener: &Listener,
+    peer: &Peer,
+    stopping: &CancellationToken,
     watcher: Watcher,
-    handle: impl Fn(http::Request<Incoming>) -> Answer,
+    handle: impl Fn(http::Request<Incoming>, &Peer) -> Answer,
 ) where
     Answer: Future<Output = http::Response<Reply>> + Send + 'static,
     Reply: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + Send + 'static,
@@ -81,12 +79,21 @@ pub(super) async fn serve<Answer, Reply>(
     let open_streams = streams.subscribe();
     let service = service_fn(move |request| {
         in_use.get_or_init(|| activity.begin_call());
-        let begun = OpenStream::begin(&streams, &listener.room).map(|stream| (stream, handle(with_host(request))));
+        let begun = OpenStream::begin(&streams).map(|stream| {
+            let peer = Peer { address: peer.address.clone(), place: peer.place.for_stream() };
+            (stream, handle(with_host(request), &peer), InUse(peer.place))
+        });
         async move {
-            let (mut stream, answer) = begun.ok_or(h2::Error::from(Reason::REFUSED_STREAM))?;
+            let (mut stream, answer, in_use) = begun.ok_or(h2::Error::from(Reason::REFUSED_STREAM))?;
+            let place = (in_use.0.take(TASK.get()), in_use);
             let response = answer.await;
             stream.is_answered = true;
-            Ok::<_, h2::Error>(response.map(|body| InPieces { body, rest: Bytes::new(), _stream: stream }))
+            Ok::<_, h2::Error>(response.map(|body| InPieces {
+                body,
+                rest: Bytes::new(),
+                _stream: stream,
+                _place: place,
+            }))
         }
     });
     let mut builder = Builder::new(StreamTasks);
@@ -95,7 +102,7 @@ pub(super) async fn serve<Answer, Reply>(
     builder.max_header_list_size(MAX_HEADER_BYTES as u32).max_send_buf_size(2 * PIECE_BYTES);
     tokio::select! {
         _ = watcher.watch(builder.serve_connection(TokioIo::new(socket), service)) => {}
-        () = until_unused(open_streams, &listener.stopping) => {}
+        () = until_unused(open_streams, stopping) => {}
     }
 }
 
@@ -144,18 +151,19 @@ impl Streams {
 struct OpenStream {
     streams: watch::Sender<Streams>,
     is_answered: bool,
-    _place: OwnedSemaphorePermit,
 }
 
 impl OpenStream {
     /// `None` if the stream is to be refused.
-    fn begin(streams: &watch::Sender<Streams>, room: &Arc<Semaphore>) -> Option<Self> {
-        let place = room.clone().try_acquire_owned().ok().filter(|_| streams.borrow().recent_resets() < MAX_RESETS)?;
+    fn begin(streams: &watch::Sender<Streams>) -> Option<Self> {
+        if streams.borrow().recent_resets() >= MAX_RESETS {
+            return None;
+        }
         streams.send_if_modified(|streams| {
             streams.open += 1;
             streams.open == 1
         });
-        Some(Self { streams: streams.clone(), is_answered: false, _place: place })
+        Some(Self { streams: streams.clone(), is_answered: false })
     }
 }
 
@@ -171,17 +179,18 @@ impl Drop for OpenStream {
     }
 }
 
-/// Runs each stream in a task, which ends if its reader stalls. That resets the stream, and no other.
+/// Runs each stream in a task, which ends if its reader stalls or its place is needed. That resets the stream, and no other.
 #[derive(Clone, Copy)]
 struct StreamTasks;
 
 impl<Stream: Future + Send + 'static> hyper::rt::Executor<Stream> for StreamTasks {
     fn execute(&self, stream: Stream) {
-        let activity = Arc::<Activity>::default();
-        tokio::spawn(ACTIVITY.scope(activity.clone(), async move {
+        let (activity, (task, registration)) = (Arc::<Activity>::default(), AbortHandle::new_pair());
+        let serve = ACTIVITY.scope(activity.clone(), async move {
             let _call = activity.begin_call();
             activity.within_time_limits(stream).await;
-        }));
+        });
+        tokio::spawn(Abortable::new(TASK.scope(task, serve), registration));
     }
 }
 
@@ -190,6 +199,7 @@ struct InPieces<Reply> {
     body: Reply,
     rest: Bytes,
     _stream: OpenStream,
+    _place: (Taken, InUse),
 }
 
 impl<Reply: Body<Data = Bytes> + Unpin> InPieces<Reply> {

@@ -13,26 +13,25 @@ use super::context::{Arrival, authenticate};
 use super::cors::Cors;
 use super::failure::Failure;
 use super::reply::{self, Answer, Response};
+use super::room::Peer;
 use super::routes::{Endpoint, FreeEndpoint, Resolved, resolve};
 use super::state::Gateway;
 use super::{allowance, call, counting, credits, listings, unmetered};
-use crate::types::Name;
 
-/// Answers one request from the client at `address`. If the future is dropped, the call learns that its caller has
+/// Answers one request from `peer`. If the future is dropped, the call learns that its caller has
 /// left, and still runs to its settlement.
 pub fn handle(
     gateway: &Arc<Gateway>,
     request: Request<Incoming>,
-    address: &Name,
+    peer: &Peer,
 ) -> impl Future<Output = Response> + use<> {
     let (mut head, body) = request.into_parts();
     let Resolved { endpoint, path_fields, error_shape } = resolve(&mut head);
     let (clock, hangup) = (gateway.clock.clone(), CancellationToken::new());
     let (cors, body) = (Cors::of(&head, &gateway.settings), Unread::new(body, &mut head.headers));
     let is_preflight = cors.as_ref().is_some_and(|cors| cors.is_preflight);
-    let (headers, address) = (head.headers, address.clone());
-    let arrival =
-        Arrival { gateway: gateway.clone(), headers, path_fields, address, hangup: hangup.clone(), error_shape };
+    let (headers, peer) = (head.headers, peer.clone());
+    let arrival = Arrival { gateway: gateway.clone(), headers, path_fields, peer, hangup: hangup.clone(), error_shape };
     let response = async move {
         let answer = match endpoint {
             _ if is_preflight => {

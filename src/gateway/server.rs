@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 use compact_str::ToCompactString;
+use futures_util::future::{AbortHandle, Abortable};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -16,21 +17,20 @@ use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 
-use super::connection::{Activity, MAX_HEADER_BYTES};
-use super::http2::{self, Listener};
+use super::connection::{Activity, MAX_HEADER_BYTES, Sending};
+use super::http2;
+use super::room::{InUse, Peer, Place, Room};
 use super::tls::{ALPN_HTTP2, Tls};
 use crate::telemetry::ErrorLogLimiter;
 use crate::types::Name;
 
-/// Each HTTP/2 stream counts as one too.
+/// There may be as many HTTP/2 streams.
 const MAX_CONNECTIONS: usize = 50_000;
 const BACKLOG: u32 = 4096;
 /// Accepting fails when file handles run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-const TOO_MANY_CONNECTIONS: &[u8] =
-    b"HTTP/1.1 503 Too Many Connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 pub struct Server {
     listener: TcpListener,
@@ -51,41 +51,34 @@ impl Server {
     }
 
     /// Serves until `stop` resolves, and then until the requests under way are answered.
-    /// `handle` is given each request and the client's address.
+    /// `handle` is given each request and its client.
     pub async fn run<Answer, Body>(
         self,
-        handle: impl Fn(http::Request<Incoming>, &Name) -> Answer + Clone + Send + 'static,
+        handle: impl Fn(http::Request<Incoming>, &Peer) -> Answer + Clone + Send + 'static,
         stop: impl Future<Output = ()>,
     ) where
         Answer: Future<Output = http::Response<Body>> + Send + 'static,
         Body: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + Send + 'static,
     {
-        let (graceful, room) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        let listener = Arc::new(Listener { room: room.clone(), stopping: <_>::default() });
+        let (graceful, room, stopping) =
+            (GracefulShutdown::new(), Room::new(MAX_CONNECTIONS), CancellationToken::new());
         let accept_all = async {
             let mut errors = ErrorLogLimiter::new("can't accept connections");
             loop {
                 let (stream, address) = self.accept(&mut errors).await;
-                let Ok(place) = room.clone().try_acquire_owned() else {
-                    // The client learns as much from the closed connection.
-                    let _ = stream
-                        .into_std()
-                        .and_then(|mut stream| std::io::Write::write(&mut stream, TOO_MANY_CONNECTIONS));
-                    continue;
-                };
-                let (activity, handle) = (Arc::new(Activity::default()), handle.clone());
-                let handle = move |request| handle(request, &address);
-                let accepted =
-                    Accepted { activity: activity.clone(), listener: listener.clone(), watcher: graceful.watcher() };
+                let (activity, place, handle) =
+                    (Arc::new(Activity::default()), room.place_for_connection(), handle.clone());
+                let (peer, watcher) = (Peer { address, place: place.clone() }, graceful.watcher());
+                let accepted = Accepted { activity: activity.clone(), peer, stopping: stopping.clone(), watcher };
                 // A handshake comes out of the time that the first headers have.
                 if let Some(acceptor) = self.tls.acceptor() {
-                    spawn_connection(activity, place, async move {
+                    spawn_connection(activity, &place, async move {
                         let Some(Ok(socket)) = accepted.unless_stopping(acceptor.accept(stream)).await else { return };
                         let is_http2 = socket.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
                         accepted.serve(socket, is_http2, handle).await;
                     });
                 } else {
-                    spawn_connection(activity, place, async move {
+                    spawn_connection(activity, &place, async move {
                         let Some(is_http2) = accepted.unless_stopping(http2::is_spoken_on(&stream)).await else {
                             return;
                         };
@@ -99,7 +92,7 @@ impl Server {
             () = stop => {}
         }
         drop(self);
-        listener.stopping.cancel();
+        stopping.cancel();
         graceful.shutdown().await;
     }
 
@@ -122,35 +115,36 @@ impl Server {
 /// A connection whose protocol is yet to be known.
 struct Accepted {
     activity: Arc<Activity>,
-    listener: Arc<Listener>,
+    peer: Peer,
+    stopping: CancellationToken,
     /// A shutdown waits until it is dropped.
     watcher: Watcher,
 }
 
 impl Accepted {
     async fn unless_stopping<T>(&self, handshake: impl Future<Output = T>) -> Option<T> {
-        self.listener.stopping.run_until_cancelled(handshake).await
+        self.stopping.run_until_cancelled(handshake).await
     }
 
     async fn serve<Answer, Body>(
         self,
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_http2: bool,
-        handle: impl Fn(http::Request<Incoming>) -> Answer,
+        handle: impl Fn(http::Request<Incoming>, &Peer) -> Answer,
     ) where
         Answer: Future<Output = http::Response<Body>> + Send + 'static,
         Body: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + Send + 'static,
     {
-        let Self { activity, listener, watcher } = self;
+        let Self { activity, peer, stopping, watcher } = self;
         let socket = activity.watch_socket(socket);
         if is_http2 {
             // Boxed, so that its state doesn't weigh on every connection.
-            Box::pin(http2::serve(socket, &activity, &listener, watcher, handle)).await;
+            Box::pin(http2::serve(socket, &activity, &peer, &stopping, watcher, handle)).await;
             return;
         }
         let service = service_fn(move |request| {
-            let (call, answer) = (activity.begin_call(), handle(request));
-            async move { Ok::<_, Infallible>(answer.await.map(|body| call.until_sent(body))) }
+            let (call, answer) = ((activity.begin_call(), InUse(peer.place.clone())), handle(request, &peer));
+            async move { Ok::<_, Infallible>(answer.await.map(|body| Sending::new(body, call))) }
         });
         let mut builder = http1::Builder::new();
         builder.max_buf_size(MAX_HEADER_BYTES).max_header_size(MAX_HEADER_BYTES).header_read_timeout(None);
@@ -159,11 +153,14 @@ impl Accepted {
     }
 }
 
-fn spawn_connection(activity: Arc<Activity>, place: OwnedSemaphorePermit, connection: impl Future + Send + 'static) {
-    tokio::spawn(async move {
+fn spawn_connection(activity: Arc<Activity>, place: &Arc<Place>, connection: impl Future + Send + 'static) {
+    let (task, registration) = AbortHandle::new_pair();
+    let taken = place.take(task);
+    let serve = async move {
         activity.within_time_limits(connection).await;
-        drop(place);
-    });
+        drop(taken);
+    };
+    tokio::spawn(Abortable::new(serve, registration));
 }
 
 /// Each call takes two file handles, and the usual soft limit is 1,024.
