@@ -37,5 +37,6 @@ pub use notice::CutNotice;
 pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, ReplySummary, StreamWatcher};
 pub use request::{Outgoing, PathFields, Request};
+pub use responses::Numbering;
 pub use translate::Untranslatable;
 pub use vertex::body_for_vertex;

@@ -26,7 +26,7 @@ use super::keep_alive::{MAX_SILENCE, keep_alive_for, kept_alive};
 use super::relay::describe_admission;
 use super::reply::{Answer, Response};
 use super::{headers, stream};
-use crate::dialect::ProviderFailure;
+use crate::dialect::{Numbering, ProviderFailure};
 use crate::facts::Route;
 use crate::limits::Admission;
 use crate::meter::LimitHeaders;
@@ -36,7 +36,7 @@ use crate::types::RowId;
 const MIN_WAIT: Duration = Duration::from_secs(2);
 /// The `openai` package's `responses.stream()` reports its own error, and not ours, if any other event comes first.
 const RESPONSE_CREATED: &[u8] = b"event: response.created\ndata: {\"type\":\"response.created\",\"sequence_number\":0,\
-    \"response\":{\"object\":\"response\",\"status\":\"in_progress\",\"output\":[]}}\n\n";
+    \"response\":{\"id\":\"resp_spendgate\",\"object\":\"response\",\"status\":\"in_progress\",\"output\":[]}}\n\n";
 
 /// Shared by a streamed call and whoever waits for its response.
 pub(super) struct EarlyHead {
@@ -133,8 +133,11 @@ impl EarlyHead {
                 Failure::rejected(status.as_u16(), rejection.code.as_deref(), &rejection.message)
             }
         };
-        let opening = if self.caller.route == Route::Responses { RESPONSE_CREATED } else { b"" };
-        once(ready([opening, &failure.to_event(self.caller)].concat().into())).boxed()
+        let mut events = failure.to_event(self.caller);
+        if self.caller.route == Route::Responses {
+            events = Numbering::default().apply(b"", &[RESPONSE_CREATED, &events].concat().into());
+        }
+        once(ready(events)).boxed()
     }
 }
 

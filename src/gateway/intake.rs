@@ -12,6 +12,7 @@ use super::scope::check_embeds_as_gemini;
 use crate::dialect::{Request, unwrap_count};
 use crate::facts::Route;
 use crate::meter::{self, Identity};
+use crate::provider::check_forwarded_headers;
 use crate::shares::MAX_BYTES_IN_PLACE;
 
 /// A small body that arrives this soon is read before the throttles are asked. That costs less than asking twice,
@@ -31,6 +32,7 @@ pub(super) async fn receive(
     intent: Intent,
     body: Unread,
 ) -> Result<(Identity, Box<Prompt>), Failure> {
+    check_forwarded_headers(&context.headers).map_err(Failure::invalid)?;
     let declared_bytes = body.declared_bytes();
     context.note_work(declared_bytes.min(context.settings.config.max_body));
     let mut known = None;

@@ -14,9 +14,9 @@ use super::reply::{self, Response};
 use super::setbacks::report_setback;
 use super::settle::settle;
 use super::{background, headers};
-use crate::dialect::CutNotice;
+use crate::dialect::{CutNotice, Numbering};
 use crate::events::Outcome;
-use crate::facts::Feature;
+use crate::facts::{Feature, Route};
 use crate::provider::{Loss, Setback, Stream, Unavailable, unbilled};
 
 /// Travels with the response body. If that is dropped before its end, the caller has left.
@@ -27,6 +27,8 @@ struct OpenStream {
     stream: Box<Stream>,
     /// For an agent's call that has a cap of ours.
     notice: Option<CutNotice>,
+    /// For a stream that is translated to Responses.
+    numbering: Option<Numbering>,
 }
 
 #[derive(PartialEq)]
@@ -46,7 +48,9 @@ pub(super) fn respond(mut flight: Box<InFlightCall>, mut headers: HeaderMap, str
     let is_agents = flight.call.facts.features.has(Feature::Tools) || flight.context.who().run.is_some();
     let notice =
         CutNotice::for_route(flight.call.facts.route).filter(|_| is_agents && flight.admission.edits.cap.is_some());
-    let guard = StreamGuard(Some(OpenStream { flight, stream, notice }));
+    let facts = &flight.call.facts;
+    let is_translated = facts.route == Route::Responses && flight.admission.model.format_for(facts) != facts.route;
+    let guard = StreamGuard(Some(OpenStream { flight, stream, notice, numbering: is_translated.then(<_>::default) }));
     let events = futures_util::stream::unfold(guard, async |mut guard| Some((guard.next().await?, guard)));
     reply::streamed(headers, kept_alive(events, caller), id)
 }
@@ -61,9 +65,10 @@ pub(super) fn note_error_event(flight: &mut InFlightCall, failure: &Failure) {
 
 impl StreamGuard {
     async fn next(&mut self) -> Option<Bytes> {
-        let OpenStream { stream, notice, .. } = self.0.as_mut()?;
+        let OpenStream { stream, notice, numbering, .. } = self.0.as_mut()?;
         if let Some(events) = stream.next().await {
             notice.iter_mut().for_each(|notice| notice.pass(&events));
+            numbering.iter_mut().for_each(|numbering| numbering.pass_translated(&events));
             return Some(events);
         }
         let open = self.0.take()?;
@@ -84,7 +89,7 @@ impl Drop for StreamGuard {
 impl OpenStream {
     /// Settles the call, and only then gives the stream's last bytes.
     async fn end(self, by: EndedBy) -> Bytes {
-        let (Self { mut flight, mut stream, notice }, has_caller_left) = (self, by == EndedBy::Caller);
+        let (Self { mut flight, mut stream, notice, numbering }, has_caller_left) = (self, by == EndedBy::Caller);
         if has_caller_left {
             stream.await_opening_usage().await;
             if !stream.is_over() {
@@ -95,22 +100,32 @@ impl OpenStream {
             while flight.closing.is_none() && stream.next().await.is_some() {}
         }
         let (has_output, sent_at) = (stream.has_output(), Some(stream.sent_at()));
-        let (mut last, summary, loss) = stream.finish();
+        let numbering = (flight.call.facts.route == Route::Responses).then(|| {
+            numbering
+                .unwrap_or_else(|| Numbering { next: stream.events_read(), response_id: stream.stored_id().cloned() })
+        });
+        let (held, summary, loss) = stream.finish();
+        let in_order = |ours: Bytes| match numbering {
+            Some(numbering) => numbering.apply(&held, &ours),
+            None => ours,
+        };
         if let Some(id) = flight.unfinished_response(&summary) {
             let broken = Failure::lost(loss.unwrap_or(Loss::Disconnected)).to_event(flight.context.error_shape);
             Box::pin(background::follow(flight, id)).await;
-            return broken;
+            return in_order(broken);
         }
         let broken = || (!summary.complete).then(|| Failure::lost(loss.unwrap_or(Loss::Disconnected)));
+        let mut ours = None;
         if has_caller_left {
             flight.context.draft.result.outcome = Outcome::Cancelled;
         } else if let Some(failure) = flight.fault_in(&summary).or_else(broken) {
             note_error_event(&mut flight, &failure);
-            last = failure.to_event(flight.context.error_shape);
+            ours = Some(failure.to_event(flight.context.error_shape));
         }
         let is_told = summary.cut_short && flight.context.error_shape.agent.is_some_and(Agent::stops_at_refusal_event);
         if let Some(notice) = notice.filter(|_| summary.hit_cap && !has_caller_left && !is_told) {
-            last = notice.insert(&last, &format!("[spendgate] {}", flight.cut_short().message()));
+            let text = format!("[spendgate] {}", flight.cut_short().message());
+            ours = Some(notice.insert(ours.as_ref().unwrap_or(&held), &text));
         }
         if let Some(why @ Unavailable::RateLimited) = summary.failure.as_ref().and_then(unbilled) {
             flight.context.draft.result.provider_rate_limits += 1;
@@ -119,6 +134,6 @@ impl OpenStream {
         let is_abandoned = flight.closing.is_some() || loss == Some(Loss::Shutdown);
         let charge = charge_for(&mut flight, summary, ReplyProgress { has_output, is_abandoned, sent_at }).await;
         settle(flight, charge).await;
-        last
+        ours.map(in_order).unwrap_or(held)
     }
 }

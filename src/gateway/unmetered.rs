@@ -9,7 +9,10 @@ use super::keep_alive::kept_alive;
 use super::ownership::{find_response, record_listed_ids};
 use super::reply::{self, Answer};
 use crate::dialect::{ListedIds, as_id};
-use crate::provider::{Endpoint, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest};
+use crate::provider::{
+    Endpoint, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest, check_forwarded_headers,
+    check_forwarded_target,
+};
 
 /// `action` is what follows the response's id in the path.
 pub(super) async fn serve_stored(
@@ -29,20 +32,16 @@ pub(super) async fn serve_stored(
         let rate = gateway.rates.lookups.take(context.user(), 1, settings.config.lookup_rate, gateway.clock.now());
         rate.map_err(|wait| Failure::too_fast("Requests for stored responses", wait))?;
         let id = as_id(id).ok_or_else(|| Failure::not_found("That is not the id of a response."))?;
+        let (path, query) = (&format!("responses/{id}{action}"), uri.query().unwrap_or_default());
+        check_forwarded_headers(&context.headers).and(check_forwarded_target(path, query)).map_err(Failure::invalid)?;
         let entry = find_response(&context, &caller, &id).await?;
         let provider = settings.config.providers.get(&entry.provider);
         let provider = provider.ok_or_else(|| Failure::unavailable(Unavailable::Unreachable, None))?;
         // A key that has been replaced was most likely replaced by one of the same project.
         let key = entry.provider_key.and_then(|id| provider.find_key(id)).unwrap_or(0);
         let endpoint = Endpoint { provider, key, model: None };
-        let unmetered = UnmeteredRequest {
-            endpoint,
-            method,
-            path: &format!("responses/{id}{action}"),
-            query: uri.query().unwrap_or_default(),
-            body: Bytes::new(),
-            headers: &context.headers,
-        };
+        let unmetered =
+            UnmeteredRequest { endpoint, method, path, query, body: Bytes::new(), headers: &context.headers };
         let answered = send_unmetered(&context, unmetered).await?;
         if let (true, UnmeteredBody::Whole(body)) = (answered.status.is_success(), &answered.body) {
             let (principal, bytes, body) = (context.principal(), body.len(), body.clone());

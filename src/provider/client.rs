@@ -1,4 +1,4 @@
-//! One request to a provider: which headers cross, and how long it may be silent.
+//! One request to a provider: its headers, and how long it may be silent.
 
 use std::hash::BuildHasher;
 
@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 
+use super::forwarded::{ANTHROPIC_VERSION, PASSED_TO_ANTHROPIC, PASSED_UP};
 use super::response::{Response, copy, wait};
 use super::transport::{Delivery, Failed, Transport};
 use super::upstream::{Endpoint, Loss, Upstream};
@@ -19,17 +20,6 @@ use crate::vendors::ProviderKind;
 
 const OUR_NAME: &str = concat!("spendgate/", env!("CARGO_PKG_VERSION"));
 
-/// Not `OpenAI-Organization` or `OpenAI-Project`, with which a caller could choose who is billed.
-static PASSED_UP: [HeaderName; 4] = [
-    HeaderName::from_static("openai-beta"),
-    CLIENT_REQUEST_ID,
-    // Codex says with these how its request is laid out.
-    HeaderName::from_static("x-codex-beta-features"),
-    HeaderName::from_static("x-openai-internal-codex-responses-lite"),
-];
-const CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-client-request-id");
-const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
-static PASSED_TO_ANTHROPIC: [HeaderName; 2] = [ANTHROPIC_VERSION, HeaderName::from_static("anthropic-beta")];
 /// For a caller that names none, as no caller of chat does.
 const USUAL_ANTHROPIC_VERSION: &str = "2023-06-01";
 /// Vertex's name for that version.
@@ -175,14 +165,4 @@ pub fn vertex_version(provider: &Provider, model: &Model, callers: &HeaderMap) -
         let named = callers.get(ANTHROPIC_VERSION).and_then(|version| version.to_str().ok());
         named.filter(|&version| version != USUAL_ANTHROPIC_VERSION).unwrap_or(USUAL_VERTEX_VERSION).into()
     })
-}
-
-/// The caller's headers that a provider may get, and that may change its input: a beta can add a hidden prompt.
-pub fn options_in(callers: &HeaderMap) -> Vec<u8> {
-    let names = PASSED_UP.iter().chain(&PASSED_TO_ANTHROPIC).filter(|&name| name != CLIENT_REQUEST_ID);
-    let lines = names.flat_map(|name| callers.get_all(name).iter().map(move |value| (name, value)));
-    lines
-        .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"])
-        .collect::<Vec<&[u8]>>()
-        .concat()
 }

@@ -8,6 +8,7 @@ mod attempt;
 mod breaker;
 mod client;
 mod cooldown;
+mod forwarded;
 mod health;
 mod http2;
 mod pacer;
@@ -27,7 +28,8 @@ mod wire;
 
 pub use self::attempt::{Reply, Stream};
 pub use self::breaker::FAILURES_TO_OPEN;
-pub use self::client::{options_in, vertex_version};
+pub use self::client::vertex_version;
+pub use self::forwarded::{check_forwarded_headers, check_forwarded_target, options_in};
 pub use self::health::KEY_RETRY;
 pub use self::probe::{Probe, probe};
 pub use self::providers::{Attempted, Providers, Setback, Turn};

@@ -6,6 +6,7 @@ use http::{HeaderMap, Method, StatusCode};
 
 use super::attempt::{MAX_ERROR_BYTES, MAX_REPLY_BYTES};
 use super::client::{Client, SendError};
+use super::forwarded::add_query;
 use super::refusal::{Meaning, read_error};
 use super::response::Response;
 use super::transport::Delivery;
@@ -39,9 +40,7 @@ pub enum UnmeteredBody {
 pub(super) async fn send(client: &Client, request: UnmeteredRequest<'_>) -> Result<UnmeteredReply, Unavailable> {
     let UnmeteredRequest { endpoint, method, path, query, body, headers } = request;
     let mut url = url::Url::parse(&endpoint.url(path, None, false)).or(Err(Unavailable::Unreachable))?;
-    if !query.is_empty() {
-        url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
-    }
+    add_query(&mut url, query);
     let send = async |may_reuse| {
         let request = http::Request::builder().method(&method).uri(url.as_str()).body(body.clone());
         let request = request.or(Err(SendError::NotSent))?;

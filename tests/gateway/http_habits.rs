@@ -3,9 +3,11 @@
 mod browsers;
 mod compressed_replies;
 mod compressed_requests;
+mod forwarded;
 mod http2_served;
 mod http2_upstream;
 mod keep_alives;
+mod numbering;
 
 use serde_json::{Value, json};
 

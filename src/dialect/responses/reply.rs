@@ -1,6 +1,7 @@
 //! Reading a response, whole or as events.
 
 use super::Responses;
+use super::numbering::STAND_IN_ID;
 use super::tools::ToolActivity;
 use crate::dialect::json::{Cursor, Malformed, Text, quoted};
 use crate::dialect::reply::{AnswerState, EventAction, ReplyDialect, ReplyProgress, SseEvent};
@@ -76,11 +77,12 @@ impl ReplyDialect for Responses {
     fn error_event(&self, error: &ErrorBody) -> String {
         let param = error.param.as_deref().map_or("null".into(), quoted);
         let flat = format!(r#""code":{},"message":{},"param":{param}"#, quoted(&error.code), quoted(&error.message));
-        let data = format!(r#"{{"type":"error","sequence_number":0,{flat},"error":{}}}"#, error.details());
+        let data = format!(r#"{{"type":"error","sequence_number":1,{flat},"error":{}}}"#, error.details());
         // Codex retries five times and then hides the message, unless the code is one that it knows to be final.
         let code = if error.status == 402 { "invalid_prompt" } else { &error.code };
         let reason = format!(r#"{{"code":{},"message":{}}}"#, quoted(code), quoted(&error.message));
-        let response = format!(r#"{{"object":"response","status":"failed","output":[],"error":{reason}}}"#);
+        let response =
+            format!(r#"{{"id":"{STAND_IN_ID}","object":"response","status":"failed","output":[],"error":{reason}}}"#);
         let failed = format!(r#"{{"type":"response.failed","sequence_number":0,"response":{response}}}"#);
         format!("event: response.failed\ndata: {failed}\n\nevent: error\ndata: {data}\n\n")
     }

@@ -84,6 +84,7 @@ async fn a_rejection_keeps_its_status_until_the_head_must_go_and_its_words_after
     let answer = answered_after(15, &rig, client.responses().stream(), Reply::error(400, "invalid_prompt")).await;
     answer.fails_with(200, "invalid_prompt");
     assert_eq!(answer.events()[0]["type"], "response.created");
+    assert!(answer.events().iter().enumerate().all(|(number, event)| event["sequence_number"] == number));
     for row in rig.rows(3).await {
         assert_eq!((row.outcome, row.status, row.most_usd()), (Outcome::ProviderError, Some(400), usd("0")));
     }
