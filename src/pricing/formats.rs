@@ -12,7 +12,7 @@ impl Model {
 
     /// The route that its provider is called on for this call. If that isn't the caller's, the call is translated.
     pub fn format_for(&self, facts: &CallFacts) -> Route {
-        self.format_at(self.api_at(self.host.unwrap_or(ProviderKind::Compatible)), facts)
+        self.format_at(self.api_at(self.host.or(self.vendor).unwrap_or(ProviderKind::Compatible)), facts)
     }
 
     /// The same, through the API of this kind of provider.
