@@ -8,9 +8,9 @@
 
 pub mod types;
 
-pub mod vendors;
-
 pub mod facts;
+
+pub mod vendors;
 
 pub mod pricing;
 

@@ -93,10 +93,10 @@ impl Request {
     }
 
     /// The body to forward when the caller asks for a count itself: its own, with the provider's name for the model.
-    pub fn renamed(&self, model_name: &str) -> Bytes {
+    pub fn renamed(&self, model_name: &str) -> Result<Bytes, BadRequest> {
         let mut editor = Editor::new(self);
         editor.set("model", quoted(model_name));
-        editor.finish()
+        self.without_envelopes(editor.finish())
     }
 }
 

@@ -18,7 +18,7 @@ use self::slot::{IdSlot, MAX_ID_BYTES};
 pub use self::slot::{IdUse, MAX_IDS, as_id};
 pub(super) use self::slot::{may_hold_id, plain_key};
 use super::json::{Cursor, Kind, Text};
-use super::translate::is_our_id;
+use super::translate::{ids_in_envelopes, is_our_id};
 use super::{BadRequest, Request};
 use crate::facts::{Feature, Route};
 use crate::types::Name;
@@ -48,6 +48,9 @@ impl Request {
             let slot = if self.facts.route == Route::Rerank { IdSlot::RerankFields } else { IdSlot::Fields };
             finder.take(&mut Cursor::new(self.body()), slot)?;
         }
+        if self.has_envelope {
+            ids_in_envelopes(self.body()).try_for_each(|id| finder.add(&id, IdUse::Label))?;
+        }
         // A form writes a nested field as `mask[file_id]`, and a list as `file_ids[]`.
         for (name, content) in self.form.iter().flat_map(|form| form.fields()) {
             let mut keys = name.split(['[', ']']).filter(|key| !key.bytes().all(|byte| byte.is_ascii_digit()));
@@ -64,6 +67,7 @@ impl Request {
         use Feature::{Audio, AudioOutput, Files, ServerTools, StoredInput, Vision};
         let uses = |feature| self.facts.features.has(feature);
         self.may_name_ids
+            || self.has_envelope
             || !matches!(self.facts.route, Route::Chat | Route::Messages | Route::GenerateContent)
             || [StoredInput, Files, Vision, Audio, AudioOutput, ServerTools].into_iter().any(uses)
     }

@@ -51,7 +51,7 @@ pub(super) async fn serve(mut context: Box<RequestContext>, route: Route, body: 
                 if path == COUNT_TOKENS {
                     return request.for_count_tokens(&named, &quirks);
                 }
-                let body = request.renamed(named.upstream_name_for(&request.facts().model));
+                let body = request.renamed(named.upstream_name_for(&request.facts().model))?;
                 version.map_or(Ok(body.clone()), |version| body_for_vertex(&body, path, &version))
             };
             let body = context.scan_request(request, write).await?;

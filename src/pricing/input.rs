@@ -1,7 +1,7 @@
 //! The size of a call's input: a bound to hold, and an estimate to charge if the provider never reports it.
 
 use super::{Model, Unpriced};
-use crate::facts::{CallFacts, Images, Input, Route};
+use crate::facts::{CallFacts, Feature, Images, Input, Route};
 use crate::types::{Units, Usage};
 
 /// The margin added to a provider's count, since providers call their own counts estimates.
@@ -20,7 +20,7 @@ impl Model {
         });
         // With input of unknown size, only a count or the model's window bounds it. A count also wins over our reading
         // of a file.
-        if input.is_unsized || input.files.pages > 0 && counted.is_some() {
+        if input.is_unsized && !self.leaves_out_stored_input(facts) || input.files.pages > 0 && counted.is_some() {
             return counted.into_iter().chain(self.max_input_tokens).min().ok_or_else(|| {
                 Unpriced::Unbounded(format!(
                     "The size of this call's files or stored input is unknown, and model `{}` has no \
@@ -35,6 +35,13 @@ impl Model {
         let media = [self.image_tokens.bound(images_and_pages(input)), self.audio_tokens(facts)];
         let bound = text.into_iter().chain(media).fold(start, u64::saturating_add);
         Ok(counted.into_iter().chain(self.window(facts)).fold(bound, u64::min))
+    }
+
+    /// Whether all that may be of unknown size is encrypted reasoning, which a translation doesn't send.
+    fn leaves_out_stored_input(&self, facts: &CallFacts) -> bool {
+        facts.features.has(Feature::OnlyReasoningStored)
+            && !facts.features.has(Feature::Files)
+            && self.format_for(facts) != facts.route
     }
 
     /// Our best guess at the input that the provider bills. It leaves out input of unknown size, and never passes

@@ -34,13 +34,11 @@ impl Model {
         Some(Edits { drop_sampling, effort, ..Edits::default() })
     }
 
-    /// The edits for a call that is translated for this model. They avoid what the model refuses, which a caller who
-    /// speaks another format couldn't know.
-    pub fn fit_translated(&self, facts: &CallFacts, format: Route, edits: &Edits) -> Edits {
-        let wanted =
-            if self.refuses_to_reason(facts, format) { Some(Effort::None) } else { edits.effort.or(facts.effort) };
-        let effort = wanted.filter(|_| self.can(Capability::Reasoning)).and_then(|wanted| self.nearest_effort(wanted));
-        Edits { cap: edits.cap, effort, drop_effort: false, drop_sampling: self.refuses(Refused::Sampling) }
+    /// The effort for a call that is translated for this model, in place of `edited` or the caller's. It avoids what the
+    /// model refuses, which a caller who speaks another format couldn't know.
+    pub fn translated_effort(&self, facts: &CallFacts, format: Route, edited: Option<Effort>) -> Option<Effort> {
+        let wanted = if self.refuses_to_reason(facts, format) { Some(Effort::None) } else { edited.or(facts.effort) };
+        wanted.filter(|_| self.can(Capability::Reasoning)).and_then(|wanted| self.nearest_effort(wanted))
     }
 
     /// Whether the call would be translated to Responses with a cap too small for that.

@@ -194,6 +194,8 @@ fn encrypted_reasoning_ties_a_call_to_its_provider_unless_it_is_translated() {
     let on = |name, host: ProviderKind| Model { provider: host.as_str().into(), host: Some(host), ..model(name) };
     let (from, claude) = (on("gpt-6.2-sol", ProviderKind::Openai), on("claude-opus-5", ProviderKind::Anthropic));
     assert!(claude.adapt(&from, &sealed).is_some());
+    let bound = |model: &Model| model.input_bound(&sealed, &sealed.whole_input(&model.name)).unwrap();
+    assert_eq!((bound(&claude), Some(bound(&from))), (claude.overhead_tokens, from.max_input_tokens));
     assert!(claude.adapt(&from, &call(Route::Responses, &[Feature::StoredInput])).is_none());
     assert!(on("gpt-6-luna", ProviderKind::Azure).adapt(&from, &sealed).is_none());
 }

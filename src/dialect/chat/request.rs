@@ -5,7 +5,7 @@ use crate::dialect::BadRequest;
 use crate::dialect::json::{Cursor, Json, Kind, Text, quoted};
 use crate::dialect::request::{
     Editor, FieldKind, FieldTable, GENERATION_FIELDS, InputTally, ItemRole, PieceKind, RequestDialect,
-    object_with_unique, read_cache_mark, read_content, read_tools, text_under,
+    object_with_unique, read_cache_mark, read_content, read_tools,
 };
 use crate::facts::{Effort, Feature};
 use crate::vendors::{CapField, ProviderQuirks};
@@ -68,7 +68,7 @@ fn read_message(message: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole
             b"tools" => read_tools(value, tally)?,
             b"tool_call_id" => answered_call = tally.string(value, PieceKind::Data)?,
             b"tool_calls" => {
-                value.array(|call| tally.call(text_under("id", call)?))?;
+                value.array(|call| read_call(call, tally))?;
                 tally.note(value.since(start), PieceKind::Data);
             }
             b"reasoning_details" => {
@@ -97,4 +97,14 @@ fn read_message(message: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole
         }
         other => ItemRole::of_message(other),
     })
+}
+
+fn read_call(call: &mut Cursor, tally: &mut InputTally) -> Result<(), BadRequest> {
+    let mut id = Text::EMPTY;
+    object_with_unique(call, ["id"], |value, key| match key {
+        b"id" => Ok(value.text_or_empty().map(|text| id = text)?),
+        b"cache_control" => read_cache_mark(value, tally),
+        _ => Ok(value.skip()?),
+    })?;
+    tally.call(id)
 }

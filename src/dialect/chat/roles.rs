@@ -10,7 +10,7 @@ use crate::vendors::SystemRule;
 pub fn fit_system_messages(body: Bytes, rule: SystemRule) -> Result<Bytes, Malformed> {
     let [messages] = Json::parse_members(&body, ["messages"])?;
     let is_system = |role: Json| role.is("system") || role.is("developer");
-    let is_plain_system = |message: &Json| is_system(message.get("role")) && message.get("content").is_string();
+    let is_plain_system = |message: &Json| is_system(message.get("role")) && texts(*message).all(Json::is_string);
     let leading = messages.items().take_while(|message| rule == SystemRule::OnlyFirst && is_plain_system(message));
     let merged = merge(&body, leading.clone());
 
@@ -33,6 +33,12 @@ fn merge<'a>(body: &[u8], messages: impl Iterator<Item = Json<'a>> + Clone) -> O
     let span = messages.clone().next()?.span_in(body)?.start..messages.clone().skip(1).last()?.span_in(body)?.end;
     let mut merged = JsonWriter::for_request(span.len());
     merged.begin_object().put_word("role", "system").key("content");
-    merged.joined(messages.map(|message| message.get("content").text().raw), r"\n\n").end_object();
+    merged.joined(messages.flat_map(texts).map(|text| text.text().raw), r"\n\n").end_object();
     Some((span, merged.finish()))
+}
+
+/// A message's content if that is a string, and else the `text` of each of its parts.
+fn texts(message: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    let content = message.get("content");
+    content.is_string().then_some(content).into_iter().chain(content.each(["text"]).map(|[text]| text))
 }

@@ -28,6 +28,7 @@ pub struct Outgoing {
     /// The content type of a form. `None` for JSON.
     pub content_type: Option<String>,
     pub reader: ReplyReader,
+    /// Some of the reasoning in the prompt may go uncounted, so its size says nothing of later turns.
     pub drops_thinking: bool,
 }
 
@@ -46,13 +47,16 @@ impl Request {
             return self.translated(format, model, quirks, edits)?.fitted(quirks);
         }
         let mut outgoing = self.edited(model, quirks, edits)?;
-        if self.has_envelope {
-            outgoing.body = without_envelopes(route, outgoing.body)?;
-        }
+        outgoing.body = self.without_envelopes(outgoing.body)?;
         if route == Route::Chat {
             outgoing.body = self.fit_own_chat(outgoing.body, model, quirks.kind)?;
         }
         outgoing.fitted(quirks)
+    }
+
+    /// `body` is this request's, perhaps edited.
+    pub(in crate::dialect) fn without_envelopes(&self, body: Bytes) -> Result<Bytes, BadRequest> {
+        Ok(if self.has_envelope { without_envelopes(self.facts.route, body)? } else { body })
     }
 
     /// Mends what a translation would have, in a chat that may have been written for another vendor.

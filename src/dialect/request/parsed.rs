@@ -35,7 +35,7 @@ pub struct Request {
     pub(super) stored_ids: Option<Vec<Name>>,
     pub(in crate::dialect) asks_for_usage: bool,
     /// It has reasoning from a translated reply, which its own format's provider would refuse.
-    pub(super) has_envelope: bool,
+    pub(in crate::dialect) has_envelope: bool,
     pub(super) longest_call_id: usize,
     /// Where its turns lie. `None` for a prompt that can't become a known prefix.
     pub(in crate::dialect) layout: Option<Arc<Layout>>,

@@ -31,6 +31,8 @@ pub struct InputTally<'v> {
     pub has_envelope: bool,
     /// The bytes of the longest id of a tool call.
     pub(super) longest_call_id: usize,
+    /// Tool calls less results.
+    pub(super) unanswered_calls: i64,
     pub last_role: Option<ItemRole>,
     pub(super) may_name_ids: bool,
     /// The prompt's layout so far. It is dropped as soon as the prompt proves unable to become a known prefix.
@@ -174,6 +176,7 @@ impl<'v> InputTally<'v> {
     /// Records that the current item makes a tool call.
     pub fn call(&mut self, id: Text) -> Result<(), BadRequest> {
         self.show(WalkEvent::Call(id));
+        self.unanswered_calls += 1;
         self.longest_call_id = self.longest_call_id.max(id.raw.len());
         self.count(Bound::ToolCalls)
     }
@@ -181,6 +184,7 @@ impl<'v> InputTally<'v> {
     /// Records that the current item holds a tool call's result.
     pub fn result(&mut self, id: Text) {
         self.show(WalkEvent::Result(id));
+        self.unanswered_calls -= 1;
     }
 
     /// Consumes a value that should be the list of the conversation's items, reading each with `read`.

@@ -18,6 +18,10 @@ const ANTHROPIC_CLIENT_TOOLS: [(&str, u64); 7] = [
     ("browser_toolset_2", 8000),
 ];
 
+/// The most tokens that a translation adds: to the name of each tool in a namespace, and as a custom tool's schema.
+const NAMESPACE_TOKENS: u64 = 64;
+const CUSTOM_TOOL_TOKENS: u64 = 48;
+
 pub fn read_tools(tools: &mut Cursor, tally: &mut InputTally) -> Result<(), BadRequest> {
     let start = tools.position();
     tools.array(|tool| read_tool(tool, tally))?;
@@ -30,7 +34,7 @@ fn read_tool(tool: &mut Cursor, tally: &mut InputTally) -> Result<(), BadRequest
     tally.count(Bound::Tools)?;
     let [mut kind, mut execution, mut environment] = [Text::EMPTY; 3];
     // Gemini names its own tools by a key, and gives them no type.
-    let (mut has_keys, mut is_function) = (false, false);
+    let (mut has_keys, mut is_function, mut is_custom) = (false, false, false);
     object_with_unique(tool, ["type", "execution", "environment"], |value, key| {
         has_keys = true;
         is_function |= matches!(key, b"name" | b"function");
@@ -39,11 +43,18 @@ fn read_tool(tool: &mut Cursor, tally: &mut InputTally) -> Result<(), BadRequest
             b"execution" => execution = value.text_or_empty()?,
             b"environment" => environment = text_under("type", value)?,
             b"cache_control" if value.kind() != Kind::Null => options::read_cache_mark(value, tally)?,
-            b"tools" => value.array(|tool| read_tool(tool, tally))?,
+            b"tools" => value.array(|tool| {
+                tally.known_tokens += NAMESPACE_TOKENS;
+                read_tool(tool, tally)
+            })?,
             _ => value.skip()?,
         }
+        is_custom |= key == b"custom";
         Ok(())
     })?;
+    if is_custom || *kind.bytes() == *b"custom" {
+        tally.known_tokens += CUSTOM_TOOL_TOKENS;
+    }
     let caller_runs_it = match &*kind.bytes() {
         b"" => is_function || !has_keys,
         b"function" | b"custom" | b"namespace" | b"local_shell" | b"apply_patch" => true,

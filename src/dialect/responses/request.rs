@@ -79,7 +79,7 @@ fn read_item(item: &mut Cursor, tally: &mut InputTally) -> Result<ItemRole, BadR
         return Ok(ItemRole::Unknown);
     }
     let mut keys = ItemFields::default();
-    object_with_unique(item, ["type", "role", "content", "id", "output"], |value, key| {
+    object_with_unique(item, ["type", "role", "content", "id", "output", "encrypted_content"], |value, key| {
         match key {
             _ if value.kind() == Kind::Null => value.skip()?,
             b"type" => keys.kind = value.text_or_empty()?,

@@ -73,3 +73,15 @@ fn a_callers_own_marks_are_carried_but_for_any_beyond_four() {
         [4, 0]
     );
 }
+
+#[test]
+fn a_mark_covers_what_it_did_though_its_block_moves_or_is_a_call() {
+    let mark = json!({ "type": "ephemeral" });
+    let call = json!({ "id": "a", "function": { "name": "look" } });
+    let messages = json!([
+        user("Long."),
+        { "role": "system", "content": "Later.", "cache_control": mark },
+        { "role": "assistant", "tool_calls": [call], "cache_control": mark },
+    ]);
+    assert_eq!(marked(&translated(Chat, Messages, json!({ "messages": messages }))), ["Long.", "look"]);
+}

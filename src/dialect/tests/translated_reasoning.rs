@@ -116,16 +116,75 @@ fn a_translated_response_cannot_be_continued_by_its_id() {
 }
 
 #[test]
-fn a_forged_envelope_cannot_fetch_stored_reasoning() {
+fn an_id_in_an_envelope_is_checked_or_not_sent() {
     use base64::Engine;
-    let forged = |seals: Value| base64::prelude::BASE64_STANDARD.encode(format!("spendgate{seals}"));
-    for signature in
-        [forged(json!([{ "encrypted": { "id": "rs_theirs", "content": "" } }])), forged(json!("rs_theirs"))]
+    let theirs =
+        |content| json!({ "encrypted": { "id": "rs_theirs", "content": content, "stamp": stamp_of(Responses) } });
+    for (seals, is_checked) in
+        [(json!([theirs("x")]), true), (json!([theirs("")]), false), (json!([{ "thought": "" }, theirs("x")]), false)]
     {
+        let signature = base64::prelude::BASE64_STANDARD.encode(format!("spendgate{seals}"));
         let content = json!([{ "type": "thinking", "signature": signature }, { "type": "text", "text": "Hi." }]);
         let call = turn(Messages, Some(&json!({ "content": content })));
-        let sent = outgoing_to(&thinker(Responses), Messages, call).unwrap().body;
-        assert!(!String::from_utf8_lossy(&sent).contains("rs_theirs"));
+        let sent = outgoing_to(&thinker(Responses), Messages, call.clone()).unwrap().body;
+        let is_sent = String::from_utf8_lossy(&sent).contains("rs_theirs");
+        assert_eq!(
+            (is_sent, !read(Messages, call).named_ids().unwrap().is_empty()),
+            (is_checked, is_checked),
+            "{seals}"
+        );
+    }
+}
+
+/// The stamp on the reasoning that a Messages caller gets from this format.
+fn stamp_of(format: Route) -> Value {
+    use base64::Engine;
+    let signature = second_turn(Messages, format)["messages"][1]["content"][0]["signature"].take();
+    let envelope = base64::prelude::BASE64_STANDARD.decode(signature.as_str().unwrap()).unwrap();
+    parsed(&envelope["spendgate".len()..])[0]["encrypted"]["stamp"].take()
+}
+
+#[test]
+fn another_provider_of_the_same_format_is_not_sent_the_signature() {
+    for (route, format) in [(Chat, Messages), (Messages, Responses)] {
+        let other = Model { provider: "other".into(), ..thinker(format) };
+        let sent = outgoing_to(&other, route, second_turn(route, format)).unwrap().body;
+        assert!(!String::from_utf8_lossy(&sent).contains("c2ln"), "{format:?}");
+    }
+}
+
+#[test]
+fn thinking_between_calls_keeps_its_place() {
+    let thinking = |signature| json!({ "type": "thinking", "thinking": "Hm.", "signature": signature });
+    let call = |id| json!({ "type": "tool_use", "id": id, "name": "look", "input": {} });
+    let text = |text| json!({ "type": "text", "text": text });
+    let content = json!([thinking("1"), text("A"), call("a"), thinking("2"), text("B"), call("b")]);
+    let reader = outgoing_to(&thinker(Messages), Responses, turn(Responses, None)).unwrap().reader;
+    let second = turn(Responses, Some(&plain(&reader, &json!({ "content": content })).0));
+    assert_eq!(
+        parsed(&outgoing_to(&thinker(Messages), Responses, second).unwrap().body)["messages"][1]["content"],
+        content
+    );
+}
+
+#[test]
+fn a_prompt_whose_reasoning_may_yet_be_sent_is_not_remembered() {
+    let mut call = second_turn(Responses, Chat);
+    let input = call["input"].as_array_mut().unwrap();
+    input.push(json!({ "type": "function_call_output", "call_id": "t", "output": "Found." }));
+    assert!(!outgoing_to(&thinker(Chat), Responses, call.clone()).unwrap().drops_thinking);
+    call["input"].as_array_mut().unwrap().truncate(2);
+    assert!(outgoing_to(&thinker(Chat), Responses, call).unwrap().drops_thinking);
+}
+
+#[test]
+fn an_envelope_hides_no_stored_item_and_reaches_no_count_route() {
+    let item = r#"{"type":"item_reference","id":"msg_1","encrypted_content":"c3BlbmRnYXRlW10=""#;
+    assert!(try_read(Responses, &format!(r#"{{"model":"m","input":[{item},"encrypted_content":null}}]}}"#)).is_err());
+    for input in [format!("[{item}}}]"), format!("{item}}}")] {
+        let request = try_read(Responses, &format!(r#"{{"model":"m","input":{input}}}"#)).unwrap();
+        assert_eq!(sent(&request, Edits::default())["input"], json!([]));
+        assert_eq!(parsed(&request.renamed("m").unwrap())["input"], json!([]));
     }
 }
 
@@ -137,13 +196,13 @@ fn a_caller_who_asked_for_no_thinking_gets_none() {
 
 #[test]
 fn thinking_is_left_out_once_what_came_before_it_has_changed() {
-    let strict = Model { refuses: Some(vec![Refused::EditedHistory]), ..thinker(Messages) };
-    let reader = outgoing_to(&strict, Responses, turn(Responses, None)).unwrap().reader;
-    let mut second = turn(Responses, Some(&plain(&reader, &reply_of(Messages).0).0));
-    let first_block = |model: &Model, call: &Value| {
-        parsed(&outgoing_to(model, Responses, call.clone()).unwrap().body)["messages"][1]["content"][0]["type"].take()
-    };
-    assert_eq!(first_block(&strict, &second), "thinking");
-    second["tools"] = json!([{ "type": "function", "name": "new" }]);
-    assert_eq!([first_block(&strict, &second), first_block(&thinker(Messages), &second)], ["tool_use", "thinking"]);
+    for (refuses, after_change) in [(vec![Refused::EditedHistory], "tool_use"), (vec![], "thinking")] {
+        let model = Model { refuses: Some(refuses), ..thinker(Messages) };
+        let send = |call: &Value| outgoing_to(&model, Responses, call.clone()).unwrap();
+        let first_block = |call: &Value| parsed(&send(call).body)["messages"][1]["content"][0]["type"].take();
+        let mut second = turn(Responses, Some(&plain(&send(&turn(Responses, None)).reader, &reply_of(Messages).0).0));
+        assert_eq!(first_block(&second), "thinking");
+        second["tools"] = json!([{ "type": "function", "name": "new" }]);
+        assert_eq!(first_block(&second), after_change);
+    }
 }

@@ -126,6 +126,36 @@ fn tool_calls_are_told_apart_however_a_server_numbers_them() {
 }
 
 #[test]
+fn no_call_or_argument_is_lost_however_a_server_splits_them() {
+    // Each piece is an id, a name and arguments, all with the index 0.
+    let cases: [(&[[&str; 3]], &str); 9] = [
+        (&[["", "a", ""], ["", "", "{\"x\":1}"], ["", "b", ""], ["", "", "{\"y\":2}"]], r#"a{"x":1}b{"y":2}"#),
+        (&[["c", "a", ""], ["", "", "{\"x\":1}"], ["c", "a", ""], ["", "", "{\"y\":2}"]], r#"a{"x":1}a{"y":2}"#),
+        (&[["c", "a", "{\"x\":1}"], ["c", "a", ""]], r#"a{"x":1}"#),
+        (&[["c", "", "{\"x\":"], ["", "a", "1}"]], r#"a{"x":1}"#),
+        (&[["c", "a", "{\"x\":"], ["d", "a", "1}"]], r#"a{"x":1}"#),
+        (&[["c", "a", "{}"], ["", "", "{\"x\":1}"]], r#"a{"x":1}"#),
+        (&[["c", "a", ""], ["d", "a", ""]], "a{}a{}"),
+        (&[["c", "a", "not "], ["", "", "{}"]], r#"a{"INVALID_JSON":"not {}"}"#),
+        (&[["c", "", "{}"]], ""),
+    ];
+    for (pieces, expected) in cases {
+        let delta = |[id, name, arguments]: &[&str; 3]| json!({ "tool_calls": [{ "index": 0, "id": id, "function": { "name": name, "arguments": arguments } }] });
+        let events = as_messages(pieces.iter().map(delta).collect());
+        let said = events
+            .iter()
+            .filter_map(|it| it["content_block"]["name"].as_str().or(it["delta"]["partial_json"].as_str()));
+        assert_eq!(said.collect::<String>(), expected, "{pieces:?}");
+    }
+}
+
+#[test]
+fn a_block_of_an_unknown_type_is_skipped() {
+    let message = json!({ "content": [{ "type": "newer", "text": "X" }, { "type": "text", "text": "a" }] });
+    assert_eq!(plain(&reader(Chat, json!({})), &message).0["choices"][0]["message"]["content"], "a");
+}
+
+#[test]
 fn what_comes_in_the_middle_of_a_call_waits_for_its_end() {
     let text = |text| json!({ "content": text });
     let events = as_messages(vec![
@@ -137,7 +167,7 @@ fn what_comes_in_the_middle_of_a_call_waits_for_its_end() {
         text("Done."),
         call_piece(0, r#""}"#),
     ]);
-    let blocks = [tool_block("a", &[r#"{"q":"}\"}"#, r#""}"#]), tool_block("b", &["{}"]), text_block(&["Done."])];
+    let blocks = [tool_block("a", &[r#"{"q":"}\"}"#, r#""}"#]), tool_block("b", &["{}"]), text_block(&["\nDone."])];
     assert_eq!(events[1..events.len() - 2], message_events(&blocks, "tool_use")[1..events.len() - 2]);
 }
 

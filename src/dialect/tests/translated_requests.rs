@@ -305,6 +305,7 @@ fn what_the_caller_would_miss_is_refused_by_name() {
         (Responses, json!({ "previous_response_id": "resp_1" }), "`previous_response_id`"),
         (Responses, json!({ "input": [{ "type": "item_reference", "id": "msg_1" }] }), "`store: false`"),
         (Responses, json!({ "input": [{ "type": "compaction" }] }), "`compaction`"),
+        (Responses, json!({ "input": [{ "role": "user", "content": { "type": "input_image" } }] }), "a list of parts"),
         (Responses, json!({ "background": true }), "`background`"),
         (Responses, json!({ "tools": [{ "type": "web_search" }] }), "`web_search`"),
         (GenerateContent, json!({ "contents": [], "tools": [{ "googleSearch": {} }] }), "`googleSearch`"),
@@ -363,8 +364,7 @@ fn earlier_tool_calls_are_put_as_each_vendor_demands() {
 #[test]
 fn a_chat_is_given_the_system_messages_that_its_provider_takes() {
     let said = |role, text| json!({ "role": role, "content": text });
-    let messages =
-        json!([said("developer", "A"), user("Hi"), said("assistant", "Yes"), said("system", "B"), user("So")]);
+    let messages = json!([{ "role": "developer", "content": [text("A")] }, user("Hi"), said("assistant", "Yes"), said("system", "B"), user("So")]);
     let request = read(Chat, json!({ "messages": messages })).with_instructions("Task").unwrap();
     for (kind, name, roles) in [
         (ProviderKind::Openai, "m", "system developer user assistant system user"),
@@ -378,7 +378,7 @@ fn a_chat_is_given_the_system_messages_that_its_provider_takes() {
         let all =
             |field| sent["messages"].as_array().unwrap().iter().map(move |it: &Value| it[field].as_str().unwrap());
         assert_eq!(all("role").collect::<Vec<_>>().join(" "), roles, "{kind:?}");
-        assert_eq!(all("content").flat_map(str::split_whitespace).collect::<String>(), "TaskAHiYesBSo", "{kind:?}");
+        assert_eq!(sent["messages"][0]["content"], if name.contains("Qwen") { "Task\n\nA" } else { "Task" });
     }
 }
 
@@ -391,4 +391,76 @@ fn an_id_from_another_server_is_shortened_for_openai() {
     let turns = sent(&read(Chat, chat), Edits::default())["messages"].take();
     let [first, second] = [0, 1].map(|call| turns[2]["tool_calls"][call]["id"].as_str().unwrap());
     assert_eq!((first, second.len(), &turns[4]["tool_call_id"]), ("a", 9, &json!(second)));
+}
+
+#[test]
+fn a_tools_schema_is_fitted_to_its_vendor() {
+    let sent = |name: &str, format, schema: Value| {
+        let model = Model { upstream_name: name.into(), ..speaking(format) };
+        let fields = json!({ "tools": [{ "type": "function", "name": "f", "parameters": schema }] });
+        let tool = parsed(&outgoing_to(&model, Responses, fields).unwrap().body)["tools"][0].take();
+        [&tool["input_schema"], &tool["function"]["parameters"]].into_iter().find(|it| it.is_object()).unwrap().clone()
+    };
+    let with = |value| json!({ "type": "object", "properties": { "a": value } });
+    assert_eq!(sent("gpt-x", Chat, with(json!({ "type": "array" }))), with(json!({ "type": "array", "items": {} })));
+    let bounded = with(json!({ "type": "number", "exclusiveMinimum": 0 }));
+    assert_eq!(sent("gemini-x", Chat, bounded.clone()), with(json!({ "type": "number" })));
+    assert_eq!(sent("claude-x", Messages, bounded.clone()), bounded);
+    let either = json!({ "anyOf": [with(json!({})), { "properties": { "a": true, "b": {} } }] });
+    assert_eq!(sent("claude-x", Messages, either), json!({ "type": "object", "properties": { "a": {}, "b": {} } }));
+}
+
+#[test]
+fn a_schema_keeps_its_meaning() {
+    let map = json!({ "type": "object", "additionalProperties": { "type": "number" } });
+    let fields = json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": map } } });
+    let claude = Model { upstream_name: "claude-x".into(), ..speaking(Messages) };
+    let sent = parsed(&outgoing_to(&claude, Chat, fields).unwrap().body);
+    assert!(sent["output_config"].is_null() && sent["system"][0]["text"].as_str().unwrap().ends_with(&map.to_string()));
+
+    let floor = json!({ "type": "INTEGER", "format": "enum", "enum": ["1", "2"], "nullable": true });
+    let config = json!({ "responseMimeType": "application/json", "responseSchema": floor });
+    let sent = translated(GenerateContent, Chat, json!({ "contents": [], "generationConfig": config }));
+    assert_eq!(
+        sent["response_format"]["json_schema"]["schema"],
+        json!({ "type": ["integer", "null"], "enum": [1, 2, null] })
+    );
+}
+
+#[test]
+fn an_image_is_sent_under_its_true_type() {
+    let image = json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,/9j/4AAQ" } });
+    let sent = translated(Chat, Messages, json!({ "messages": [{ "role": "user", "content": [image] }] }));
+    assert_eq!(sent["messages"][0]["content"][0]["source"]["media_type"], "image/jpeg");
+}
+
+#[test]
+fn a_temperature_reaches_every_model_that_takes_it() {
+    let bundled = crate::pricing::bundled_models();
+    let local = Model { features: vec![Capability::Reasoning], ..speaking(Chat) };
+    for (model, kind, fields, is_kept) in [
+        (&bundled["gpt-6-luna"], ProviderKind::Openai, json!({ "thinking": { "type": "disabled" } }), true),
+        (&bundled["gpt-6-luna"], ProviderKind::Openai, json!({}), false),
+        (&bundled["gemini-3.5-flash"], ProviderKind::Gemini, json!({}), true),
+        (&local, ProviderKind::Compatible, json!({}), true),
+    ] {
+        let mut fields = fields;
+        fields["temperature"] = 0.into();
+        let sent = read(Messages, fields).outgoing(model, &kind.quirks(), &Edits::default()).unwrap();
+        assert_eq!(parsed(&sent.body)["temperature"] == 0, is_kept, "{}", model.name);
+    }
+}
+
+#[test]
+fn what_a_translation_adds_is_held() {
+    let tools: Vec<_> = (0..100).map(|name| json!({ "type": "custom", "name": name.to_string() })).collect();
+    let calls = vec![json!({ "functionCall": { "name": "f" } }); 100];
+    for (route, fields) in [
+        (Responses, json!({ "tools": [{ "type": "namespace", "name": "n".repeat(63), "tools": tools }] })),
+        (GenerateContent, json!({ "contents": [{ "role": "model", "parts": calls }] })),
+    ] {
+        let sent = outgoing_to(&speaking(Chat), route, fields.clone()).unwrap().body;
+        let tokens = crate::pricing::Tokenizer::O200kBase.count(str::from_utf8(&sent).unwrap());
+        assert!(tokens <= read(route, fields).facts().text_bound, "{route:?}: {tokens}");
+    }
 }

@@ -38,8 +38,10 @@ impl Request {
     ) -> Result<Outgoing, BadRequest> {
         let (format, facts, mut neutral) = (format_of(to), self.facts(), self.read_neutral()?);
         self.check_format(&neutral, to)?;
-        let edits = model.fit_translated(facts, to, edits);
-        let target = Target { model, kind: quirks.kind, facts, user: self.user(), effort: edits.effort };
+        let effort = model.translated_effort(facts, to, edits.effort);
+        let target = Target { model, kind: quirks.kind, facts, user: self.user(), effort };
+        let edits = Edits { cap: edits.cap, effort, ..Edits::default() };
+        let may_grow = neutral.conversation.has_unsettled_reasoning();
         let fitted = neutral.fit(target, &(format.rules)(target));
 
         // The options are edited on their own, so that the prompt is written once and never read again.
@@ -52,6 +54,7 @@ impl Request {
         (format.write_prompt)(&neutral, target, body.reopen(&outgoing.body));
         body.end_object();
         outgoing.body = body.finish();
+        outgoing.drops_thinking |= may_grow;
 
         let shows_reasoning = neutral.options.shows_reasoning;
         let returns_reasoning = shows_reasoning || facts.features.has(Feature::Tools);

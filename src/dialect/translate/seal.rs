@@ -6,9 +6,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD_INDIFFERENT, URL_SAFE_NO_PAD_INDIFFERENT};
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use crate::dialect::json::Json;
+use crate::dialect::json::{Cursor, Json};
 
 const MAGIC: &[u8] = b"spendgate";
 /// How every envelope starts: `MAGIC` in base64. An envelope is base64 because Google's SDKs decode the field.
@@ -24,12 +25,12 @@ pub const NO_THOUGHT_SIGNATURE: &str = "skip_thought_signature_validator";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Seal {
-    /// Anthropic's `thinking` block. `stamp` is a hash of the conversation before it.
+    /// Anthropic's `thinking` block. `stamp` is a hash of who signed it, and of the conversation before it.
     Thinking { text: String, signature: String, stamp: u64 },
     /// Anthropic's `redacted_thinking` block.
     Redacted { data: String, stamp: u64 },
     /// OpenAI's `reasoning` item.
-    Encrypted { id: String, content: String },
+    Encrypted { id: String, content: String, stamp: u64 },
     /// The signature on the first of Gemini's tool calls.
     Thought(String),
     /// Chat's `reasoning_content`. In an envelope it is empty, since the caller has the text beside that.
@@ -38,7 +39,10 @@ pub enum Seal {
 
 impl Seal {
     pub fn stamp(&mut self) -> Option<&mut u64> {
-        if let Self::Thinking { stamp, .. } | Self::Redacted { stamp, .. } = self { Some(stamp) } else { None }
+        match self {
+            Self::Thinking { stamp, .. } | Self::Redacted { stamp, .. } | Self::Encrypted { stamp, .. } => Some(stamp),
+            Self::Thought(_) | Self::Unsigned(_) => None,
+        }
     }
 }
 
@@ -55,8 +59,24 @@ pub fn is_envelope(raw: &[u8]) -> bool {
 
 /// Whether an envelope starts with Claude's thinking, which is signed together with everything before it.
 pub fn has_claudes_seal(raw: &[u8]) -> bool {
-    let start = raw.strip_prefix(MARKER).and_then(|rest| STANDARD.decode(rest.get(..8)?).ok());
-    matches!(start.as_deref(), Some(br#"[{"thi"# | br#"[{"red"#))
+    matches!(first_kind(raw).as_ref(), Some(b"thi" | b"red"))
+}
+
+/// The ids of OpenAI's items in all the envelopes of a body.
+pub fn ids_in_envelopes(body: &[u8]) -> impl Iterator<Item = String> {
+    let starts = memmem::find_iter(body, MARKER).filter(|&at| body[..at].ends_with(b"\"") && has_ids(&body[at..]));
+    let fields = starts.filter_map(|at| Json::take(&mut Cursor::new(&body[at - 1..])).ok());
+    let seals = fields.flat_map(|field| from_envelope(field, String::new));
+    seals.filter_map(|seal| if let Seal::Encrypted { id, .. } = seal { Some(id) } else { None })
+}
+
+fn has_ids(raw: &[u8]) -> bool {
+    first_kind(raw) == Some(*b"enc")
+}
+
+/// The first three letters of the name of an envelope's first seal, found without decoding the rest.
+fn first_kind(raw: &[u8]) -> Option<[u8; 3]> {
+    STANDARD.decode(raw.strip_prefix(MARKER)?.get(4..8)?).ok()?.try_into().ok()
 }
 
 /// Whether the gateway made an id with this prefix, for a translated reply. No provider has anything stored under it.
@@ -74,6 +94,11 @@ pub fn from_envelope(field: Json, shown: impl Fn() -> String) -> Vec<Seal> {
         serde_json::from_slice::<Vec<Seal>>(bytes.ok()?.strip_prefix(MAGIC)?).ok()
     };
     let mut seals = open().unwrap_or_default();
+    // An id is sent only with its ciphertext, and only from an envelope that `ids_in_envelopes` shows to be checked.
+    seals.retain(|seal| match seal {
+        Seal::Encrypted { content, .. } => !content.trim().is_empty() && has_ids(field.text().raw),
+        _ => true,
+    });
     if let [Seal::Unsigned(text)] = &mut seals[..] {
         *text = shown();
     }

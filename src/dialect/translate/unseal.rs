@@ -20,6 +20,8 @@ pub fn without_envelopes(route: Route, body: Bytes) -> Result<Bytes, Malformed> 
         value.span_in(&body).into_iter().for_each(|span: ByteRange| splices.replace(span, json));
     };
     match route {
+        // One item in place of a list, and so the item with the envelope.
+        Route::Responses if input.is_object() => replace(input, b"[]"),
         Route::Responses => {
             let is_ours = |item: Json| is_our_id("rs", item.get("id").text().raw);
             let kept = without(input, |item| is_ours(item) || has_envelope(item.get("encrypted_content")));

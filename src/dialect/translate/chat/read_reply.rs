@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::dialect::json::{Escaped, Json, Malformed};
+use crate::dialect::json::{Escaped, Json, Malformed, Text};
 use crate::dialect::request::short_name;
 use crate::dialect::translate::reply::{Answer, AnswerReader, CallNumber, Finish};
 use crate::dialect::translate::seal::Seal;
@@ -10,17 +10,34 @@ use crate::types::Name;
 
 /// How many tool calls may be interleaved in one stream.
 const MAX_REMEMBERED_CALLS: usize = 128;
+/// How many bytes of a call's arguments are kept until its name comes.
+const MAX_EARLY_BYTES: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Reader {
     calls: VecDeque<StreamedCall>,
 }
 
+#[derive(Default)]
 struct StreamedCall {
     index: Option<u64>,
     id: Option<Name>,
-    /// `None` until its name has come.
+    name: Option<Name>,
+    /// `None` until it has begun.
     number: Option<CallNumber>,
+    /// Arguments that came before its name, escaped.
+    early: Vec<u8>,
+    has_arguments: bool,
+    /// Its first piece was `{}`, which some servers send before the real arguments.
+    may_be_empty: bool,
+}
+
+/// One piece of a tool call in a stream.
+struct Piece<'a> {
+    index: Option<u64>,
+    id: Option<Name>,
+    name: Option<Name>,
+    arguments: Text<'a>,
 }
 
 impl AnswerReader for Reader {
@@ -51,9 +68,11 @@ impl AnswerReader for Reader {
                 answer.seal(Seal::Thought(signature.text().decode().into()));
             }
             let [name, arguments] = function.pick(["name", "arguments"]);
-            match delta.is_null() {
-                true => answer.whole_call(id, name, arguments),
-                false => self.read_piece(index, id, name, arguments, answer),
+            if delta.is_null() {
+                answer.whole_call(id, name, arguments);
+            } else {
+                let (id, name, arguments) = (short_name(id.text()), short_name(name.text()), arguments.escaped());
+                self.read_piece(Piece { index: index.whole_number(), id, name, arguments: arguments.text() }, answer);
             }
         }
         answer.finish(match finish_reason.text().raw {
@@ -66,28 +85,63 @@ impl AnswerReader for Reader {
 }
 
 impl Reader {
-    /// Reads a piece of a tool call. Some servers number every call 0, and others repeat the id and the name on every
-    /// piece. So a piece with a name is a new call if its id differs, or if the last one's arguments are whole.
-    fn read_piece(&mut self, index: Json, id: Json, name: Json, arguments: Json, answer: &mut Answer) {
-        let (index, id, arguments) = (index.whole_number(), short_name(id.text()), arguments.escaped());
-        let starts_anew = |call: &StreamedCall| {
-            let follows_whole = |number| answer.has_whole_arguments(number) && !arguments.text().is_blank();
-            name.has_text() && call.number.is_some_and(|number| id.is_some() && call.id != id || follows_whole(number))
-        };
-        let is_same = |call: &StreamedCall| call.index == index && (id.is_none() || call.id == id);
-        let known =
-            self.calls.iter().rposition(is_same).or_else(|| self.calls.iter().rposition(|it| it.index == index));
-        let place = known.filter(|&place| !starts_anew(&self.calls[place])).unwrap_or_else(|| {
+    fn read_piece(&mut self, piece: Piece, answer: &mut Answer) {
+        let has_its_id = |call: &StreamedCall| call.index == piece.index && call.id == piece.id && piece.id.is_some();
+        let known = self.calls.iter().rposition(has_its_id);
+        let known = known.or_else(|| self.calls.iter().rposition(|call| call.index == piece.index));
+        let is_new = known.is_none_or(|place| self.calls[place].is_followed_by(&piece, answer));
+        // The same name again with nothing more may start a second call, or only close the first. So that call begins
+        // when its arguments do.
+        let is_in_doubt = is_new && known.is_some_and(|place| self.calls[place].is_named_as(&piece));
+        if is_new {
             if self.calls.len() == MAX_REMEMBERED_CALLS {
                 self.calls.pop_front();
             }
-            self.calls.push_back(StreamedCall { index, id, number: None });
-            self.calls.len() - 1
-        });
-        let call = &mut self.calls[place];
-        if call.number.is_none() && name.has_text() {
-            call.number = answer.call(Escaped::encode(call.id.as_deref().unwrap_or_default()).text(), name.text());
+            self.calls.push_back(StreamedCall { index: piece.index, id: piece.id, ..StreamedCall::default() });
         }
-        call.number.into_iter().for_each(|number| answer.arguments(number, arguments.text()));
+        let place = known.filter(|_| !is_new).unwrap_or(self.calls.len() - 1);
+        let call = &mut self.calls[place];
+        call.name = call.name.take().or(piece.name);
+        if !is_in_doubt || !piece.arguments.is_blank() {
+            call.add(piece.arguments, answer);
+        }
+    }
+}
+
+impl StreamedCall {
+    /// Whether a piece with this call's index starts another call. Some servers number every call 0. Others repeat the
+    /// name on every piece, with the same id, none, or a new one each time.
+    fn is_followed_by(&self, piece: &Piece, answer: &Answer) -> bool {
+        let (Some(number), Some(_)) = (self.number, &piece.name) else { return false };
+        match self.has_arguments {
+            _ if piece.name != self.name => true,
+            true => answer.has_whole_arguments(number),
+            false => !self.is_named_as(piece) || self.may_be_empty && piece.arguments.raw == b"{}",
+        }
+    }
+
+    fn is_named_as(&self, piece: &Piece) -> bool {
+        self.name == piece.name && (piece.id.is_none() || piece.id == self.id)
+    }
+
+    fn add(&mut self, arguments: Text, answer: &mut Answer) {
+        let Some(name) = &self.name else {
+            self.early.extend(arguments.raw.iter().take(MAX_EARLY_BYTES - self.early.len()));
+            return;
+        };
+        if self.number.is_none() {
+            let [id, name] = [self.id.as_deref().unwrap_or_default(), name].map(Escaped::encode);
+            self.number = answer.call(id.text(), name.text());
+        }
+        for piece in [Text::of_escaped(&std::mem::take(&mut self.early)), arguments] {
+            match self.number {
+                _ if !self.has_arguments && piece.raw == b"{}" => self.may_be_empty = true,
+                Some(number) if self.has_arguments || !piece.is_blank() => {
+                    self.has_arguments = true;
+                    answer.arguments(number, piece);
+                }
+                _ => {}
+            }
+        }
     }
 }

@@ -77,8 +77,9 @@ fn read_messages<'a>(messages: Json<'a>, conversation: &mut Conversation<'a>) ->
             _ => return Err(type_has_no_equal("messages", &role.text().decode())),
         };
         details.each(["data"]).for_each(|[data]| conversation.add_reasoning(from_envelope(data, String::new)));
-        read_content(content.or(refusal), mark, |part| conversation.add(role, part))?;
-        read_calls(calls, conversation)?;
+        let [of_content, of_calls] = if calls.is_on() { [Json::NULL, mark] } else { [mark, Json::NULL] };
+        read_content(content.or(refusal), of_content, |part| conversation.add(role, part))?;
+        read_calls(calls, of_calls, conversation)?;
     }
     Ok(())
 }
@@ -115,8 +116,11 @@ fn read_content<'a>(content: Json<'a>, mark: Json<'a>, mut add: impl FnMut(Part<
     Ok(())
 }
 
-fn read_calls<'a>(calls: Json<'a>, conversation: &mut Conversation<'a>) -> Result<(), BadRequest> {
-    for [kind, id, function, custom, extra] in calls.each(["type", "id", "function", "custom", "extra_content"]) {
+/// `mark` is the whole message's, and goes on its last call.
+fn read_calls<'a>(calls: Json<'a>, mark: Json<'a>, conversation: &mut Conversation<'a>) -> Result<(), BadRequest> {
+    let mut calls = calls.each(["type", "id", "function", "custom", "extra_content", "cache_control"]).peekable();
+    while let Some([kind, id, function, custom, extra, own_mark]) = calls.next() {
+        let mark = own_mark.or(if calls.peek().is_none() { mark } else { Json::NULL });
         if function.or(custom).is_null() {
             return Err(type_has_no_equal("messages", &kind.text().decode()));
         }
@@ -125,7 +129,7 @@ fn read_calls<'a>(calls: Json<'a>, conversation: &mut Conversation<'a>) -> Resul
         let [name, arguments, input] = function.or(custom).pick(["name", "arguments", "input"]);
         let (id, name, arguments) = (id.text().decode().into(), ToolName::plain(name), arguments.or(input).escaped());
         require_name("messages", &name)?;
-        conversation.add_call(Call { id, name, arguments, is_custom: function.is_null(), ..Call::default() }, false);
+        conversation.add_call(Call { id, name, arguments, is_custom: function.is_null(), mark, result: None }, false);
     }
     Ok(())
 }

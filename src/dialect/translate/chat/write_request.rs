@@ -6,9 +6,10 @@ use crate::dialect::translate::format::PARAGRAPH;
 use crate::dialect::translate::openai::{put_common, put_function, put_identity, put_schema, verbosity_for};
 use crate::dialect::translate::request::{
     Call, Content, Media, MediaKind, NeutralRequest, OutputFormat, Part, Role, Rules, Source, Target, ToolChoice, Turn,
+    Vendor,
 };
 use crate::dialect::translate::seal::Seal;
-use crate::vendors::ToolHistory;
+use crate::vendors::{ProviderKind, ToolHistory};
 
 pub fn takes_media(media: &Media) -> bool {
     match media.kind() {
@@ -23,12 +24,13 @@ pub fn rules(target: Target) -> Rules {
     let (kind, is_claude) = (target.kind.facts(), target.is_claude());
     Rules {
         max_id_bytes: MAX_CALL_ID_BYTES,
-        takes_any_id: !is_claude,
+        takes_own_ids: !is_claude && !matches!(target.kind, ProviderKind::Openai | ProviderKind::Azure),
         max_temperature: if is_claude { "1" } else { kind.max_temperature },
         max_stops: 4,
         takes_blank_stops: !is_claude,
         takes_any_order: kind.takes_any_order,
         takes_prefill: kind.takes_prefill && !target.is_gemini(),
+        schemas: target.schema_vendor().or(target.is_gemini().then_some(Vendor::GeminiOnChat)),
         takes_marks: kind.takes_marks || is_claude,
         needs_marks: is_claude,
     }
@@ -152,7 +154,7 @@ fn write_assistant(turn: &Turn, target: Target, out: &mut JsonWriter) {
         false => put_content(turn.parts.iter(), rules(target).takes_marks, out),
     };
     let (mut reasoning, mut signature) = (String::new(), None);
-    for seal in &turn.reasoning {
+    for seal in turn.seals() {
         match seal {
             Seal::Unsigned(text) if kind.takes_reasoning && !turn.calls.is_empty() => reasoning += text,
             Seal::Thought(its) if kind.tool_history == Some(ToolHistory::Signed) || target.is_gemini() => {

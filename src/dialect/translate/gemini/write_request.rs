@@ -17,12 +17,13 @@ pub fn takes_media(_: &Media) -> bool {
 pub fn rules(_: Target) -> Rules {
     Rules {
         max_id_bytes: usize::MAX,
-        takes_any_id: true,
+        takes_own_ids: false,
         max_temperature: "2",
         max_stops: 5,
         takes_blank_stops: true,
         takes_any_order: false,
         takes_prefill: false,
+        schemas: None,
         takes_marks: false,
         needs_marks: false,
     }
@@ -83,7 +84,7 @@ pub fn write_prompt(NeutralRequest { conversation, toolbox, .. }: &NeutralReques
 
 /// The first call of each turn must have a signature.
 fn write_calls(turn: &Turn, out: &mut JsonWriter) {
-    let own = turn.reasoning.iter().find_map(|seal| if let Seal::Thought(its) = seal { Some(its) } else { None });
+    let own = turn.seals().find_map(|seal| if let Seal::Thought(its) = seal { Some(its) } else { None });
     let mut signature = Some(own.map_or(NO_THOUGHT_SIGNATURE, String::as_str));
     for call in &turn.calls {
         out.begin_object().key("functionCall").begin_object().key("name").text(&call.name.name);

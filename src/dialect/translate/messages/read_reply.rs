@@ -52,7 +52,10 @@ impl Reader {
     fn read_block(&mut self, block: Json, answer: &mut Answer) {
         let [kind, text, thinking, signature, partial_json] =
             block.pick(["type", "text", "thinking", "signature", "partial_json"]);
-        answer.text(text.text());
+        // Some servers give a delta no type.
+        if matches!(kind.text().raw, b"text" | b"text_delta" | b"") {
+            answer.text(text.text());
+        }
         answer.reasoning(thinking.text());
         for (kept, piece) in self.thinking.iter_mut().zip([thinking, signature]) {
             if kept.len() <= MAX_THINKING_BYTES {

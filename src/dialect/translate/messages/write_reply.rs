@@ -1,12 +1,20 @@
 //! Writing a message from the neutral form, whole or event by event.
 
-use crate::dialect::json::JsonWriter;
+use crate::dialect::json::{Escaped, JsonWriter, Text, unescape};
 use crate::dialect::translate::reply::{AnswerWriter, Ending, Finish, Head, Item, ItemKind, write_arguments};
 use crate::dialect::translate::seal::to_envelope;
 use crate::types::Usage;
 
+/// How many bytes are kept of arguments that are not an object.
+const MAX_HELD_BYTES: usize = 64 * 1024;
+
 #[derive(Default)]
-pub struct Writer;
+pub struct Writer {
+    /// Whether the open call's arguments have started as an object does.
+    is_object: bool,
+    /// Its arguments so far if they haven't, escaped. Anthropic's SDKs fail on those, so they are sent wrapped.
+    held: Vec<u8>,
+}
 
 impl AnswerWriter for Writer {
     fn whole(&mut self, head: &Head, items: &[Item], ending: &Ending, out: &mut JsonWriter) {
@@ -27,6 +35,12 @@ impl AnswerWriter for Writer {
     }
 
     fn delta(&mut self, item: &Item, piece: &[u8], out: &mut JsonWriter) {
+        if item.call().is_some() && !self.is_object {
+            self.is_object = Text::of_escaped(&self.held).is_blank() && unescape(piece).trim_start().starts_with('{');
+            if !self.is_object {
+                return self.held.extend(piece.iter().take(MAX_HELD_BYTES - self.held.len()));
+            }
+        }
         let (kind, field) = match item.kind {
             ItemKind::Text => ("text_delta", "text"),
             ItemKind::Reasoning(_) => ("thinking_delta", "thinking"),
@@ -36,6 +50,12 @@ impl AnswerWriter for Writer {
     }
 
     fn end(&mut self, item: &Item, _is_cut: bool, out: &mut JsonWriter) {
+        let Self { is_object, held } = std::mem::take(self);
+        if !is_object && !held.is_empty() {
+            let mut wrapped = JsonWriter::default();
+            write_arguments(&held, &mut wrapped);
+            write_delta(item, "input_json_delta", "partial_json", Escaped::encode(&String::from(wrapped)).raw(), out);
+        }
         if matches!(item.kind, ItemKind::Reasoning(_)) {
             write_delta(item, "signature_delta", "signature", to_envelope(&item.seal_or_unsigned()).as_bytes(), out);
         }

@@ -20,12 +20,13 @@ pub fn takes_media(media: &Media) -> bool {
 pub fn rules(target: Target) -> Rules {
     Rules {
         max_id_bytes: 64,
-        takes_any_id: false,
+        takes_own_ids: false,
         max_temperature: "1",
         max_stops: usize::MAX,
         takes_blank_stops: false,
         takes_any_order: false,
         takes_prefill: !asks_for_thinking(target),
+        schemas: target.schema_vendor(),
         takes_marks: true,
         needs_marks: true,
     }
@@ -91,11 +92,13 @@ pub fn write_prompt(NeutralRequest { conversation, toolbox, .. }: &NeutralReques
         let role = if turn.role == Role::Assistant { "assistant" } else { "user" };
         out.begin_object().put_word("role", role).key("content").begin_list();
         answered.iter().for_each(|call| write_result(call, out));
-        turn.reasoning.iter().for_each(|seal| write_thinking(seal, out));
-        turn.parts.iter().for_each(|part| write_part(part, out));
-        for call in &turn.calls {
-            out.begin_typed("tool_use").key("id").text(&call.id).key("name").text(&call.name.name);
-            write_arguments(call.arguments.raw(), out.key("input")).copy("cache_control", call.mark).end_object();
+        for (seal, parts, calls) in turn.steps() {
+            seal.into_iter().for_each(|seal| write_thinking(seal, out));
+            parts.iter().for_each(|part| write_part(part, out));
+            for call in calls {
+                out.begin_typed("tool_use").key("id").text(&call.id).key("name").text(&call.name.name);
+                write_arguments(call.arguments.raw(), out.key("input")).copy("cache_control", call.mark).end_object();
+            }
         }
         out.end_list().end_object();
     });

@@ -124,13 +124,12 @@ impl Answer {
         }
     }
 
-    /// Begins a tool call. Returns `None` if the answer has stopped.
+    /// Begins a tool call. Returns `None` if it has no name, or the answer has stopped.
     pub fn call(&mut self, id: Text, name: Text) -> Option<CallNumber> {
-        if self.stops.found.is_some() {
+        if self.stops.found.is_some() || name.raw.is_empty() {
             return None;
         }
         self.release_text();
-        self.blank.clear();
         let sent_name = name.decode();
         let (name, is_custom) = match self.settings.fitted.renamed.tool(&sent_name) {
             Some(offered) => (offered.name.clone(), offered.is_custom),
@@ -214,7 +213,7 @@ impl Answer {
 
     fn unique_id(&mut self, given: Text) -> Name {
         let is_new = |id: &Name| !self.settings.fitted.renamed.has_id(id) && !self.ids.contains(id);
-        let id = short_name(given).map(|id| encode_id(&id)).filter(is_new);
+        let id = short_name(given).map(|id| encode_id(&id)).filter(is_new).filter(|id| self.writer.takes_id(id));
         let has_room = self.ids.len() < MAX_REMEMBERED_IDS;
         let id = id.filter(|_| has_room).unwrap_or_else(|| self.head.new_id("call", self.items));
         self.ids.extend(has_room.then(|| id.clone()));

@@ -65,6 +65,11 @@ pub struct Ending {
 pub trait AnswerWriter: Send + Sync {
     fn whole(&mut self, head: &Head, items: &[Item], ending: &Ending, out: &mut JsonWriter);
 
+    /// Whether a provider of this format would take a call's id back.
+    fn takes_id(&self, _id: &str) -> bool {
+        true
+    }
+
     /// Whether `end` needs the whole text of such an item.
     fn keeps(&self, _kind: &ItemKind) -> bool {
         false

@@ -36,9 +36,15 @@ pub struct Conversation<'a> {
 
 pub struct Turn<'a> {
     pub role: Role,
-    pub reasoning: Vec<Seal>,
+    pub reasoning: Vec<Reasoning>,
     pub parts: SmallVec<[Part<'a>; 1]>,
     pub calls: Vec<Call<'a>>,
+}
+
+/// A seal, and how many of its turn's parts and calls come before it.
+pub struct Reasoning {
+    pub seal: Seal,
+    after: (usize, usize),
 }
 
 pub struct Part<'a> {
@@ -114,6 +120,17 @@ impl<'a> Turn<'a> {
     pub fn new(role: Role) -> Self {
         Self { role, reasoning: Vec::new(), parts: SmallVec::new(), calls: Vec::new() }
     }
+
+    pub fn seals(&self) -> impl Iterator<Item = &Seal> {
+        self.reasoning.iter().map(|reasoning| &reasoning.seal)
+    }
+
+    /// The turn in order: each piece of reasoning, with the text and the calls that it led to.
+    pub fn steps(&self) -> impl Iterator<Item = (Option<&Seal>, &[Part<'a>], &[Call<'a>])> {
+        let starts = [(None, (0, 0))].into_iter().chain(self.reasoning.iter().map(|it| (Some(&it.seal), it.after)));
+        let ends = self.reasoning.iter().map(|it| it.after).chain([(self.parts.len(), self.calls.len())]);
+        starts.zip(ends).map(|((seal, from), to)| (seal, &self.parts[from.0..to.0], &self.calls[from.1..to.1]))
+    }
 }
 
 impl<'a> ToolResult<'a> {
@@ -147,7 +164,12 @@ impl<'a> Conversation<'a> {
         }
         match (role, part.content) {
             (Role::System, content @ Content::Text(_)) if !self.has_model_spoken => {
-                self.system.push(Part { content, ..part })
+                // If the text moves ahead of the user's, its mark stays behind, so that it covers as much.
+                let mut mark = part.mark;
+                if let Some(last) = self.turns.last_mut().and_then(|turn| turn.parts.last_mut()) {
+                    last.mark = last.mark.or(std::mem::take(&mut mark));
+                }
+                self.system.push(Part { content, mark });
             }
             (Role::System, Content::Text(text)) => {
                 self.turn_of(Role::User).parts.push(Part { content: Content::Instruction(text), ..part })
@@ -207,6 +229,11 @@ impl<'a> Conversation<'a> {
         self.ends_with_model
     }
 
+    /// Whether it has reasoning that is left out now, but would be sent if the model's last turn went on.
+    pub fn has_unsettled_reasoning(&self) -> bool {
+        !self.reasoning.is_empty() || self.turns.last().is_some_and(|turn| !turn.reasoning.is_empty())
+    }
+
     pub fn has_history(&self) -> bool {
         self.has_model_spoken
     }
@@ -238,7 +265,9 @@ impl<'a> Conversation<'a> {
         self.has_model_spoken |= self.ends_with_model;
         let turn = self.turns.last_mut().expect("there is a turn by now");
         if self.ends_with_model {
-            turn.reasoning.append(&mut self.reasoning);
+            // Reasoning opens a turn, though Gemini's callers return it with the first call.
+            let after = if turn.calls.is_empty() { (0, 0) } else { (turn.parts.len(), turn.calls.len()) };
+            turn.reasoning.extend(self.reasoning.drain(..).map(|seal| Reasoning { seal, after }));
         }
         self.reasoning.clear();
         turn

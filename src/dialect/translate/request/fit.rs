@@ -2,12 +2,13 @@
 
 use super::conversation::{Content, Conversation, Part, Role, ToolResult, Turn};
 use super::names::{Namer, Renamed};
-use super::options::{NeutralRequest, OutputFormat};
+use super::options::{NeutralRequest, OutputFormat, Sampling};
+use super::schema::Vendor;
 use super::target::{Rules, Target};
-use super::tools::{CUSTOM_INPUT, ToolChoice, Toolbox};
+use super::tools::{CUSTOM_INPUT, Tool, ToolChoice, Toolbox};
 use crate::dialect::json::{Escaped, Json, JsonWriter};
 use crate::facts::Route;
-use crate::pricing::Refused;
+use crate::pricing::{Capability, Refused};
 
 /// Anthropic's limits.
 const MAX_MARKS: usize = 4;
@@ -23,19 +24,19 @@ pub struct Fitted {
     pub renamed: Renamed,
     /// The stop sequences that the provider can't be sent.
     pub stops: Vec<String>,
-    /// The stamp for the answer's thinking, or 0 if its model needs none.
+    /// The stamp for the answer's reasoning.
     pub stamp: u64,
 }
 
 impl NeutralRequest<'_> {
     pub fn fit(&mut self, target: Target, rules: &Rules) -> Fitted {
         let renamed = self.fit_names(target, rules);
-        self.fit_schemas(target);
         self.fit_demands(target);
+        self.fit_schemas(target, rules);
         self.fit_sampling(target, rules);
         fit_turns(&mut self.conversation, rules, rules.takes_prefill && !target.model.refuses(Refused::Prefill));
         self.fit_marks(target, rules);
-        let stamp = if target.model.refuses(Refused::EditedHistory) { self.drop_stale_thinking() } else { 0 };
+        let stamp = self.drop_stale_reasoning(target);
         Fitted { renamed, stops: self.fit_stops(target, rules), stamp }
     }
 
@@ -55,7 +56,7 @@ impl NeutralRequest<'_> {
         }
         for call in self.conversation.turns.iter_mut().flat_map(|turn| &mut turn.calls) {
             namer.rename(&mut call.name, call.is_custom);
-            namer.fit_id(&mut call.id, rules.max_id_bytes, rules.takes_any_id);
+            namer.fit_id(&mut call.id, rules);
             if call.is_custom {
                 let mut arguments = JsonWriter::default();
                 arguments.begin_object().key(CUSTOM_INPUT).string([call.arguments.raw()]).end_object();
@@ -71,25 +72,31 @@ impl NeutralRequest<'_> {
         namer.renamed
     }
 
-    /// A schema that the model's vendor can't enforce is sent without `strict`, or without its constraints.
-    fn fit_schemas(&mut self, target: Target) {
+    /// A schema that the model's vendor can't enforce is sent without `strict`, without its constraints, or as words.
+    fn fit_schemas(&mut self, target: Target, rules: &Rules) {
         let (is_claude, is_gpt, tools) = (target.is_claude(), target.is_gpt(), &mut self.toolbox.tools);
         let strict = tools.iter().filter(|tool| tool.is_strict);
         let is_too_much = is_claude
             && (strict.clone().count() > MAX_STRICT_TOOLS
                 || strict.map(|tool| tool.parameters.unions()).sum::<usize>() > MAX_STRICT_UNIONS);
-        for tool in tools {
-            tool.parameters.describe_an_object(is_gpt);
-            tool.is_strict = tool.is_strict && !is_too_much && (!is_gpt || tool.parameters.is_strict());
-            if is_claude && tool.is_strict {
-                tool.parameters.fit_to_claude();
+        for Tool { parameters, is_strict, .. } in tools {
+            parameters.describe_an_object(is_claude || is_gpt, is_gpt);
+            *is_strict = *is_strict && !is_too_much && (!is_gpt || parameters.is_strict());
+            *is_strict = *is_strict && !(is_claude && parameters.has_free_keys());
+            match rules.schemas {
+                Some(Vendor::Claude) if !*is_strict => {}
+                vendor => vendor.into_iter().for_each(|vendor| parameters.fit_to(vendor)),
             }
         }
-        match &mut self.options.format {
-            OutputFormat::Schema { schema, .. } if is_claude => schema.fit_to_claude(),
-            OutputFormat::Schema { schema, is_strict, .. } if is_gpt => *is_strict &= schema.is_strict(),
-            _ => {}
+        let OutputFormat::Schema { schema, is_strict, .. } = &mut self.options.format else { return };
+        *is_strict &= !is_gpt || schema.is_strict();
+        if target.kind.facts().takes_schemas && !(is_claude && schema.has_free_keys()) {
+            return rules.schemas.into_iter().for_each(|vendor| schema.fit_to(vendor));
         }
+        let demand = format!("Answer with nothing but JSON that follows this schema: {}", schema.json());
+        self.conversation.system.push(Part::of_text(Escaped::encode(&demand)));
+        self.options.format =
+            if is_claude { OutputFormat::Text } else { OutputFormat::Json("response_format", "json_object") };
     }
 
     /// Puts into words what the model can't be made to do, or must be told.
@@ -97,13 +104,6 @@ impl NeutralRequest<'_> {
         // OpenAI refuses to write free JSON unless the prompt has that word, and Google's callers don't know it.
         if matches!(self.options.format, OutputFormat::Json(..)) && target.facts.route == Route::GenerateContent {
             self.conversation.system.push(Part::of_text(Escaped::borrowed("Answer in JSON.")));
-        }
-        if let OutputFormat::Schema { schema, .. } = &self.options.format
-            && !target.kind.facts().takes_schemas
-        {
-            let demand = format!("Answer in JSON that follows this schema: {}", schema.json());
-            self.conversation.system.push(Part::of_text(Escaped::encode(&demand)));
-            self.options.format = OutputFormat::Json("response_format", "json_object");
         }
         if self.toolbox.choice.is_forced() && target.model.refuses(Refused::ForcedTools) {
             let demand = match std::mem::replace(&mut self.toolbox.choice, ToolChoice::Auto) {
@@ -116,6 +116,14 @@ impl NeutralRequest<'_> {
 
     fn fit_sampling(&mut self, target: Target, rules: &Rules) {
         let (sampling, most) = (&mut self.options.sampling, rules.max_temperature);
+        if target.refuses(Refused::Sampling) {
+            let Sampling { temperature, top_p, seed, .. } = std::mem::take(sampling);
+            // OpenAI's models take these two while they don't reason.
+            if target.is_gpt() && !target.model.reasons(target.effort) && target.model.can(Capability::Reasoning) {
+                (sampling.temperature, sampling.top_p) = (temperature, top_p);
+            }
+            sampling.seed = seed;
+        }
         if sampling.temperature.as_str().parse::<f64>().ok() > most.parse().ok() {
             sampling.temperature = Json::valid(most.as_bytes());
         }
@@ -129,6 +137,7 @@ impl NeutralRequest<'_> {
         let Self { conversation, toolbox, options } = self;
         // A caller that names a cache means to come back, even on its first turn.
         let will_recur = conversation.has_history() || options.cache_key.is_some();
+        let bytes = target.facts.text_bound + conversation.media().map(|it| it.bytes().len() as u64).sum::<u64>();
         let mut marks: Vec<&mut Json> = toolbox.tools.iter_mut().map(|tool| &mut tool.mark).collect();
         marks.extend(conversation.system.iter_mut().map(|part| &mut part.mark));
         // Where the tools and system text end, and then where the last two calls of this conversation did.
@@ -148,7 +157,7 @@ impl NeutralRequest<'_> {
         marks.push(&mut options.mark);
 
         let is_unmarked = marks.iter().all(|mark| mark.is_null());
-        if is_unmarked && rules.needs_marks && will_recur && target.facts.text_bound >= MIN_CACHED_BYTES {
+        if is_unmarked && rules.needs_marks && will_recur && bytes >= MIN_CACHED_BYTES {
             ends.into_iter().filter(|&end| end > 0).for_each(|end| *marks[end - 1] = MARK);
         }
         let kept = if rules.takes_marks { MAX_MARKS } else { 0 };
@@ -156,7 +165,7 @@ impl NeutralRequest<'_> {
     }
 
     fn fit_stops(&mut self, target: Target, rules: &Rules) -> Vec<String> {
-        let takes_any = target.kind.facts().takes_stops || !target.model.refuses(Refused::OutputControls);
+        let takes_any = target.kind.facts().takes_stops || !target.refuses(Refused::OutputControls);
         let mut room = if takes_any { rules.max_stops } else { 0 };
         let is_unsent = |stop: &mut String| {
             let is_sent = room > 0 && (rules.takes_blank_stops || !stop.trim().is_empty());

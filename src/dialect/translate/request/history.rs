@@ -1,39 +1,47 @@
-//! Leaving out signed thinking whose conversation has changed since it was written.
+//! Leaving out signed reasoning that the model would refuse.
 //!
-//! Some models refuse a thinking block if anything before it differs. Callers of other formats know no such rule: they
-//! add tools, and shorten old results. So each block is stamped with a hash of what came before it.
+//! Only its signer takes it, and some models refuse it once anything before it differs. Callers of other formats know no
+//! such rule: they add tools, and shorten old results. So each seal is stamped with a hash of what it depends on.
 
 use std::hash::Hasher;
 
 use twox_hash::XxHash3_64;
 
-use super::conversation::{Content, Part};
-use super::media::Source;
+use super::conversation::{Content, Part, Turn};
 use super::options::NeutralRequest;
+use super::target::Target;
+use crate::pricing::Refused;
 
 impl NeutralRequest<'_> {
-    /// Drops the thinking whose stamp doesn't match, and returns the stamp for the thinking of the answer.
-    pub(super) fn drop_stale_thinking(&mut self) -> u64 {
+    /// Drops the reasoning whose stamp doesn't match, and returns the stamp for the reasoning of the answer.
+    pub(super) fn drop_stale_reasoning(&mut self, target: Target) -> u64 {
         let mut hasher = XxHash3_64::new();
-        for tool in &self.toolbox.tools {
-            let strict = [u8::from(tool.is_strict)];
-            add(
-                &mut hasher,
-                [tool.name.name.as_bytes(), tool.description.raw(), tool.parameters.json().raw(), &strict],
-            );
+        // Claude's signatures hold on every host. Anyone else's hold only for the account that they were made for.
+        hasher.write(if target.is_claude() { b"claude" } else { target.model.provider.as_bytes() });
+        let covers_history = target.model.refuses(Refused::EditedHistory);
+        if covers_history {
+            for tool in &self.toolbox.tools {
+                add(&mut hasher, [tool.name.name.as_bytes(), tool.description.raw(), tool.parameters.json().raw()]);
+                hasher.write_u8(tool.is_strict.into());
+            }
+            add(&mut hasher, self.conversation.system.iter().map(bytes_of));
         }
-        add(&mut hasher, self.conversation.system.iter().map(bytes_of));
         for turn in &mut self.conversation.turns {
-            let before = hasher.finish();
-            turn.reasoning.retain_mut(|seal| seal.stamp().is_some_and(|stamp| *stamp == before));
-            hasher.write_usize(turn.reasoning.len());
-            add(&mut hasher, turn.parts.iter().map(bytes_of));
-            for call in &turn.calls {
-                add(&mut hasher, [call.id.as_bytes(), call.name.name.as_bytes(), call.arguments.raw()]);
-                add(&mut hasher, call.result.iter().flat_map(|result| &result.parts).map(bytes_of));
+            turn.reasoning.retain_mut(|it| it.seal.stamp().is_none_or(|stamp| *stamp == hasher.finish()));
+            if covers_history {
+                add_turn(&mut hasher, turn);
             }
         }
         hasher.finish()
+    }
+}
+
+fn add_turn(hasher: &mut XxHash3_64, turn: &Turn) {
+    hasher.write_usize(turn.reasoning.len());
+    add(hasher, turn.parts.iter().map(bytes_of));
+    for call in &turn.calls {
+        add(hasher, [call.id.as_bytes(), call.name.name.as_bytes(), call.arguments.raw()]);
+        add(hasher, call.result.iter().flat_map(|result| &result.parts).map(bytes_of));
     }
 }
 
@@ -47,9 +55,6 @@ fn add<'a>(hasher: &mut XxHash3_64, pieces: impl IntoIterator<Item = &'a [u8]>) 
 fn bytes_of<'a>(part: &'a Part) -> &'a [u8] {
     match &part.content {
         Content::Text(text) | Content::Instruction(text) => text.raw(),
-        Content::Media(media) => match &media.source {
-            Source::Inline(data) => data.raw(),
-            Source::Url(url) => url.raw(),
-        },
+        Content::Media(media) => media.bytes(),
     }
 }

@@ -4,10 +4,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT as BASE64;
 use memchr::memmem;
 
-use crate::dialect::json::{Escaped, Json, JsonWriter};
+use crate::dialect::json::{Escaped, Json, JsonWriter, unescape};
 use crate::types::Name;
 
 const PDF: &str = "application/pdf";
+/// How the base64 of each type of image starts.
+const IMAGE_STARTS: [(&str, &str); 4] =
+    [("/9j/", "image/jpeg"), ("iVBORw", "image/png"), ("R0lGOD", "image/gif"), ("UklGR", "image/webp")];
 /// The most bytes of a data URL that are searched for the end of its media type.
 const MAX_TYPE_BYTES: usize = 256;
 
@@ -40,14 +43,15 @@ pub struct Media<'a> {
 impl<'a> Media<'a> {
     pub fn inline(part_type: &'static str, media_type: &str, base64: Escaped<'a>) -> Self {
         let media_type = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-        let media_type = if media_type == "image/jpg" { "image/jpeg".into() } else { media_type.into() };
-        Self {
-            media_type,
-            source: Source::Inline(standard(base64)),
-            filename: Json::NULL,
-            detail: Json::NULL,
-            part_type,
-        }
+        let base64 = standard(base64);
+        // Anthropic refuses an image that isn't of its stated type, and apps often label every image alike.
+        let start = unescape(&base64.raw()[..base64.raw().len().min(16)]);
+        let media_type = match IMAGE_STARTS.iter().find(|(its, _)| start.starts_with(its)) {
+            Some((_, found)) if media_type.starts_with("image/") => (*found).into(),
+            _ if media_type == "image/jpg" => "image/jpeg".into(),
+            _ => media_type.into(),
+        };
+        Self { media_type, source: Source::Inline(base64), filename: Json::NULL, detail: Json::NULL, part_type }
     }
 
     /// Reads a data URL or a web address. Returns `None` for any other, which the provider might fetch with our rights.
@@ -99,6 +103,14 @@ impl<'a> Media<'a> {
 
     pub fn is_inline(&self) -> bool {
         matches!(self.source, Source::Inline(_))
+    }
+
+    /// Its base64, or its URL.
+    pub fn bytes(&self) -> &[u8] {
+        match &self.source {
+            Source::Inline(data) => data.raw(),
+            Source::Url(url) => url.raw(),
+        }
     }
 
     /// Its text, if it is a text file.

@@ -7,6 +7,7 @@ mod media;
 mod names;
 mod options;
 mod schema;
+mod schema_walk;
 mod target;
 mod tools;
 
@@ -15,6 +16,6 @@ pub use fit::Fitted;
 pub use media::{Media, MediaKind, Source};
 pub use names::{ToolName, encode_id};
 pub use options::{NeutralRequest, Options, OutputFormat, Sampling, hashed, no_equal, refuse_any, type_has_no_equal};
-pub use schema::Schema;
+pub use schema::{Schema, Vendor};
 pub use target::{Rules, Target};
 pub use tools::{CUSTOM_INPUT, Tool, ToolChoice, Toolbox, require_name};

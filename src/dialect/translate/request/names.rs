@@ -11,6 +11,7 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use twox_hash::XxHash3_64;
 
+use super::target::Rules;
 use crate::dialect::json::Json;
 use crate::types::Name;
 
@@ -104,13 +105,12 @@ impl Namer {
         sent
     }
 
-    /// Replaces a call's id with one that is unique and at most `max_bytes` long.
-    pub fn fit_id(&mut self, id: &mut Name, max_bytes: usize, takes_any_character: bool) {
+    /// Replaces a call's id with one that is unique, and that the provider takes.
+    pub fn fit_id(&mut self, id: &mut Name, rules: &Rules) {
         self.renamed.ids.insert(FixedState::default().hash_one(id.as_str()));
-        let mut sent = match takes_any_character {
-            true => decode_id(id).unwrap_or_else(|| id.clone()),
-            false => id.chars().map(plain_character).collect(),
-        };
+        let original = decode_id(id).filter(|_| rules.takes_own_ids);
+        let max_bytes = original.as_ref().map_or(rules.max_id_bytes, |original| original.len().max(rules.max_id_bytes));
+        let mut sent = original.unwrap_or_else(|| id.chars().map(plain_character).collect());
         let mut seed = self.taken_ids.len() as u64;
         while !(1..=max_bytes).contains(&sent.len()) || self.taken_ids.contains(&sent) {
             sent = format_compact!("call_{:016x}", XxHash3_64::oneshot_with_seed(seed, id.as_bytes()));

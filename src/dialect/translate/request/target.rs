@@ -1,8 +1,9 @@
 //! Where a translated request is going, and what is accepted there.
 
+use super::schema::Vendor;
 use crate::facts::{CallFacts, Effort};
-use crate::pricing::Model;
-use crate::vendors::ProviderKind;
+use crate::pricing::{Model, Refused};
+use crate::vendors::ProviderKind::{self, Compatible, Ollama};
 
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
@@ -19,8 +20,8 @@ pub struct Target<'a> {
 /// What a provider accepts in one format. A request is fitted to this before it is written.
 pub struct Rules {
     pub max_id_bytes: usize,
-    /// Whether a call's id may have other characters than letters, digits, hyphens and underscores.
-    pub takes_any_id: bool,
+    /// Whether a call's id that we had to encode may be this server's own, and so is sent as it first came.
+    pub takes_own_ids: bool,
     /// As JSON.
     pub max_temperature: &'static str,
     pub max_stops: usize,
@@ -29,6 +30,8 @@ pub struct Rules {
     pub takes_any_order: bool,
     /// Whether the last turn may be the model's.
     pub takes_prefill: bool,
+    /// Whose limits a schema must meet.
+    pub schemas: Option<Vendor>,
     pub takes_marks: bool,
     /// Whether the model caches only what is marked.
     pub needs_marks: bool,
@@ -46,6 +49,18 @@ impl Target<'_> {
 
     pub fn is_gemini(&self) -> bool {
         matches!(self.kind, ProviderKind::Gemini | ProviderKind::Vertex) || self.model.upstream_name.contains("gemini")
+    }
+
+    /// The vendor whose limits on schemas the model has in every format.
+    pub fn schema_vendor(&self) -> Option<Vendor> {
+        self.is_claude().then_some(Vendor::Claude).or(self.is_gpt().then_some(Vendor::Openai))
+    }
+
+    /// Whether the model refuses this. Where that is only assumed of a model that reasons, it is assumed of OpenAI's and
+    /// Anthropic's, and not of a model server's.
+    pub fn refuses(&self, what: Refused) -> bool {
+        let is_vendors = self.is_gpt() || self.is_claude() || !matches!(self.kind, Compatible | Ollama);
+        self.model.refuses(what) && (self.model.refuses.is_some() || is_vendors)
     }
 
     fn is_bundled_from(&self, vendor: ProviderKind) -> bool {

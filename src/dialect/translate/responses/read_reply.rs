@@ -107,7 +107,11 @@ fn end_item(item: Json, OpenItem { call, has_deltas, .. }: OpenItem, answer: &mu
         (b"reasoning", _) => {
             parts.for_each(|[text, _]| answer.reasoning(text.text()));
             if sealed.has_text() {
-                answer.seal(Seal::Encrypted { id: id.text().decode().into(), content: sealed.text().decode().into() });
+                answer.seal(Seal::Encrypted {
+                    id: id.text().decode().into(),
+                    content: sealed.text().decode().into(),
+                    stamp: 0,
+                });
             }
         }
         (b"function_call", Some(call)) => {

@@ -106,7 +106,10 @@ fn read_item<'a>(item: [Json<'a>; ITEM_FIELDS.len()], neutral: &mut NeutralReque
 
 /// Reads a string or a list of parts.
 fn read_content<'a>(content: Json<'a>, mut add: impl FnMut(Part<'a>)) -> Result<(), BadRequest> {
-    if content.is_string() || content.is_object() {
+    if content.is_object() {
+        return Err(BadRequest::in_field("input", "has content that is neither a string nor a list of parts"));
+    }
+    if content.is_string() {
         add(Part::of_text(content.escaped()));
     }
     let names = [

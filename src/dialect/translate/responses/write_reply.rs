@@ -1,5 +1,6 @@
 //! Writing a response from the neutral form, whole or event by event.
 
+use super::write_request::MAX_CALL_ID_BYTES;
 use crate::dialect::json::JsonWriter;
 use crate::dialect::translate::openai::put_usage;
 use crate::dialect::translate::reply::{AnswerWriter, Ending, Finish, Head, Item, ItemKind};
@@ -63,6 +64,10 @@ impl AnswerWriter for Writer {
             write_item(head, item, Some(is_cut), out);
         }
         out.end_list().end_object();
+    }
+
+    fn takes_id(&self, id: &str) -> bool {
+        id.len() <= MAX_CALL_ID_BYTES
     }
 
     fn keeps(&self, _: &ItemKind) -> bool {

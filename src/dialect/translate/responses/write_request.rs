@@ -9,19 +9,22 @@ use crate::dialect::translate::request::{
 use crate::dialect::translate::seal::Seal;
 use crate::pricing::Capability;
 
+pub const MAX_CALL_ID_BYTES: usize = 64;
+
 pub fn takes_media(media: &Media) -> bool {
     matches!(media.kind(), MediaKind::Image | MediaKind::Pdf)
 }
 
 pub fn rules(target: Target) -> Rules {
     Rules {
-        max_id_bytes: 64,
-        takes_any_id: false,
+        max_id_bytes: MAX_CALL_ID_BYTES,
+        takes_own_ids: false,
         max_temperature: target.kind.facts().max_temperature,
         max_stops: 0,
         takes_blank_stops: false,
         takes_any_order: target.kind.facts().takes_any_order,
         takes_prefill: target.kind.facts().takes_prefill,
+        schemas: target.schema_vendor(),
         takes_marks: false,
         needs_marks: false,
     }
@@ -92,19 +95,16 @@ fn write_message(role: &str, parts: &[Part], out: &mut JsonWriter) {
 }
 
 fn write_assistant(turn: &Turn, target: Target, out: &mut JsonWriter) {
-    for seal in turn.reasoning.iter().filter(|_| target.model.can(Capability::Reasoning)) {
-        // Without its ciphertext, the id could fetch what another caller stored.
-        if let Seal::Encrypted { id, content } = seal
-            && !content.trim().is_empty()
-        {
+    for (seal, parts, calls) in turn.steps() {
+        if let Some(Seal::Encrypted { id, content, .. }) = seal.filter(|_| target.model.can(Capability::Reasoning)) {
             out.begin_typed("reasoning").key("id").text(id).key("summary").raw("[]");
             out.key("encrypted_content").text(content).end_object();
         }
-    }
-    write_message("assistant", &turn.parts, out);
-    for call in &turn.calls {
-        out.begin_typed("function_call").key("call_id").text(&call.id).key("name").text(&call.name.name);
-        out.key("arguments").string([call.arguments.raw()]).end_object();
+        write_message("assistant", parts, out);
+        for call in calls {
+            out.begin_typed("function_call").key("call_id").text(&call.id).key("name").text(&call.name.name);
+            out.key("arguments").string([call.arguments.raw()]).end_object();
+        }
     }
 }
 
