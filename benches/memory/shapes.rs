@@ -4,10 +4,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use spendgate::facts::Route::{self, *};
 
-/// The bounds in `docs/bounds.md`, less room for what surrounds the repeated text.
+/// The bounds in `docs/bounds.md` and `docs/translation.md`, less room for what surrounds the repeated text.
 const MESSAGES: usize = 200_000 - 10;
 const PARTS: usize = 400_000 - 10;
 const CALLS: usize = 200_000 - 10;
+const TRANSLATED_CALLS: usize = 30_000 - 10;
 const TOOLS: usize = 50_000 - 10;
 const ANY: usize = usize::MAX;
 
@@ -35,11 +36,11 @@ pub const SHAPES: &[Shape] = &[
     ("empty images", Chat, r#""messages":[{"role":"user","content":[«{"type":"image_url","image_url":""},»{"type":"file","file":{"file_data":""}}]}]"#, PARTS),
     ("cache marks", Chat, r#""messages":[{"role":"user"«,"cache_control":0»}]"#, 250_000),
     ("tool calls, chat", Chat, r##""messages":[{"role":"assistant","tool_calls":[«{"id":"#"},»{}]},{"role":"user"}]"##, CALLS),
-    ("named calls, chat", Chat, r#""messages":[«{"role":"assistant","tool_calls":[{"function":{"name":"f"}}]},»{"role":"user"}]"#, CALLS),
+    ("named calls, chat", Chat, r#""messages":[«{"role":"assistant","tool_calls":[{"function":{"name":"f"}}]},»{"role":"user"}]"#, TRANSLATED_CALLS),
     ("calls to be signed", Chat, r#""messages":[«{"tool_calls":[{"function":{"name":"f"}}]},»{"role":"user"}]"#, CALLS),
-    ("tool calls, messages", Messages, r#""messages":[{"role":"assistant","content":[«{"type":"tool_use","id":"a","name":"f"},»{"type":"text"}]}]"#, CALLS),
-    ("distinct calls, responses", Responses, r##""input":[«{"type":"function_call","call_id":"#","name":"f"},»{"role":"user"}]"##, CALLS),
-    ("calls, gemini", GenerateContent, r##""contents":[{"role":"model","parts":[«{"functionCall":{"name":"#"}},»{}]}]"##, CALLS),
+    ("tool calls, messages", Messages, r#""messages":[{"role":"assistant","content":[«{"type":"tool_use","id":"a","name":"f"},»{"type":"text"}]}]"#, TRANSLATED_CALLS),
+    ("distinct calls, responses", Responses, r##""input":[«{"type":"function_call","call_id":"#","name":"f"},»{"role":"user"}]"##, TRANSLATED_CALLS),
+    ("calls, gemini", GenerateContent, r##""contents":[{"role":"model","parts":[«{"functionCall":{"name":"#"}},»{}]}]"##, TRANSLATED_CALLS),
     ("custom tools in a namespace", Responses, r##""tools":[{"type":"namespace","name":"n","tools":[«{"type":"custom","name":"#"},»{"type":"custom","name":"f"}]}]"##, TOOLS),
     ("Google's schema", GenerateContent, r#""contents":[],"tools":[{"functionDeclarations":[{"name":"f","parameters":{"anyOf":[«{"type":"OBJECT"},»{}]}}]}]"#, ANY),
     ("results, chat", Chat, r#""messages":[«{"role":"tool"},{"role":"user"},»{"role":"user"}]"#, MESSAGES / 2),

@@ -125,3 +125,14 @@ fn control_characters_in_a_form_take_a_byte_each_and_are_sent_as_they_came() {
     assert_eq!(request.body().len(), read_form("", &letters).unwrap().body().len());
     assert!(str::from_utf8(&outgoing(&request, Edits::default()).body).unwrap().contains(&controls));
 }
+
+#[test]
+fn a_translation_has_a_lower_bound_on_tool_calls() {
+    for (calls, is_translated) in [(30_000, true), (30_001, false)] {
+        let body = repeating(r#""input":[*]"#, r#"{"type":"function_call","name":"f"}"#, calls);
+        assert_eq!(
+            try_read(Route::Responses, &body).unwrap().find_untranslatable().check(Route::Chat).is_ok(),
+            is_translated
+        );
+    }
+}

@@ -5,7 +5,7 @@ use crate::dialect::translate::format::fields;
 use crate::dialect::translate::openai::mark_of;
 use crate::dialect::translate::request::{
     Call, Conversation, Media, NeutralRequest, OutputFormat, Part, Role, Sampling, Schema, Tool, ToolChoice, ToolName,
-    ToolResult, Toolbox, refuse_any, require_name, type_has_no_equal,
+    ToolResult, Toolbox, refuse_any, type_has_no_equal,
 };
 use crate::dialect::translate::seal::{Seal, from_envelope};
 use crate::dialect::{BadRequest, Request};
@@ -128,8 +128,11 @@ fn read_calls<'a>(calls: Json<'a>, mark: Json<'a>, conversation: &mut Conversati
         conversation.add_reasoning(signature.has_text().then(|| Seal::Thought(signature.text().decode().into())));
         let [name, arguments, input] = function.or(custom).pick(["name", "arguments", "input"]);
         let (id, name, arguments) = (id.text().decode().into(), ToolName::plain(name), arguments.or(input).escaped());
-        require_name("messages", &name)?;
-        conversation.add_call(Call { id, name, arguments, is_custom: function.is_null(), mark, result: None }, false);
+        conversation.add_call(
+            "messages",
+            Call { id, name, arguments, is_custom: function.is_null(), mark, result: None },
+            false,
+        )?;
     }
     Ok(())
 }

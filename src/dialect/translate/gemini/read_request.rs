@@ -4,7 +4,7 @@ use crate::dialect::json::{Cursor, Json, Malformed, in_either_case};
 use crate::dialect::translate::format::fields;
 use crate::dialect::translate::request::{
     Call, Conversation, Media, NeutralRequest, Options, OutputFormat, Part, Role, Sampling, Schema, Tool, ToolChoice,
-    ToolName, ToolResult, Toolbox, no_equal, refuse_any, require_name, type_has_no_equal,
+    ToolName, ToolResult, Toolbox, no_equal, refuse_any, type_has_no_equal,
 };
 use crate::dialect::translate::seal::{Seal, from_envelope, is_envelope};
 use crate::dialect::{BadRequest, Request};
@@ -66,8 +66,7 @@ fn read_parts<'a>(role: Role, parts: Json<'a>, conversation: &mut Conversation<'
             }
             let [id, name, arguments] = pick(call, ["id", "name", "args"]);
             let (id, name, arguments) = (id.text().decode().into(), ToolName::plain(name), arguments.escaped());
-            require_name("contents", &name)?;
-            conversation.add_call(Call { id, name, arguments, ..Call::default() }, true);
+            conversation.add_call("contents", Call { id, name, arguments, ..Call::default() }, true)?;
         } else if !response.is_null() {
             let [id, name, response, media] = pick(response, ["id", "name", "response", "parts"]);
             conversation.add_result(&id.text().decode(), &name.text().decode(), read_result(response, media)?);

@@ -7,7 +7,7 @@ use crate::dialect::request::BILLING_LINE;
 use crate::dialect::translate::format::fields;
 use crate::dialect::translate::request::{
     Call, Conversation, Media, NeutralRequest, OutputFormat, Part, Role, Sampling, Schema, Tool, ToolChoice, ToolName,
-    ToolResult, Toolbox, no_equal, refuse_any, require_name, type_has_no_equal,
+    ToolResult, Toolbox, no_equal, refuse_any, type_has_no_equal,
 };
 use crate::dialect::translate::seal::from_envelope;
 use crate::dialect::{BadRequest, Request};
@@ -93,8 +93,7 @@ fn read_turn<'a>(role: Role, content: Json<'a>, conversation: &mut Conversation<
         match &*kind.text().bytes() {
             b"tool_use" => {
                 let (id, name, arguments) = (id.text().decode().into(), ToolName::plain(name), input.escaped());
-                require_name("messages", &name)?;
-                conversation.add_call(Call { id, name, arguments, mark, ..Call::default() }, false);
+                conversation.add_call("messages", Call { id, name, arguments, mark, ..Call::default() }, false)?;
             }
             b"tool_result" => {
                 let mut result = ToolResult { is_error: is_error.is_on(), mark, parts: Vec::new() };

@@ -8,9 +8,14 @@ use smallvec::SmallVec;
 
 use super::media::Media;
 use super::names::ToolName;
+use super::tools::require_name;
+use crate::dialect::BadRequest;
 use crate::dialect::json::{Escaped, Json};
 use crate::dialect::translate::seal::Seal;
 use crate::types::Name;
+
+/// More than fit in a window of a million tokens. Each takes far more memory than its JSON.
+const MAX_CALLS: usize = 30_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -28,6 +33,7 @@ pub struct Conversation<'a> {
     /// Whether the last thing added was the model's.
     ends_with_model: bool,
     has_model_spoken: bool,
+    calls: usize,
     /// Reasoning that waits for the text or the call that it led to. Alone it is no turn.
     reasoning: Vec<Seal>,
     /// The turn and the place of each call that may lack a result, under its id and under its tool's name.
@@ -184,8 +190,13 @@ impl<'a> Conversation<'a> {
         self.reasoning.extend(seals);
     }
 
-    /// Adds a call. With `may_lack_id`, its result can also find it by the name of its tool.
-    pub fn add_call(&mut self, call: Call<'a>, may_lack_id: bool) {
+    /// Adds a call from the request's `field`. With `may_lack_id`, its result can also find it by the name of its tool.
+    pub fn add_call(&mut self, field: &str, call: Call<'a>, may_lack_id: bool) -> Result<(), BadRequest> {
+        require_name(field, &call.name)?;
+        self.calls += 1;
+        if self.calls > MAX_CALLS {
+            return Err(BadRequest::in_field(field, format_args!("may have {MAX_CALLS} tool calls when translated")));
+        }
         let keys = [Some(call.id.clone()), may_lack_id.then(|| call.name.name.clone())];
         let calls = &mut self.turn_of(Role::Assistant).calls;
         calls.reserve_exact(usize::from(calls.is_empty()));
@@ -200,6 +211,7 @@ impl<'a> Conversation<'a> {
             }
             places.push_back((turn, index));
         }
+        Ok(())
     }
 
     /// Gives a result to the call with this id, or else to one of the tool with this name. A result that answers no call

@@ -18,4 +18,4 @@ pub use names::{ToolName, encode_id};
 pub use options::{NeutralRequest, Options, OutputFormat, Sampling, hashed, no_equal, refuse_any, type_has_no_equal};
 pub use schema::{Schema, Vendor};
 pub use target::{Rules, Target};
-pub use tools::{CUSTOM_INPUT, Tool, ToolChoice, Toolbox, require_name};
+pub use tools::{CUSTOM_INPUT, Tool, ToolChoice, Toolbox};

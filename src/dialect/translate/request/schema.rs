@@ -86,7 +86,7 @@ impl<'a> Schema<'a> {
 
 /// One schema with the properties of all the choices at the top of `schema`.
 fn merge_choices(schema: Json) -> Result<Vec<u8>, Malformed> {
-    let (mut out, mut names) = (JsonWriter::for_request(schema.raw().len()), HashSet::default());
+    let (mut out, mut names) = (JsonWriter::with_capacity(schema.raw().len()), HashSet::default());
     out.begin_object();
     copy_members(schema, |key| key != b"properties" && CHOICES.iter().all(|it| it.as_bytes() != key), &mut out)?;
     out.key("properties").begin_object();

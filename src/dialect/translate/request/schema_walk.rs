@@ -61,7 +61,7 @@ pub fn any_schema(schema: Json, test: fn(&Shape) -> bool) -> bool {
 }
 
 pub fn rewritten(schema: Json, how: Rewrite) -> Vec<u8> {
-    let mut out = JsonWriter::for_request(schema.raw().len());
+    let mut out = JsonWriter::with_capacity(schema.raw().len());
     rewrite(&mut Cursor::new(schema.raw()), how, &mut out).expect("this schema has been read before");
     out.finish().into()
 }

@@ -5,7 +5,7 @@ use crate::dialect::translate::format::{PARAGRAPH, fields};
 use crate::dialect::translate::openai::mark_of;
 use crate::dialect::translate::request::{
     Call, Media, NeutralRequest, OutputFormat, Part, Role, Sampling, Schema, Tool, ToolChoice, ToolName, ToolResult,
-    Toolbox, no_equal, refuse_any, require_name, type_has_no_equal,
+    Toolbox, no_equal, refuse_any, type_has_no_equal,
 };
 use crate::dialect::translate::seal::from_envelope;
 use crate::dialect::{BadRequest, Request};
@@ -81,9 +81,8 @@ fn read_item<'a>(item: [Json<'a>; ITEM_FIELDS.len()], neutral: &mut NeutralReque
         }
         kind @ (b"function_call" | b"custom_tool_call") => {
             let (id, name) = (call_id.or(id).text().decode().into(), ToolName::new(namespace, name));
-            require_name("input", &name)?;
             let (arguments, is_custom) = (arguments.or(input).escaped(), kind != b"function_call");
-            conversation.add_call(Call { id, name, arguments, is_custom, ..Call::default() }, false);
+            conversation.add_call("input", Call { id, name, arguments, is_custom, ..Call::default() }, false)?;
         }
         b"function_call_output" | b"custom_tool_call_output" => {
             let mut result = ToolResult::default();
