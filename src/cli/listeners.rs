@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::Config;
 use crate::dialect::ErrorBody;
 use crate::facts::Route;
-use crate::gateway::{self, Gateway, Server, Tls};
+use crate::gateway::{self, Gateway, Peer, Server, Tls};
 
 const MAX_WAIT_FOR_BODY: Duration = Duration::from_secs(1);
 
@@ -93,8 +93,9 @@ async fn run_gateway(
 }
 
 async fn run_admin(server: Server, handlers: Arc<OnceLock<Handlers>>, start: CancellationToken) {
-    let handle = move |request: Request<Incoming>, _: &_| match (handlers.get(), request.uri().path()) {
+    let handle = move |request: Request<Incoming>, peer: &Peer| match (handlers.get(), request.uri().path()) {
         (Some(handlers), _) => {
+            peer.keep_place();
             handlers.admin.call(request).map(|answer| answer.unwrap_or_else(|never| match never {})).left_future()
         }
         (None, path) => {

@@ -19,6 +19,8 @@ const TENTHS_FOR_KEYS: usize = 9;
 /// Shares aren't counted while the places taken are at most their number divided by this, which spares the usual call
 /// a lock.
 const UNCROWDED_PART: usize = 50;
+/// When file handles run out, up to one connection in this many is closed.
+const PART_FREED: usize = 16;
 
 /// The client that a request came from.
 #[derive(Clone)]
@@ -38,9 +40,11 @@ pub(super) struct Room {
 /// The places that are taken, in the order in which they would be given up.
 #[derive(Default)]
 struct Queue {
-    by_turn: Mutex<BTreeMap<u64, (Arc<Place>, AbortHandle)>>,
+    by_turn: Mutex<Turns>,
     length: AtomicUsize,
 }
+
+type Turns = BTreeMap<u64, (Arc<Place>, AbortHandle)>;
 
 /// That of one connection, or of one HTTP/2 stream.
 pub(super) struct Place {
@@ -65,6 +69,13 @@ pub(super) struct Taken(Arc<Place>);
 /// Ends the claim of a place's request when it is dropped.
 pub(super) struct InUse(pub Arc<Place>);
 
+impl Peer {
+    /// Keeps the place for the request that has just arrived, on a listener whose requests are all short.
+    pub fn keep_place(&self) {
+        let _ = self.place.claim(|| Principal { key: self.address.clone(), user: None });
+    }
+}
+
 impl Room {
     pub fn new(places: usize) -> Arc<Self> {
         Arc::new(Self { places, connections: <_>::default(), streams: <_>::default(), keyed: <_>::default() })
@@ -72,6 +83,14 @@ impl Room {
 
     pub fn place_for_connection(self: &Arc<Self>) -> Arc<Place> {
         Place::new(self.clone(), None)
+    }
+
+    /// Closes some connections that have no request with a key, for a process that is out of file handles.
+    pub fn free_handles(&self) {
+        let mut by_turn = self.connections.by_turn.lock();
+        let kept = by_turn.len() - by_turn.len().div_ceil(PART_FREED);
+        give_up_places(&mut by_turn, kept);
+        self.connections.length.store(by_turn.len(), Relaxed);
     }
 
     #[cfg(test)]
@@ -98,23 +117,7 @@ impl Place {
     pub fn take(self: &Arc<Self>, task: AbortHandle) -> Taken {
         let queue = self.queue();
         let mut by_turn = queue.by_turn.lock();
-        let mut turn = by_turn.last_key_value().map_or(0, |(last, _)| last + 1);
-        let mut join = |by_turn: &mut BTreeMap<_, _>, place: Arc<Self>, task| {
-            place.turn.store(turn, Relaxed);
-            by_turn.insert(turn, (place, task));
-            turn += 1;
-        };
-        // After one round, no place counts as used.
-        for _ in 0..2 * by_turn.len() {
-            let is_full = by_turn.len() >= self.room.places;
-            let Some((_, (first, its_task))) = is_full.then(|| by_turn.pop_first()).flatten() else { break };
-            if first.keyed_requests.load(Relaxed) > 0 || first.was_used.swap(false, Relaxed) {
-                join(&mut by_turn, first, its_task);
-            } else {
-                first.turn.store(u64::MAX, Relaxed);
-                its_task.abort();
-            }
-        }
+        give_up_places(&mut by_turn, self.room.places - 1);
         join(&mut by_turn, self.clone(), task);
         queue.length.store(by_turn.len(), Relaxed);
         Taken(self.clone())
@@ -165,6 +168,26 @@ impl Place {
 
     fn queue(&self) -> &Queue {
         if self.connection.is_some() { &self.room.streams } else { &self.room.connections }
+    }
+}
+
+fn join(by_turn: &mut Turns, place: Arc<Place>, task: AbortHandle) {
+    let turn = by_turn.last_key_value().map_or(0, |(last, _)| last + 1);
+    place.turn.store(turn, Relaxed);
+    by_turn.insert(turn, (place, task));
+}
+
+/// Ends the longest-standing places that have no request with a key, until at most `kept` are taken.
+fn give_up_places(by_turn: &mut Turns, kept: usize) {
+    // After one round, no place counts as used.
+    for _ in 0..2 * by_turn.len() {
+        let Some((_, (first, task))) = (by_turn.len() > kept).then(|| by_turn.pop_first()).flatten() else { break };
+        if first.keyed_requests.load(Relaxed) > 0 || first.was_used.swap(false, Relaxed) {
+            join(by_turn, first, task);
+        } else {
+            first.turn.store(u64::MAX, Relaxed);
+            task.abort();
+        }
     }
 }
 
@@ -221,6 +244,16 @@ mod tests {
         assert_eq!(flood.iter().filter(|(_, task)| !task.is_aborted()).count(), PLACES - 2);
         drop(flood);
         assert_eq!(room.connections.length.load(Relaxed), 2);
+    }
+
+    #[test]
+    fn file_handles_are_taken_back_only_from_connections_with_no_request() {
+        let room = Room::new(PLACES);
+        let open = Vec::from_iter((0..20).map(|_| enter(room.place_for_connection())));
+        Peer { address: "10.0.0.1".into(), place: open[0].0.0.clone() }.keep_place();
+        room.free_handles();
+        let closed = open.iter().enumerate().filter(|(_, (_, task))| task.is_aborted()).map(|(index, _)| index);
+        assert_eq!(Vec::from_iter(closed), [1, 2]);
     }
 
     #[test]

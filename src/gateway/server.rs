@@ -31,6 +31,8 @@ const MAX_CONNECTIONS: usize = 50_000;
 const BACKLOG: u32 = 4096;
 /// Accepting fails when file handles run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+/// `EMFILE`, which has no `ErrorKind`.
+const OUT_OF_HANDLES: i32 = 24;
 
 pub struct Server {
     listener: TcpListener,
@@ -65,7 +67,7 @@ impl Server {
         let accept_all = async {
             let mut errors = ErrorLogLimiter::new("can't accept connections");
             loop {
-                let (stream, address) = self.accept(&mut errors).await;
+                let (stream, address) = self.accept(&room, &mut errors).await;
                 let (activity, place, handle) =
                     (Arc::new(Activity::default()), room.place_for_connection(), handle.clone());
                 let (peer, watcher) = (Peer { address, place: place.clone() }, graceful.watcher());
@@ -96,7 +98,7 @@ impl Server {
         graceful.shutdown().await;
     }
 
-    async fn accept(&self, errors: &mut ErrorLogLimiter) -> (TcpStream, Name) {
+    async fn accept(&self, room: &Room, errors: &mut ErrorLogLimiter) -> (TcpStream, Name) {
         loop {
             let accepted = self.listener.accept().await;
             errors.note(accepted.as_ref().map(drop));
@@ -106,7 +108,12 @@ impl Server {
                     let _ = stream.set_nodelay(true);
                     return (stream, peer.ip().to_canonical().to_compact_string());
                 }
-                Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
+                Err(error) => {
+                    if error.raw_os_error() == Some(OUT_OF_HANDLES) {
+                        room.free_handles();
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
             }
         }
     }

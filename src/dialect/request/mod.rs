@@ -8,6 +8,7 @@ mod field;
 mod layout;
 mod options;
 mod outgoing;
+mod pairing;
 mod parsed;
 mod path_fields;
 mod read;

@@ -23,8 +23,6 @@ const MAX_KNOWN_MEMBERS: usize = 100;
 /// How Claude Code's first system block starts. The rest of that short line changes on every call.
 pub const BILLING_LINE: &str = "x-anthropic-billing-header:";
 const MAX_BILLING_LINE_BYTES: usize = 512;
-/// The most tokens of the result that a translation gives to a call with none.
-const MISSING_RESULT_TOKENS: u64 = 64;
 const METADATA_RANK: u8 = u8::MAX;
 
 pub fn read(
@@ -57,7 +55,7 @@ pub fn read(
     if facts.model.is_empty() {
         facts.model = dialect.default_model().ok_or_else(|| BadRequest::in_field("model", "is required"))?.into();
     }
-    tally.known_tokens += tally.unanswered_calls.max(0) as u64 * MISSING_RESULT_TOKENS;
+    tally.known_tokens += tally.pairing.added_tokens();
     // Bytes bound tokens: a token is at least a byte, and the JSON around a message is longer than the tokens that
     // frame it.
     facts.text_bound = (body.len() - tally.other_bytes) as u64 + tally.known_tokens;

@@ -2,6 +2,7 @@
 
 use super::bounds::{Bound, BoundCounts};
 use super::layout::{Layout, MIN_KNOWABLE_BYTES};
+use super::pairing::Pairing;
 use super::walk::{ConversationItem, ItemRole, PieceKind, WalkEvent};
 use crate::dialect::json::{ByteRange, Cursor, Kind, Malformed, Text};
 use crate::dialect::translate::{has_claudes_seal, is_envelope};
@@ -31,8 +32,7 @@ pub struct InputTally<'v> {
     pub has_envelope: bool,
     /// The bytes of the longest id of a tool call.
     pub(super) longest_call_id: usize,
-    /// Tool calls less results.
-    pub(super) unanswered_calls: i64,
+    pub pairing: Pairing,
     pub last_role: Option<ItemRole>,
     pub(super) may_name_ids: bool,
     /// The prompt's layout so far. It is dropped as soon as the prompt proves unable to become a known prefix.
@@ -176,7 +176,7 @@ impl<'v> InputTally<'v> {
     /// Records that the current item makes a tool call.
     pub fn call(&mut self, id: Text) -> Result<(), BadRequest> {
         self.show(WalkEvent::Call(id));
-        self.unanswered_calls += 1;
+        self.pairing.add_call(id);
         self.longest_call_id = self.longest_call_id.max(id.raw.len());
         self.count(Bound::ToolCalls)
     }
@@ -184,7 +184,7 @@ impl<'v> InputTally<'v> {
     /// Records that the current item holds a tool call's result.
     pub fn result(&mut self, id: Text) {
         self.show(WalkEvent::Result(id));
-        self.unanswered_calls -= 1;
+        self.pairing.add_result(id);
     }
 
     /// Consumes a value that should be the list of the conversation's items, reading each with `read`.

@@ -120,8 +120,11 @@ impl ItemFields<'_> {
             }
             // A call of the provider's own tool has no `call_id`, and the provider may add back what it found or made.
             kind if kind.ends_with(b"_call") => {
-                is_stored |= self.call_id.raw.is_empty();
                 tally.call(call_id)?;
+                if self.call_id.raw.is_empty() {
+                    is_stored = true;
+                    tally.pairing.add_result(call_id);
+                }
                 ItemRole::Assistant
             }
             kind if kind.ends_with(b"_output") || kind == b"mcp_approval_response" => {

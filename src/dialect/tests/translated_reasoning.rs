@@ -158,7 +158,7 @@ fn thinking_between_calls_keeps_its_place() {
     let thinking = |signature| json!({ "type": "thinking", "thinking": "Hm.", "signature": signature });
     let call = |id| json!({ "type": "tool_use", "id": id, "name": "look", "input": {} });
     let text = |text| json!({ "type": "text", "text": text });
-    let content = json!([thinking("1"), text("A"), call("a"), thinking("2"), text("B"), call("b")]);
+    let content = json!([thinking("1"), text("A"), thinking("3"), call("a"), thinking("2"), text("B"), call("b")]);
     let reader = outgoing_to(&thinker(Messages), Responses, turn(Responses, None)).unwrap().reader;
     let second = turn(Responses, Some(&plain(&reader, &json!({ "content": content })).0));
     assert_eq!(

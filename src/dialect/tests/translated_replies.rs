@@ -128,7 +128,10 @@ fn tool_calls_are_told_apart_however_a_server_numbers_them() {
 #[test]
 fn no_call_or_argument_is_lost_however_a_server_splits_them() {
     // Each piece is an id, a name and arguments, all with the index 0.
-    let cases: [(&[[&str; 3]], &str); 9] = [
+    let cases: [(&[[&str; 3]], &str); 12] = [
+        (&[["c", "a", "{\"x\":1"], ["d", "a", "{\"y\":2}"]], r#"a{"x":1a{"y":2}"#),
+        (&[["c", "a", "{\"x\":"], ["d", "a", "{\"y\":"], ["c", "", "1}"], ["d", "", "2}"]], r#"a{"x":1}a{"y":2}"#),
+        (&[["c", "a", "{\"x\":"], ["d", "a", "1}"], ["e", "a", ""]], r#"a{"x":1}"#),
         (&[["", "a", ""], ["", "", "{\"x\":1}"], ["", "b", ""], ["", "", "{\"y\":2}"]], r#"a{"x":1}b{"y":2}"#),
         (&[["c", "a", ""], ["", "", "{\"x\":1}"], ["c", "a", ""], ["", "", "{\"y\":2}"]], r#"a{"x":1}a{"y":2}"#),
         (&[["c", "a", "{\"x\":1}"], ["c", "a", ""]], r#"a{"x":1}"#),

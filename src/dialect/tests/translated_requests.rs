@@ -306,6 +306,8 @@ fn what_the_caller_would_miss_is_refused_by_name() {
         (Responses, json!({ "input": [{ "type": "item_reference", "id": "msg_1" }] }), "`store: false`"),
         (Responses, json!({ "input": [{ "type": "compaction" }] }), "`compaction`"),
         (Responses, json!({ "input": [{ "role": "user", "content": { "type": "input_image" } }] }), "a list of parts"),
+        (Responses, json!({ "input": [{ "role": "User" }] }), "role `User`"),
+        (Responses, json!({ "input": [{ "content": "Hi" }] }), "role ``"),
         (Responses, json!({ "background": true }), "`background`"),
         (Responses, json!({ "tools": [{ "type": "web_search" }] }), "`web_search`"),
         (GenerateContent, json!({ "contents": [], "tools": [{ "googleSearch": {} }] }), "`googleSearch`"),
@@ -406,8 +408,16 @@ fn a_tools_schema_is_fitted_to_its_vendor() {
     let bounded = with(json!({ "type": "number", "exclusiveMinimum": 0 }));
     assert_eq!(sent("gemini-x", Chat, bounded.clone()), with(json!({ "type": "number" })));
     assert_eq!(sent("claude-x", Messages, bounded.clone()), bounded);
-    let either = json!({ "anyOf": [with(json!({})), { "properties": { "a": true, "b": {} } }] });
-    assert_eq!(sent("claude-x", Messages, either), json!({ "type": "object", "properties": { "a": {}, "b": {} } }));
+    let map = |value| with(json!({ "additionalProperties": value }));
+    assert_eq!(sent("gpt-x", Chat, map(json!({ "type": "array" }))), map(json!({ "type": "array", "items": {} })));
+
+    let definitions = json!({ "B": { "properties": { "a": { "const": 2 }, "b": {} } } });
+    let either = json!({ "oneOf": [with(json!({ "const": 1 })), { "$ref": "#/$defs/B" }], "$defs": definitions });
+    let properties = json!({ "a": { "anyOf": [{ "const": 1 }, { "const": 2 }] }, "b": {} });
+    assert_eq!(
+        sent("claude-x", Messages, either),
+        json!({ "type": "object", "properties": properties, "$defs": definitions })
+    );
 }
 
 #[test]
@@ -418,12 +428,12 @@ fn a_schema_keeps_its_meaning() {
     let sent = parsed(&outgoing_to(&claude, Chat, fields).unwrap().body);
     assert!(sent["output_config"].is_null() && sent["system"][0]["text"].as_str().unwrap().ends_with(&map.to_string()));
 
-    let floor = json!({ "type": "INTEGER", "format": "enum", "enum": ["1", "2"], "nullable": true });
+    let floor = json!({ "type": "INTEGER", "format": "enum", "enum": ["1", "2", "[3]"], "nullable": true });
     let config = json!({ "responseMimeType": "application/json", "responseSchema": floor });
     let sent = translated(GenerateContent, Chat, json!({ "contents": [], "generationConfig": config }));
     assert_eq!(
         sent["response_format"]["json_schema"]["schema"],
-        json!({ "type": ["integer", "null"], "enum": [1, 2, null] })
+        json!({ "type": ["integer", "null"], "enum": [1, 2, "[3]", null] })
     );
 }
 
@@ -454,10 +464,12 @@ fn a_temperature_reaches_every_model_that_takes_it() {
 #[test]
 fn what_a_translation_adds_is_held() {
     let tools: Vec<_> = (0..100).map(|name| json!({ "type": "custom", "name": name.to_string() })).collect();
+    let orphans = vec![json!({ "functionResponse": {} }); 100];
     let calls = vec![json!({ "functionCall": { "name": "f" } }); 100];
     for (route, fields) in [
         (Responses, json!({ "tools": [{ "type": "namespace", "name": "n".repeat(63), "tools": tools }] })),
         (GenerateContent, json!({ "contents": [{ "role": "model", "parts": calls }] })),
+        (GenerateContent, json!({ "contents": [{ "role": "model", "parts": calls }, { "parts": orphans }] })),
     ] {
         let sent = outgoing_to(&speaking(Chat), route, fields.clone()).unwrap().body;
         let tokens = crate::pricing::Tokenizer::O200kBase.count(str::from_utf8(&sent).unwrap());

@@ -28,6 +28,10 @@ struct StreamedCall {
     /// Arguments that came before its name, escaped.
     early: Vec<u8>,
     has_arguments: bool,
+    /// Its arguments started as an object does.
+    is_object: bool,
+    /// Its server gives every piece a new id.
+    has_many_ids: bool,
     /// Its first piece was `{}`, which some servers send before the real arguments.
     may_be_empty: bool,
 }
@@ -97,10 +101,11 @@ impl Reader {
             if self.calls.len() == MAX_REMEMBERED_CALLS {
                 self.calls.pop_front();
             }
-            self.calls.push_back(StreamedCall { index: piece.index, id: piece.id, ..StreamedCall::default() });
+            self.calls.push_back(StreamedCall { index: piece.index, id: piece.id.clone(), ..StreamedCall::default() });
         }
         let place = known.filter(|_| !is_new).unwrap_or(self.calls.len() - 1);
         let call = &mut self.calls[place];
+        call.has_many_ids |= piece.id.is_some() && piece.id != call.id;
         call.name = call.name.take().or(piece.name);
         if !is_in_doubt || !piece.arguments.is_blank() {
             call.add(piece.arguments, answer);
@@ -113,20 +118,28 @@ impl StreamedCall {
     /// name on every piece, with the same id, none, or a new one each time.
     fn is_followed_by(&self, piece: &Piece, answer: &Answer) -> bool {
         let (Some(number), Some(_)) = (self.number, &piece.name) else { return false };
+        let has_new_id = piece.id.is_some() && piece.id != self.id;
         match self.has_arguments {
+            // The rest of a name, which has been sent on already.
+            false if self.id.is_some() && piece.id.is_none() && !self.may_be_empty => false,
             _ if piece.name != self.name => true,
+            true if has_new_id && (!self.is_object || starts_an_object(piece.arguments)) => true,
             true => answer.has_whole_arguments(number),
-            false => !self.is_named_as(piece) || self.may_be_empty && piece.arguments.raw == b"{}",
+            false => has_new_id || self.may_be_empty && piece.arguments.raw == b"{}",
         }
     }
 
     fn is_named_as(&self, piece: &Piece) -> bool {
-        self.name == piece.name && (piece.id.is_none() || piece.id == self.id)
+        self.name == piece.name && (piece.id.is_none() || piece.id == self.id || self.has_many_ids)
     }
 
     fn add(&mut self, arguments: Text, answer: &mut Answer) {
         let Some(name) = &self.name else {
-            self.early.extend(arguments.raw.iter().take(MAX_EARLY_BYTES - self.early.len()));
+            self.early.extend_from_slice(arguments.raw);
+            if self.early.len() > MAX_EARLY_BYTES {
+                // This is not JSON, so no tool runs on what is left.
+                self.early = b"(too long) ".to_vec();
+            }
             return;
         };
         if self.number.is_none() {
@@ -137,11 +150,15 @@ impl StreamedCall {
             match self.number {
                 _ if !self.has_arguments && piece.raw == b"{}" => self.may_be_empty = true,
                 Some(number) if self.has_arguments || !piece.is_blank() => {
-                    self.has_arguments = true;
+                    self.is_object |= !std::mem::replace(&mut self.has_arguments, true) && starts_an_object(piece);
                     answer.arguments(number, piece);
                 }
                 _ => {}
             }
         }
     }
+}
+
+fn starts_an_object(arguments: Text) -> bool {
+    arguments.decode().trim_start().starts_with('{')
 }

@@ -64,18 +64,13 @@ pub fn read(request: &Request) -> Result<NeutralRequest<'_>, BadRequest> {
 fn read_messages<'a>(messages: Json<'a>, conversation: &mut Conversation<'a>) -> Result<(), BadRequest> {
     let names = ["role", "content", "refusal", "tool_calls", "tool_call_id", "cache_control", "reasoning_details"];
     for [role, content, refusal, calls, answered, mark, details] in messages.each(names) {
-        let role = match &*role.text().bytes() {
-            b"system" | b"developer" => Role::System,
-            b"user" => Role::User,
-            b"assistant" => Role::Assistant,
-            b"tool" => {
-                let mut result = ToolResult::default();
-                read_content(content, mark, |part| result.add(part))?;
-                conversation.add_result(&answered.text().decode(), "", result);
-                continue;
-            }
-            _ => return Err(type_has_no_equal("messages", &role.text().decode())),
-        };
+        if role.is("tool") {
+            let mut result = ToolResult::default();
+            read_content(content, mark, |part| result.add(part))?;
+            conversation.add_result(&answered.text().decode(), "", result);
+            continue;
+        }
+        let role = Role::read("messages", role)?;
         details.each(["data"]).for_each(|[data]| conversation.add_reasoning(from_envelope(data, String::new)));
         let [of_content, of_calls] = if calls.is_on() { [Json::NULL, mark] } else { [mark, Json::NULL] };
         read_content(content.or(refusal), of_content, |part| conversation.add(role, part))?;

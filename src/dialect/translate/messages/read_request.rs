@@ -46,12 +46,7 @@ pub fn read(request: &Request) -> Result<NeutralRequest<'_>, BadRequest> {
     let mut neutral = NeutralRequest::default();
     read_system(system, &mut neutral.conversation)?;
     for [role, content] in messages.each(["role", "content"]) {
-        let role = match &*role.text().bytes() {
-            b"system" => Role::System,
-            b"user" => Role::User,
-            b"assistant" => Role::Assistant,
-            _ => return Err(type_has_no_equal("messages", &role.text().decode())),
-        };
+        let role = Role::read("messages", role)?;
         read_turn(role, content, &mut neutral.conversation)?;
     }
     read_tools(tools, choice, &mut neutral.toolbox)?;

@@ -84,6 +84,21 @@ pub struct ToolResult<'a> {
     pub mark: Json<'a>,
 }
 
+impl Role {
+    /// Reads the role of a message in the request's `field`.
+    pub fn read(field: &str, role: Json) -> Result<Self, BadRequest> {
+        match &*role.text().bytes() {
+            b"system" | b"developer" => Ok(Self::System),
+            b"user" => Ok(Self::User),
+            b"assistant" => Ok(Self::Assistant),
+            other => {
+                let role = String::from_utf8_lossy(&other[..other.len().min(64)]);
+                Err(BadRequest::in_field(field, format_args!("has a message with the unknown role `{role}`")))
+            }
+        }
+    }
+}
+
 impl<'a> Part<'a> {
     pub fn of_text(text: Escaped<'a>) -> Self {
         Self { content: Content::Text(text), mark: Json::NULL }
@@ -278,7 +293,11 @@ impl<'a> Conversation<'a> {
         let turn = self.turns.last_mut().expect("there is a turn by now");
         if self.ends_with_model {
             // Reasoning opens a turn, though Gemini's callers return it with the first call.
-            let after = if turn.calls.is_empty() { (0, 0) } else { (turn.parts.len(), turn.calls.len()) };
+            let after = if turn.calls.is_empty() && turn.reasoning.is_empty() {
+                (0, 0)
+            } else {
+                (turn.parts.len(), turn.calls.len())
+            };
             turn.reasoning.extend(self.reasoning.drain(..).map(|seal| Reasoning { seal, after }));
         }
         self.reasoning.clear();

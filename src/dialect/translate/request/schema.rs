@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use memchr::memmem;
 
 use super::schema_walk::{Rewrite, any_schema, rewritten};
 use crate::dialect::json::{Cursor, Json, JsonWriter, Malformed, with_member};
 
 const CHOICES: [&str; 3] = ["anyOf", "oneOf", "allOf"];
+/// How many choices are merged. Each may take a pass over the schema.
+const MAX_CHOICES: usize = 32;
 
 /// The bytes of a valid schema, or of null.
 #[derive(Clone)]
@@ -42,7 +44,11 @@ impl<'a> Schema<'a> {
         let [kind, properties, any, one, all] = self.json().pick(["type", "properties", "anyOf", "oneOf", "allOf"]);
         let (lacks_type, lacks_properties) = (!kind.is("object"), properties.is_null());
         if refuses_choices && !any.or(one).or(all).is_null() {
-            self.0 = merge_choices(self.json()).expect("this schema has been read before").into();
+            let merged = merge_choices(self.json()).expect("this schema has been read before");
+            // Merging can add two levels, which a schema that is nested nearly to the limit has no room for.
+            if Json::parse(&merged).is_ok() {
+                self.0 = merged.into();
+            }
         } else if lacks_properties && (needs_properties || self.json().is_null()) {
             self.set("properties", "{}");
         }
@@ -84,25 +90,52 @@ impl<'a> Schema<'a> {
     }
 }
 
-/// One schema with the properties of all the choices at the top of `schema`.
+/// One schema with the properties of all the choices at the top of `schema`. A property that several have may be as any
+/// of them says.
 fn merge_choices(schema: Json) -> Result<Vec<u8>, Malformed> {
-    let (mut out, mut names) = (JsonWriter::with_capacity(schema.raw().len()), HashSet::default());
+    let mut out = JsonWriter::with_capacity(schema.raw().len());
     out.begin_object();
-    copy_members(schema, |key| key != b"properties" && CHOICES.iter().all(|it| it.as_bytes() != key), &mut out)?;
+    for_each_member(schema, |key, json| {
+        if key != b"properties" && CHOICES.iter().all(|name| name.as_bytes() != key) {
+            out.key(key).raw(json.raw());
+        }
+    })?;
+    let (mut properties, mut places) = (Vec::<(&[u8], Vec<Json>)>::new(), HashMap::default());
+    let choices = schema.pick(CHOICES).into_iter().flat_map(Json::items).take(MAX_CHOICES);
+    let mut seen = HashSet::default();
+    for choice in [schema].into_iter().chain(choices.map(|choice| resolved(choice, schema))) {
+        // Many references to one definition would each copy it.
+        if !seen.insert(choice.raw().as_ptr()) {
+            continue;
+        }
+        for_each_member(choice.get("properties"), |name, json| {
+            let place = *places.entry(name).or_insert(properties.len());
+            properties.extend((place == properties.len()).then(|| (name, Vec::new())));
+            properties[place].1.push(json);
+        })?;
+    }
     out.key("properties").begin_object();
-    for choice in [schema].into_iter().chain(schema.pick(CHOICES).into_iter().flat_map(Json::items)) {
-        copy_members(choice.get("properties"), |name| names.insert(name.to_vec()), &mut out)?;
+    for (name, schemas) in properties {
+        match schemas[..] {
+            [only] => out.key(name).raw(only.raw()),
+            _ => out.key(name).begin_object().put_list("anyOf", schemas, |it, out| _ = out.raw(it.raw())).end_object(),
+        };
     }
     out.end_object().end_object();
     Ok(out.finish().into())
 }
 
-fn copy_members(object: Json, mut is_wanted: impl FnMut(&[u8]) -> bool, out: &mut JsonWriter) -> Result<(), Malformed> {
-    Cursor::new(object.raw()).object(|value, key| {
-        let (written_key, json) = (value.key().0.raw, value.raw()?);
-        if is_wanted(key) {
-            out.key(written_key).raw(json);
-        }
-        Ok(())
+/// The definition in `root` that a schema refers to, or else the schema itself.
+fn resolved<'a>(schema: Json<'a>, root: Json<'a>) -> Json<'a> {
+    let reference = schema.get("$ref").text().decode();
+    let place = reference.strip_prefix("#/").and_then(|path| path.split_once('/'));
+    place.map_or(schema, |(definitions, name)| root.get(definitions).get(name).or(schema))
+}
+
+/// Each key is given as it was written.
+fn for_each_member<'a>(object: Json<'a>, mut visit: impl FnMut(&'a [u8], Json<'a>)) -> Result<(), Malformed> {
+    Cursor::new(object.raw()).object(|value, _| {
+        let key = value.key().0.raw;
+        Json::take(value).map(|json| visit(key, json))
     })
 }

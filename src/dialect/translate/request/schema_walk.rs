@@ -3,8 +3,8 @@
 use crate::dialect::json::{Cursor, Json, JsonWriter, Kind, Malformed, in_either_case};
 
 /// The keywords whose values are schemas: one or a list, and then an object of them by name.
-const HOLD_SCHEMAS: [&str; 6] = ["items", "anyOf", "oneOf", "allOf", "prefixItems", "not"];
-const HOLD_NAMED_SCHEMAS: [&str; 3] = ["properties", "$defs", "definitions"];
+const HOLD_SCHEMAS: [&str; 7] = ["items", "additionalProperties", "anyOf", "oneOf", "allOf", "prefixItems", "not"];
+const HOLD_NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 /// Google's `Schema` writes these as strings.
 const GOOGLES_COUNTS: [&str; 6] = ["minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"];
 /// The keywords that Claude refuses in a schema that it must obey. The source is Anthropic's page of schema rules.
@@ -85,7 +85,10 @@ fn visit(schema: &mut Cursor, found: &mut dyn FnMut(&Shape)) -> Result<(), Malfo
         has_items |= key == b"items";
         match key {
             b"type" => Json::take(value).map(|json| kind = json),
-            b"additionalProperties" => value.raw().map(|json| shape.is_open = Some(json != b"false")),
+            b"additionalProperties" => {
+                shape.is_open = Some(!value.rest().starts_with(b"false"));
+                visit(value, found)
+            }
             b"required" => Json::take(value).map(|names| shape.required = names.items().count()),
             _ if keyword(&HOLD_SCHEMAS, key).is_some() => visit(value, found),
             _ if keyword(&HOLD_NAMED_SCHEMAS, key).is_some() => value.object(|schema, _| {
@@ -141,7 +144,9 @@ fn put_googles_type<'w>(kind: Json, values: Json, is_nullable: bool, out: &'w mu
     let kind = kind.text().decode().to_ascii_lowercase();
     let null = (is_nullable && values.is_on()).then_some(Json::NULL);
     out.put_list("enum", values.items().chain(null), |value, out| {
-        let number = Json::parse(value.text().raw).ok().filter(|_| matches!(&*kind, "integer" | "number"));
+        let is_number = |json: &Json| matches!(json.raw(), [b'-' | b'0'..=b'9', ..]);
+        let number =
+            Json::parse(value.text().raw).ok().filter(is_number).filter(|_| matches!(&*kind, "integer" | "number"));
         out.raw(number.unwrap_or(value).raw());
     });
     match kind.as_str() {
@@ -158,7 +163,7 @@ fn rewrite_member(key: &[u8], value: &mut Cursor, how: Rewrite, out: &mut JsonWr
         Rewrite::ForOpenai => &[],
         Rewrite::ForGemini => &GEMINI_REFUSES,
     };
-    if keyword(refused, key).is_some() {
+    if keyword(refused, key).is_some() || how == Rewrite::FromGoogle && value.kind() == Kind::Null {
         return value.skip();
     }
     if let Some(name) = keyword(&HOLD_SCHEMAS, key) {
@@ -176,9 +181,8 @@ fn rewrite_member(key: &[u8], value: &mut Cursor, how: Rewrite, out: &mut JsonWr
     match (how, key) {
         (Rewrite::ForClaude, b"format") if !CLAUDES_FORMATS.iter().any(|format| json.is(format)) => out,
         (Rewrite::ForClaude, b"minItems") => out.put_count("minItems", json.whole_number().unwrap_or(0).min(1)),
-        (Rewrite::FromGoogle, _) if json.is_null() || key == b"format" && json.is("enum") => out,
+        (Rewrite::FromGoogle, b"format") if json.is("enum") => out,
         (Rewrite::FromGoogle, b"ref") => out.key("$ref").text(&json.text().decode().replacen("#/defs/", "#/$defs/", 1)),
-        (Rewrite::FromGoogle, b"additional_properties") => out.put("additionalProperties", json),
         (Rewrite::FromGoogle, _) if let Some(name) = keyword(&GOOGLES_COUNTS, key) => {
             out.put_some(name, json.whole_number().or_else(|| json.text().decode().parse().ok()))
         }

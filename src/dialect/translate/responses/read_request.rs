@@ -70,13 +70,8 @@ fn read_item<'a>(item: [Json<'a>; ITEM_FIELDS.len()], neutral: &mut NeutralReque
     let [kind, role, content, id, call_id, namespace, name, arguments, input, output, summary, sealed, tools] = item;
     let conversation = &mut neutral.conversation;
     match &*kind.text().bytes() {
-        b"" | b"message" if !role.is_null() => {
-            let role = match &*role.text().bytes() {
-                b"system" | b"developer" => Role::System,
-                b"user" => Role::User,
-                b"assistant" => Role::Assistant,
-                _ => return Err(type_has_no_equal("input", &role.text().decode())),
-            };
+        kind @ (b"" | b"message") if !kind.is_empty() || !role.is_null() || id.is_null() => {
+            let role = Role::read("input", role)?;
             read_content(content, |part| conversation.add(role, part))?;
         }
         kind @ (b"function_call" | b"custom_tool_call") => {
