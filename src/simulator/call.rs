@@ -16,6 +16,8 @@ pub struct RecordedCall {
     pub raw: Bytes,
     /// The body as JSON, or null if it isn't JSON.
     pub body: Value,
+    /// Whether this is a line of a batch. A line arrives when it runs, with the headers that created its batch.
+    pub is_batched: bool,
 }
 
 impl RecordedCall {

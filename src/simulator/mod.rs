@@ -3,12 +3,14 @@
 //! It shares no code with `pricing` or `dialect`, so its bill is an independent check on the ledger.
 
 mod answer;
+mod batch;
 mod cache;
 mod call;
 mod chat;
 mod embeddings;
 mod gemini;
 mod gemini_request;
+mod intake;
 mod messages;
 mod prompt;
 mod reply;
@@ -30,6 +32,7 @@ use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+pub use self::batch::BatchFault;
 use self::cache::PromptCache;
 pub use self::call::RecordedCall;
 pub use self::reply::{Gate, Reply};
@@ -44,6 +47,7 @@ const BACKLOG: u32 = 4096;
 #[derive(Debug)]
 pub struct Simulator {
     address: SocketAddr,
+    setup: Arc<Setup>,
     state: watch::Sender<SimulatorState>,
     server: AbortHandle,
 }
@@ -55,9 +59,10 @@ impl Simulator {
         let listener = socket.listen(BACKLOG)?;
         let address = listener.local_addr()?;
         let state = watch::Sender::new(SimulatorState::default());
-        let provider = Arc::new(server::SimulatedProvider { setup, state: state.clone() });
+        let setup = Arc::new(setup);
+        let provider = Arc::new(server::SimulatedProvider { setup: Arc::clone(&setup), state: state.clone() });
         let server = tokio::spawn(provider.serve(listener)).abort_handle();
-        Ok(Self { address, state, server })
+        Ok(Self { address, setup, state, server })
     }
 
     pub fn base_url(&self) -> String {

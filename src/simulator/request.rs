@@ -80,6 +80,8 @@ impl ParsedRequest {
         require(api != Api::Responses || cap >= MIN_RESPONSES_CAP, "`max_output_tokens` is below its minimum.")?;
         require((1..=MAX_CHOICES).contains(&choices), "`n` is out of range.")?;
         require(stream || body["stream_options"].is_null(), "`stream_options` needs `stream`.")?;
+        require(!(call.is_batched && stream), "A request in a batch cannot stream.")?;
+        require(!(call.is_batched && api == Api::Messages && cap == 0), "`max_tokens` must be at least 1 in a batch.")?;
 
         match api {
             Api::Messages => check_messages(call)?,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::batch::BatchStore;
 use super::cache::PromptCache;
 use super::call::RecordedCall;
 use super::{OnClose, Reply};
@@ -46,6 +47,7 @@ pub(super) struct SimulatorState {
     pub input_count: Option<InputCount>,
     /// The requests that the count routes have answered.
     pub counts: Vec<Arc<RecordedCall>>,
+    pub batches: BatchStore,
     pub call_count: usize,
     pub bill: Money,
     pub open: usize,
@@ -55,6 +57,24 @@ pub(super) struct SimulatorState {
 }
 
 impl SimulatorState {
+    /// Records a new call, and returns its number.
+    pub fn record(&mut self, call: Arc<RecordedCall>) -> usize {
+        if self.calls.len() == MAX_RECORDED_CALLS {
+            self.calls.pop_front();
+        }
+        self.calls.push_back(BilledCall { call, billed: Money::ZERO, context_tokens: 0 });
+        self.call_count += 1;
+        self.call_count - 1
+    }
+
+    /// Raises the bill of a call from `billed` to `total`.
+    pub fn raise_bill(&mut self, number: usize, billed: Money, total: Money) {
+        self.bill += total - billed;
+        if let Some(entry) = self.entry(number) {
+            entry.billed = total;
+        }
+    }
+
     pub fn next_reply(&mut self, call: &RecordedCall) -> Reply {
         let for_user = call.user().and_then(|user| self.reply_by_user.get(user)).cloned();
         let usual = || self.choose_reply.map_or_else(|| self.usual_reply.clone(), |choose| choose(call));
@@ -94,36 +114,25 @@ impl SimulatorState {
 #[derive(Debug)]
 pub(super) struct OpenCall {
     state: watch::Sender<SimulatorState>,
-    pub number: usize,
+    number: usize,
     billed: Money,
 }
 
 impl OpenCall {
-    /// Records a new call. `locked` is the value inside `state`, already locked, so that the call can be billed before
-    /// any watcher learns that it arrived.
-    pub fn open(state: &watch::Sender<SimulatorState>, locked: &mut SimulatorState, call: Arc<RecordedCall>) -> Self {
-        if locked.calls.len() == MAX_RECORDED_CALLS {
-            locked.calls.pop_front();
-        }
-        locked.calls.push_back(BilledCall { call, billed: Money::ZERO, context_tokens: 0 });
-        locked.call_count += 1;
+    /// Opens a call that has just been recorded. `locked` is the value inside `state`, already locked, so that no
+    /// watcher learns of the call before it is open.
+    pub fn open(state: &watch::Sender<SimulatorState>, locked: &mut SimulatorState, number: usize) -> Self {
+        let billed = locked.entry(number).map_or(Money::ZERO, |entry| entry.billed);
         locked.open += 1;
         locked.most_open = locked.most_open.max(locked.open);
-        Self { state: state.clone(), number: locked.call_count - 1, billed: Money::ZERO }
+        Self { state: state.clone(), number, billed }
     }
 
     /// Raises this call's bill to `total`.
     pub fn raise_to(&mut self, total: Money) {
         if total > self.billed {
-            self.state.clone().send_modify(|locked| self.raise_within(locked, total));
-        }
-    }
-
-    pub fn raise_within(&mut self, locked: &mut SimulatorState, total: Money) {
-        locked.bill += total - self.billed;
-        self.billed = total;
-        if let Some(entry) = locked.entry(self.number) {
-            entry.billed = total;
+            self.state.send_modify(|state| state.raise_bill(self.number, self.billed, total));
+            self.billed = total;
         }
     }
 }
