@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use spendgate::accounts::Accounts;
-use spendgate::config::{LiveSettings, Settings};
+use spendgate::config::{LiveSettings, SecretHash, Settings};
 use spendgate::db::Db;
 use spendgate::dialect::Request;
 use spendgate::events::Charge;
@@ -51,7 +51,8 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
     let named = CallerLabels { user: Some("ada".into()), org: Some("acme".into()), ..CallerLabels::default() };
     let live = LiveSettings::new(settings);
     let settings = live.current();
-    let (key, credential) = meter.identifier.authenticate(b"sg-0123456789abcdef", &settings).await.unwrap().unwrap();
+    let (key, credential) =
+        meter.identifier.authenticate(SecretHash::of(b"sg-0123456789abcdef"), &settings).await.unwrap().unwrap();
     let caller = meter.identifier.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
     let task = settings.policy.tasks["default"].clone();
     let request = Request::read(Route::Chat, BODY.into()).unwrap();
@@ -67,6 +68,7 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
         may_be_too_large: false,
         degrade_off: false,
         hangup: &CancellationToken::new(),
+        on_line_wait: None,
     };
     let mut taken = Duration::ZERO;
     // The first call loads the counters, and isn't timed.

@@ -7,7 +7,8 @@ default_plan: free
 
 tasks:
   chat: { passage_tag: document }                 # retrieved text is wrapped in <document>, best first
-  extract: { background: true, max_wait: 100s }   # imports wait their turn instead of failing
+  # Send a large import as a batch (docs/batches.md), which waits as long as it must. A plain call waits for 100 s.
+  extract: { background: true, max_wait: 100s }
 
 credits:
   report: {}
@@ -38,8 +39,12 @@ plans:
       reports: { counts: report, limit: 3, resets: monthly:1 }
       disk: { counts: storage, limit: 100MB }
     governors:
-      rate: { rate: 20 requests/min }
-      address: { rate: 60 requests/min, per: ip }   # one person with many free accounts
+      # Imports have a rate of their own, so that one never slows its user's chat. Their budget bounds their cost.
+      rate: { rate: 20 requests/min, except_tasks: [extract] }
+      import_rate: &import_rate { rate: 600 requests/min, tasks: [extract] }
+      # These two are for one person with many free accounts.
+      address: { rate: 60 requests/min, per: ip, except_tasks: [extract] }
+      import_address: { rate: 600 requests/min, per: ip, tasks: [extract] }
     loops: &loops { same_request: 20, within: 15min, block_for: 15min }
 
   pro:
@@ -65,7 +70,8 @@ plans:
       reports: { counts: report, limit: 50, resets: billing }
       disk: { counts: storage, limit: 10GB }
     governors:
-      rate: { rate: 60 requests/min }
+      rate: { rate: 60 requests/min, except_tasks: [extract] }
+      import_rate: *import_rate
     loops: *loops
 
   team:
@@ -85,7 +91,8 @@ plans:
       reports: { counts: report, limit: 50, per: org, per_seat: true, resets: billing }
       disk: { counts: storage, limit: 100GB, per: org }
     governors:
-      rate: { rate: 120 requests/min }
+      rate: { rate: 120 requests/min, except_tasks: [extract] }
+      import_rate: *import_rate
     concurrency:
       workers: { limit: 4, per: org, tasks: [extract] }   # one org's batch leaves room for the others
     loops: *loops

@@ -42,6 +42,8 @@ pub mod rollups;
 
 pub mod ledger;
 
+pub mod batches;
+
 pub mod accounts;
 
 pub mod provider;
@@ -59,6 +61,8 @@ pub mod counters;
 pub mod meter;
 
 pub mod gateway;
+
+pub mod batch_worker;
 
 pub mod simulator;
 

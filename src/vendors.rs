@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::facts::Route::{self, Chat, GenerateContent, Messages, Responses};
 
@@ -55,6 +55,24 @@ pub enum Debit {
     InputAndCap,
     /// Its output counts only as it is written.
     UncachedInput,
+}
+
+/// One of the two APIs for batches. Callers may use either, whichever their models' providers have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BatchApi {
+    OpenAi,
+    Anthropic,
+}
+
+impl BatchApi {
+    /// Whether the vendor is sent calls on this route in batches.
+    pub fn takes(self, route: Route) -> bool {
+        match self {
+            Self::OpenAi => matches!(route, Chat | Responses | Route::Embeddings | Route::Completions),
+            Self::Anthropic => route == Messages,
+        }
+    }
 }
 
 const KEY_REFUSED: u16 = 401;
@@ -116,6 +134,7 @@ pub struct KindFacts {
     /// and the status meant. The first that matches applies.
     pub errors: &'static [(u16, &'static str, u16)],
     pub debit: Debit,
+    pub batch_api: Option<BatchApi>,
     /// A free `GET` route that needs a key, for `check --live`.
     pub key_check: &'static str,
     /// The other vendors whose bundled models it sells.
@@ -152,6 +171,7 @@ const USUAL: KindFacts = KindFacts {
     cache_lifetimes: [Duration::from_mins(5), Duration::from_hours(1)],
     errors: &[],
     debit: Debit::LargerOfInputAndCap,
+    batch_api: None,
     key_check: "models",
     resells: &[],
     aliases: &[],
@@ -185,6 +205,7 @@ kinds! {
         takes_any_order: true,
         base_url: Some("https://api.openai.com/v1"),
         key_variable: Some("OPENAI_API_KEY"),
+        batch_api: Some(BatchApi::OpenAi),
         cap_field: CapField::MaxCompletionTokens,
         overhead_tokens: 0,
         counts_input: true,
@@ -214,6 +235,7 @@ kinds! {
         formats: &[Messages],
         base_url: Some("https://api.anthropic.com/v1"),
         key_variable: Some("ANTHROPIC_API_KEY"),
+        batch_api: Some(BatchApi::Anthropic),
         key_header: ("x-api-key", ""),
         overhead_tokens: 1000,
         counts_input: true,

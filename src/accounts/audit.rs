@@ -24,6 +24,7 @@ pub(super) enum Action {
     Adjust,
     Release,
     Erase,
+    CancelBatch,
 }
 
 impl Action {
@@ -39,6 +40,7 @@ impl Action {
             Self::Adjust => "adjust",
             Self::Release => "release",
             Self::Erase => "erase",
+            Self::CancelBatch => "cancel_batch",
         }
     }
 }
@@ -52,7 +54,7 @@ pub struct AuditEntry {
     /// The admin token's name, `cli:LOGIN` for a command, or `serve` for the first start.
     pub actor: String,
     pub action: String,
-    /// `user`, `org`, `key`, `admin_token`, `release` or `erasure`.
+    /// `user`, `org`, `key`, `admin_token`, `release`, `batch` or `erasure`.
     pub kind: String,
     /// The id of the thing that changed.
     pub id: String,

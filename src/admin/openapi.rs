@@ -7,13 +7,13 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, PathItem, Ref, ResponseBuilder};
 
 use super::auth::{Authorized, Read};
-use super::{ApiError, adjustments, at_risk, audit, customers, health, keys, usage};
+use super::{ApiError, adjustments, at_risk, audit, batches, customers, health, keys, usage};
 
 #[derive(OpenApi)]
 #[openapi(
     info(
         title = "spendgate admin API",
-        description = "Keys, users, orgs, grants, overrides, adjustments and amounts at risk. Ids in paths are \
+        description = "Keys, users, orgs, grants, overrides, adjustments, amounts at risk and batches. Ids in paths are \
             percent-encoded. A list with more to come has a `Link` header with `rel=\"next\"`."
     ),
     paths(
@@ -32,6 +32,9 @@ use super::{ApiError, adjustments, at_risk, audit, customers, health, keys, usag
         adjustments::create,
         at_risk::list,
         at_risk::release,
+        batches::list,
+        batches::show,
+        batches::cancel,
         audit::list,
         usage::report,
         serve,

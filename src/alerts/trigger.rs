@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::batches::{Batch, COMPLETION_WINDOW};
 use crate::events::Settlement;
 use crate::limits::{EffectiveBudget, LimitExceeded};
 use crate::policy::Mode;
@@ -56,6 +57,11 @@ pub enum Trigger<'a> {
     StoreFailed(&'a str),
     ReloadFailed(&'a str),
     MissingPlan(&'a str),
+    BatchEnded(&'a Batch),
+    BatchStuck {
+        batch: &'a Batch,
+        refusal: &'a LimitExceeded,
+    },
 }
 
 /// Events with the same topic raise one alert between them.
@@ -92,8 +98,11 @@ impl Trigger<'_> {
             Self::StoreFailed(_) => (AlertType::StoreFailure, Subject::Global),
             Self::ReloadFailed(_) => (AlertType::ReloadFailure, Subject::Global),
             Self::MissingPlan(_) => (AlertType::MissingPlan, Subject::Global),
+            Self::BatchEnded(batch) => (AlertType::BatchEnded, Subject::User(batch.owner.user.clone())),
+            Self::BatchStuck { batch, .. } => (AlertType::BatchStuck, Subject::User(batch.owner.user.clone())),
         };
         let about = match *self {
+            Self::BatchEnded(batch) | Self::BatchStuck { batch, .. } => batch.public_id(),
             Self::ReloadFailed(mistake) => mistake.into(),
             Self::KeyRefused { provider, key, .. } => [provider, key].join(" ").into(),
             _ => self.limit().map(Name::as_str).or(self.culprit()).unwrap_or_default().into(),
@@ -116,6 +125,9 @@ impl Trigger<'_> {
     }
 
     pub(super) fn quiet_until(&self, now: Time) -> Time {
+        if let Self::BatchStuck { .. } = self {
+            return now + COMPLETION_WINDOW;
+        }
         // A call can settle after its period has ended.
         self.period().map_or(now, |period| period.end.max(now)) + QUIET_FOR
     }
@@ -131,7 +143,7 @@ impl Trigger<'_> {
 
     pub(super) fn limit(&self) -> Option<&Name> {
         match self {
-            Self::GovernorRefused(refusal) => Some(&refusal.limit),
+            Self::GovernorRefused(refusal) | Self::BatchStuck { refusal, .. } => Some(&refusal.limit),
             _ => self.budget().map(|budget| &budget.rule.name),
         }
     }
@@ -224,6 +236,26 @@ impl Trigger<'_> {
             Self::MissingPlan(_) => {
                 format!("The stored plan {culprit} is not in the policy, so its customers get the default plan.")
             }
+            Self::BatchEnded(batch @ Batch { progress, .. }) => format!(
+                "The batch {} of user {} has ended as {}: {} of {} lines succeeded, for {}.",
+                quoted(&batch.public_id()),
+                quoted(&batch.owner.user),
+                batch.status().as_str(),
+                progress.succeeded,
+                progress.total,
+                progress.cost,
+            ),
+            Self::BatchStuck { batch, refusal } => format!(
+                "The batch {} of user {} is waiting for the budget {}, with {} of {} lines left. A top-up lets it go \
+                 on. Its window ends at {}.{}",
+                quoted(&batch.public_id()),
+                quoted(&batch.owner.user),
+                quoted(&refusal.limit),
+                batch.progress.left(),
+                batch.progress.total,
+                batch.expires_at,
+                describe_reset(refusal.resets_at),
+            ),
         }
     }
 }

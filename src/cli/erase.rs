@@ -14,11 +14,12 @@ use super::operator::{Operator, refused};
 use super::output::{print_note, print_one, spinner};
 use crate::accounts::{self, Customer, CustomerKind, ErasedUser, Erasure, erase_from_cost_log};
 use crate::admin::AdminState;
+use crate::batches::{has_unended_batches_of, stop_batches_of};
 use crate::config::{Config, CostLog};
 use crate::counters::CounterEraser;
 use crate::gateway::prompts_fingerprint;
-use crate::ledger::{CostLogFiles, each_in_journal};
-use crate::telemetry::ErrorLogLimiter;
+use crate::ledger::{CostLogFiles, each_in_journal, has_holds_of};
+use crate::telemetry::{Clock, ErrorLogLimiter};
 use crate::types::Time;
 
 /// How long a running gateway may keep a user's id in memory before it writes it.
@@ -44,6 +45,7 @@ pub(super) async fn run(id: &str, context: &Context) -> anyhow::Result<ExitCode>
     let counters = counters.await.transpose()?;
 
     let progress = spinner("waiting for the user's calls to reach the database");
+    stop_batches_of(db, id, Clock::system().now()).await?;
     let have_calls_ended = wait_for_calls(&operator, counters.as_ref(), id).await?;
     progress.set_message("replacing the id");
     let Erasure { pseudonym, records } = accounts::erase_user(accounts, actor, config, &user).await?;
@@ -68,23 +70,26 @@ pub(super) async fn run(id: &str, context: &Context) -> anyhow::Result<ExitCode>
     ensure!(
         have_calls_ended,
         "some calls of {user} have yet to reach the database. Stop their traffic, start any gateway that has died, \
-         and run this again"
+         wait for their batches to end, and run this again"
     );
     say_what_is_out_of_reach(config, id);
     Ok(ExitCode::SUCCESS)
 }
 
 /// Waits for the user's calls to leave the journal and the counter store, and returns whether they did. Neither is ever
-/// rewritten, but a call leaves both within seconds of its end.
+/// rewritten, but a call leaves both within seconds of its end. Lines at a vendor's batch API may take longer.
 async fn wait_for_calls(operator: &Operator, counters: Option<&CounterEraser>, id: &str) -> anyhow::Result<bool> {
-    if !operator.catch_up_unless_serving().await? || counters.is_some() {
+    let may_be_serving = !operator.catch_up_unless_serving().await? || counters.is_some();
+    if may_be_serving {
         sleep(WRITE_DELAY).await;
     }
     let deadline = Instant::now() + MAX_WAIT_FOR_CALLS;
     loop {
         let mut has_calls = OptionFuture::from(counters.map(|it| it.has_calls_of(id))).await.unwrap_or(Ok(false))?;
         each_in_journal(&operator.settings.config.data_dir, |row| has_calls |= row.user.as_deref() == Some(id))?;
-        if !has_calls || Instant::now() > deadline {
+        has_calls |= has_holds_of(&operator.db, id).await?;
+        has_calls |= may_be_serving && has_unended_batches_of(&operator.db, id).await?;
+        if !has_calls || !may_be_serving || Instant::now() > deadline {
             return Ok(!has_calls);
         }
         sleep(POLL).await;

@@ -22,6 +22,7 @@ use super::{erase, first_secrets};
 use crate::accounts::{self, Accounts};
 use crate::admin::{self, AdminState};
 use crate::alerts::{AlertDispatcher, Trigger};
+use crate::batch_worker::run_batches;
 use crate::config::{Config, LiveSettings, Settings};
 use crate::db::Db;
 use crate::gateway::{Gateway, Tls};
@@ -100,9 +101,9 @@ impl Running {
         let listeners = startup.take_listeners()?;
         listeners.serve(gateway.clone(), admin::router(state.clone()));
         let Listeners { address, admin_address, stop_accepting, gateway_task, admin_task, .. } = listeners;
-        let drained = gateway.clone();
+        let (drained, batches) = (gateway.clone(), tokio::spawn(run_batches(gateway.clone(), stop_accepting.clone())));
         let calls = calls.spawn(async move {
-            let _ = gateway_task.await;
+            let _ = tokio::join!(gateway_task, batches);
             drained.calls_finished().await;
             drained.shut_down_traces().await;
         });

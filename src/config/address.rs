@@ -45,7 +45,7 @@ impl Api {
     /// The API that has this route. One of Gemini's is given by the name of its method.
     pub fn of(route: &str) -> Self {
         match route {
-            "messages" | "messages/count_tokens" => Self::Anthropic,
+            _ if route.starts_with("messages") => Self::Anthropic,
             "generateContent" | "countTokens" | "embedContent" | "batchEmbedContents" => Self::Gemini,
             _ => Self::OpenAi,
         }

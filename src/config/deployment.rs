@@ -188,6 +188,7 @@ pub(super) fn place_on(provider: &Provider, model: &mut Model, upstream_name: Op
     model.paid = provider.paid;
     model.host = Some(provider.kind);
     model.charges_as_reported = provider.kind.facts().reports_charge;
+    model.batch_api = provider.batch_api;
     model.holds = provider.holds;
 }
 

@@ -73,10 +73,11 @@ pub(super) struct ConfigFile {
     pub shared_ids: Option<Vec<Value<Glob>>>,
     /// How fast each user may call the count routes. Default: 60/min.
     pub count_rate: Option<Value<RequestRate>>,
-    /// How fast each user may get, cancel or delete stored responses. Default: 1200/min.
+    /// How fast each user may call the routes of stored responses, files and batches. Default: 1200/min.
     pub lookup_rate: Option<Value<RequestRate>>,
     /// How fast each user may become the owner of ids that were made outside the gateway. Default: 1200/min.
     pub claim_rate: Option<Value<RequestRate>>,
+    pub batches: Option<BatchesEntry>,
     /// How long a shutdown waits for calls in flight. Default: 25s.
     pub drain: Option<Value<Duration>>,
     /// The webhooks that alerts are posted to.
@@ -103,6 +104,18 @@ pub(super) struct AdminEntry {
     pub tokens: Option<Vec<TokenEntry>>,
     /// A line at the top of the dashboard, such as "Staging".
     pub banner: Option<Value<Name>>,
+}
+
+/// The files of batches, which hold prompts and answers.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BatchesEntry {
+    /// How long a file is kept, unless its owner deletes it or asks for less. Default: 30days.
+    pub retention: Option<Value<Duration>>,
+    /// A user who has this much stored can't upload a file or start a batch. Default: 1GB.
+    pub max_stored_per_user: Option<Value<ByteSize>>,
+    /// The same for all users together. Default: 20GB.
+    pub max_stored: Option<Value<ByteSize>>,
 }
 
 /// PEM files, which SIGHUP reads again.

@@ -2,6 +2,7 @@
 
 mod access;
 mod address;
+mod batches;
 mod catalogue;
 mod deployment;
 mod error;
@@ -47,6 +48,7 @@ use crate::pricing::Catalogue;
 use crate::types::{Money, Name};
 pub use access::{AdminToken, ConfiguredKey, SecretHash};
 pub use address::Api;
+pub use batches::BatchStorage;
 pub use error::LoadError;
 pub use file::json_schema;
 pub use fleet::{Fleet, RedisUrl, ServerUrl};
@@ -107,6 +109,7 @@ pub struct Config {
     pub count_rate: RequestRate,
     pub lookup_rate: RequestRate,
     pub claim_rate: RequestRate,
+    pub batches: BatchStorage,
     pub drain: Duration,
     pub webhooks: Vec<Webhook>,
     pub traces: Option<Collector>,

@@ -18,7 +18,7 @@ use crate::cloud::{Cloud, Login, names_entra_identity};
 use crate::policy::PolicyError as Fault;
 use crate::pricing::{ConfiguredHolds, Factor, Market, Model};
 use crate::types::Name;
-use crate::vendors::{OnClose, ProviderKind, ProviderQuirks};
+use crate::vendors::{BatchApi, OnClose, ProviderKind, ProviderQuirks};
 
 /// Every key of a provider is looked at when the usual one is busy.
 const MAX_KEYS: usize = 100;
@@ -45,6 +45,8 @@ pub struct Provider {
     pub stops_on_close: bool,
     /// Whether closing a plain call does so too, as on a model server.
     pub stops_plain_calls: bool,
+    /// The batch API that lines are sent to. With `None` they are sent as plain calls.
+    pub batch_api: Option<BatchApi>,
     /// The fraction of list prices that is paid, after its discount.
     pub paid: Factor,
     pub holds: ConfiguredHolds,
@@ -183,6 +185,11 @@ fn read_provider(
         timeout: environment.above_zero(&entry.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
         http2: environment.optional(&entry.http2)?.unwrap_or(address.base_url.scheme() == "https"),
         retry: entry.retry.as_ref().map_or(Ok(DEFAULT_RETRY), |retry| read_retry(retry, environment))?,
+        batch_api: match (environment.optional(&entry.batches)?, kind.facts().batch_api) {
+            (Some(true), None) => return Err(needs("the kind `openai` or `anthropic` for `batches: true`")),
+            (Some(false), _) => None,
+            (_, api) => api,
+        },
         paid: environment.optional(&entry.discount)?.map_or(Factor::ONE, |Discount(paid)| paid),
         holds: read_holds(&entry.holds, environment)?,
         address,

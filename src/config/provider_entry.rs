@@ -46,6 +46,9 @@ pub(super) struct ProviderEntry {
     pub ask_stream_usage: Option<Value<bool>>,
     /// Whether it stops writing, and billing, when a stream is closed. Default: the kind's own.
     pub stops_on_close: Option<Value<bool>>,
+    /// Whether the lines of a batch go to its batch API, at half price. With `false` each is sent as a plain call.
+    /// Default: true on the kinds `openai` and `anthropic`.
+    pub batches: Option<Value<bool>>,
     /// Taken off every price of its models. Default: 0%.
     pub discount: Option<Value<Discount>>,
     /// For all of its models.

@@ -73,6 +73,18 @@ impl Counters {
         either!(self.settle(settlement, limits));
     }
 
+    /// The same for durable holds, which a fleet ends far faster together than one by one.
+    pub async fn settle_durable(&self, settlements: &[(Arc<Settlement>, EffectiveLimits)]) {
+        match self {
+            Self::Embedded(embedded) => {
+                for (settlement, limits) in settlements {
+                    embedded.settle(settlement.clone(), limits).await;
+                }
+            }
+            Self::Shared(shared) => shared.replica.settle_durable(settlements).await,
+        }
+    }
+
     /// Ends a hold with no row, for a call that goes on under another. Its request stays spent on the governors.
     pub async fn release(&self, hold: &Arc<Hold>) {
         either!(self.release(hold));

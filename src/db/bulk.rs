@@ -82,10 +82,13 @@ impl BulkInsert {
         for (position, first) in values.iter().take(self.columns).enumerate() {
             let column = values[position..].iter().step_by(self.columns);
             let integers = column.clone().map(|value| if let Value::Integer(number) = value { *number } else { None });
+            let bytes =
+                column.clone().map(|value| if let Value::Bytes(bytes) = value { bytes.as_deref() } else { None });
             let texts = column.map(|value| if let Value::Text(text) = value { text.as_deref() } else { None });
             let added = match first {
                 Value::Integer(_) => arrays.add(integers.bind_iter()),
                 Value::Text(_) => arrays.add(texts.bind_iter()),
+                Value::Bytes(_) => arrays.add(bytes.bind_iter()),
             };
             added.map_err(DbError::Encode)?;
         }

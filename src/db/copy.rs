@@ -1,7 +1,7 @@
 //! Copying the embedded database into an empty Postgres one: all of it or none, and checked before it is committed.
 
 use anyhow::{Context, ensure};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, SqliteConnection};
@@ -10,7 +10,8 @@ use super::connection::Connection;
 use super::database::Db;
 use super::query::{query, query_as, query_scalar};
 
-const ROWS_PER_STATEMENT: usize = 2000;
+/// A statement takes rows until it has this many bytes of them.
+const BYTES_PER_STATEMENT: usize = 2 << 20;
 /// The only table that has a row in a new database. The copy replaces that row.
 const PREFILLED_TABLE: &str = "last_change";
 
@@ -65,7 +66,7 @@ struct Table {
 }
 
 impl Table {
-    /// The count of rows, then what each column adds up to: its numbers, or the bytes of its text.
+    /// The count of rows, then what each column adds up to: its numbers, or the length of its text or bytes.
     async fn checksums(&self, sql: &mut Connection) -> anyhow::Result<Vec<i64>> {
         let sums = self.columns.iter().flat_map(|(column, kind)| match kind.as_str() {
             // In two halves, so that no sum overflows.
@@ -86,15 +87,27 @@ impl Table {
     ) -> anyhow::Result<()> {
         let Self { name, columns } = self;
         to.execute(AssertSqlSafe(format!("DELETE FROM {name}"))).await?;
-        let fields: Vec<_> = columns.iter().map(|(column, _)| format!(r#"'{column}', "{column}""#)).collect();
+        let field = |(column, kind): &(String, String)| match kind.as_str() {
+            "BLOB" => format!(r#"'{column}', '\x' || hex("{column}")"#),
+            _ => format!(r#"'{column}', "{column}""#),
+        };
+        let fields: Vec<_> = columns.iter().map(field).collect();
         let read = format!("SELECT json_object({}) FROM {name}", fields.join(", "));
         let write = format!("INSERT INTO {name} SELECT * FROM json_populate_recordset(NULL::{name}, $1::json)");
-        let mut batches =
-            sqlx::query_scalar::<_, String>(AssertSqlSafe(read)).fetch(from).try_chunks(ROWS_PER_STATEMENT);
-        while let Some(rows) = batches.try_next().await.map_err(|failure| failure.1)? {
+        let mut source = sqlx::query_scalar::<_, String>(AssertSqlSafe(read)).fetch(from).fuse();
+        loop {
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            while bytes < BYTES_PER_STATEMENT
+                && let Some(row) = source.try_next().await?
+            {
+                bytes += row.len();
+                rows.push(row);
+            }
+            if rows.is_empty() {
+                return Ok(());
+            }
             sqlx::query(AssertSqlSafe(write.as_str())).bind(format!("[{}]", rows.join(","))).execute(&mut *to).await?;
             progress.inc(rows.len() as u64);
         }
-        Ok(())
     }
 }

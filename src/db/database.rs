@@ -77,6 +77,11 @@ impl Db {
         if self.is_postgres() { Ok(()) } else { sqlite::empty_log(&self.pools.writes).await }
     }
 
+    /// Clears SQLite's write-ahead log of deleted values, unless a long read is using it. Returns whether none is left.
+    pub async fn try_clearing_log(&self) -> Result<bool, DbError> {
+        if self.is_postgres() { Ok(true) } else { sqlite::try_emptying_log(&self.pools.writes).await }
+    }
+
     /// Waits for connections in use. The last process to close moves SQLite's log into the main file.
     pub async fn close(&self) {
         self.close_readers().await;

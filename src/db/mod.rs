@@ -1,7 +1,7 @@
 //! Connections to servers: SQLite and Postgres behind one interface, with their migrations, and Redis.
 //!
 //! A [`Query`] runs on either of sqlx's drivers, so it keeps to the SQL that both have: `$1` placeholders, and columns
-//! of BIGINT or TEXT. Code for Postgres alone uses sqlx directly, on [`Connection::postgres`] or [`Pool::postgres`].
+//! of BIGINT, TEXT or bytes. Code for Postgres alone uses sqlx directly, on [`Connection::postgres`] or [`Pool::postgres`].
 
 mod bulk;
 mod connection;

@@ -22,9 +22,10 @@ const BACKUP_MARK: i64 = 1;
 const CHECKPOINT_ATTEMPTS: u32 = 6;
 const MAX_WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 
-/// The page size must be set first: it can't change once the journal mode is WAL.
+/// The page size must be set first: it can't change once the journal mode is WAL. Freed pages are overwritten, since
+/// they may hold a batch's prompts.
 const WRITER_SETTINGS: &str = "PRAGMA busy_timeout = 10000; PRAGMA page_size = 8192; PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 67108864;";
+    PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 67108864;";
 const READER_SETTINGS: &str = "PRAGMA busy_timeout = 10000;";
 
 pub fn database_file(data_dir: &Path) -> PathBuf {
@@ -109,6 +110,15 @@ pub(super) async fn empty_log(writer: &Pool) -> anyhow::Result<()> {
         }
     }
     bail!("a long read, such as a backup, keeps SQLite's log in use")
+}
+
+/// The same with hardly any wait for readers, since other writers wait meanwhile. Returns whether it was emptied.
+pub(super) async fn try_emptying_log(writer: &Pool) -> Result<bool, DbError> {
+    let statements = "PRAGMA busy_timeout = 50; PRAGMA wal_checkpoint(TRUNCATE)";
+    let mut connection = writer.acquire().await?;
+    let answers = query_scalar::<i64>(statements).persistent(false).fetch_all(&mut connection).await;
+    query(READER_SETTINGS).execute(&mut connection).await?;
+    Ok(answers?.last() == Some(&0))
 }
 
 /// Marks the file for `adopt_if_backup`, and stops it needing a write-ahead log. No reader may be open.

@@ -165,7 +165,7 @@ async fn both_databases_have_the_same_shared_columns() {
     // Text that doesn't sort by its bytes shows as another type.
     let on_postgres = "SELECT table_name::text, rank() OVER (PARTITION BY table_name ORDER BY ordinal_position),
             column_name::text,
-            concat(data_type, CASE WHEN data_type = 'text' AND collation_name IS DISTINCT FROM 'C' THEN ' (not C)' END),
+            concat(replace(data_type, 'bytea', 'blob'), CASE WHEN data_type = 'text' AND collation_name IS DISTINCT FROM 'C' THEN ' (not C)' END),
             is_nullable = 'NO', column_default IS NOT NULL
         FROM information_schema.columns WHERE table_schema = 'public'
             AND table_name NOT IN ('_sqlx_migrations', 'fleet', 'replicas', 'missed_rows', 'unlogged_rows')

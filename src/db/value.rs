@@ -17,6 +17,7 @@ use crate::types::Time;
 pub enum Value<'a> {
     Integer(Option<i64>),
     Text(Option<Cow<'a, str>>),
+    Bytes(Option<Cow<'a, [u8]>>),
 }
 
 macro_rules! value_from {
@@ -41,6 +42,7 @@ value_from! {
     &'a str => Text(Cow::Borrowed),
     &'a String => Text(Cow::from),
     String => Text(Cow::Owned),
+    &'a [u8] => Bytes(Cow::Borrowed),
 }
 
 impl Value<'_> {
@@ -48,6 +50,7 @@ impl Value<'_> {
         match self {
             Self::Integer(number) => Value::Integer(number),
             Self::Text(text) => text.map(Cow::into_owned).into(),
+            Self::Bytes(bytes) => Value::Bytes(bytes.map(|bytes| bytes.into_owned().into())),
         }
     }
 }
@@ -64,6 +67,7 @@ pub(super) fn sqlite_arguments<'a>(
             Value::Text(Some(Cow::Owned(text))) => arguments.add(text),
             // The driver would copy a `&str` with two allocations. This takes one.
             Value::Text(Some(Cow::Borrowed(text))) => arguments.add(Arc::<str>::from(text)),
+            Value::Bytes(bytes) => arguments.add(bytes.map(Cow::into_owned)),
         };
         added.map_err(DbError::Encode)?;
     }
@@ -76,6 +80,7 @@ pub(super) fn postgres_arguments(values: Vec<Value<'_>>) -> Result<PgArguments, 
         let added = match value {
             Value::Integer(number) => arguments.add(number),
             Value::Text(text) => arguments.add(text.as_deref()),
+            Value::Bytes(bytes) => arguments.add(bytes.as_deref()),
         };
         added.map_err(DbError::Encode)?;
     }

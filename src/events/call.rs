@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Attribution, GrantDraw, Outcome, PassedOver, RequestRecord, UsageSource, WouldHave};
 use crate::policy::{Flow, Measure};
-use crate::types::{AtRisk, Decimal, Money, Name, RowId, Scope, Subject, Usage};
+use crate::types::{AtRisk, Decimal, Money, Name, Risk, RowId, Scope, Subject, Usage};
 
 /// Money, tokens and slots set aside for a call that is about to be sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub struct AdmittedCall {
     pub request: RequestInfo,
     pub decision: Decision,
     /// A durable hold belongs to no process, so no crash or dismissal books it. It is kept in SQL until any process settles
-    /// it. It is for work that outlasts a gateway, and no route makes one yet.
+    /// it. It is for a line of a batch that is at a vendor.
     pub is_durable: bool,
 }
 
@@ -155,6 +155,13 @@ impl Hold {
 
     pub fn id(&self) -> RowId {
         self.call().id
+    }
+
+    /// The charge if the provider may have run the call, but gave no answer: nothing, with all of the hold at its risk.
+    pub fn charge_if_lost(&self) -> Charge {
+        let Charge { usage, cost, at_risk, .. } = &self.if_interrupted.charge;
+        let tokens = i64::try_from(usage.input_tokens.saturating_add(usage.output_tokens)).unwrap_or(i64::MAX);
+        Charge { at_risk: AtRisk::of_provider(at_risk.total() + Risk { usd: *cost, tokens }), ..Charge::nothing() }
     }
 }
 

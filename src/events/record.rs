@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{CallFacts, Effort, Features, FileSize, Images, KnownPrefix, Route, Shortened, Shortening};
+use crate::facts::{
+    Batching, CallFacts, Effort, Features, FileSize, Images, KnownPrefix, Route, Shortened, Shortening,
+};
 use crate::types::{Name, Units, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +42,11 @@ pub struct RequestRecord {
     pub key_models: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub fallback: Option<Box<Fallback>>,
+    /// The id of the batch that it is a line of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub batch: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub batching: Batching,
 }
 
 /// How a call came to be decided for another model than the one that it asked for.
@@ -118,6 +125,8 @@ impl RequestRecord {
             follows_cut: false,
             key_models: None,
             fallback: None,
+            batch: None,
+            batching: facts.batching,
         }
     }
 
@@ -147,6 +156,7 @@ impl RequestRecord {
             forces_tool: self.forces_tool,
             effort: self.effort,
             service_tier: self.service_tier.clone(),
+            batching: self.batching,
             text_bound,
             images,
             stored_tokens,

@@ -210,6 +210,25 @@ impl Effort {
     }
 }
 
+/// Whether a call is a line of a batch, and how it may then be sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Batching {
+    /// It is no line: its caller is waiting for it.
+    #[default]
+    Off,
+    /// It is sent as a plain call, at the usual price.
+    Plain,
+    /// It goes in a slice, at the batch price, if its deployment has a batch API. Otherwise it is sent as a plain call.
+    InSlice,
+}
+
+impl Batching {
+    pub fn is_line(self) -> bool {
+        self != Self::Off
+    }
+}
+
 /// All that deciding and pricing need to know about a call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CallFacts {
@@ -226,6 +245,7 @@ pub struct CallFacts {
     pub forces_tool: bool,
     pub effort: Option<Effort>,
     pub service_tier: Option<Name>,
+    pub batching: Batching,
     /// A bound on the tokens of the call's text, from its bytes alone. Inline media is left out.
     pub text_bound: u64,
     pub images: Images,

@@ -3,5 +3,5 @@
 mod call;
 mod input;
 
-pub use call::{CallFacts, Edits, Effort, Feature, Features, Route};
+pub use call::{Batching, CallFacts, Edits, Effort, Feature, Features, Route};
 pub use input::{FileSize, Images, Input, KnownPrefix, Rest, Shortened, Shortening};

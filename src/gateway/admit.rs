@@ -17,7 +17,22 @@ use crate::policy::Task;
 use crate::pricing::Model;
 use crate::provider::{Router, Unavailable};
 
+/// Admits the call for its present deployment. If that is refused, it tries any other that the call may move to.
 pub(super) async fn admit(
+    context: &mut RequestContext,
+    call: &mut ParsedCall,
+    request: &Request,
+    failover: &mut Failover,
+) -> Result<Admitted, Failure> {
+    loop {
+        match admit_for_deployment(context, call, request, failover).await {
+            Err(refusal) => Box::pin(failover.move_after_refusal(context, call, request, refusal)).await?,
+            admitted => return admitted,
+        }
+    }
+}
+
+async fn admit_for_deployment(
     context: &mut RequestContext,
     call: &mut ParsedCall,
     request: &Request,
@@ -46,6 +61,7 @@ pub(super) async fn admit(
         may_be_too_large: *may_be_too_large,
         degrade_off: context.degrade_off,
         hangup: &context.hangup,
+        on_line_wait: context.on_line_wait.as_deref(),
     };
     let mut pending = PendingAdmission::new(&context.gateway.meter, asked);
     let denied = |denial| Failure::denied(denial, &identity.caller);

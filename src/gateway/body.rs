@@ -92,6 +92,26 @@ impl Unread {
         self.body.as_ref().map_or(0, |body| usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX))
     }
 
+    /// Refuses a compressed body, on a route that stores its body as it arrives.
+    pub fn check_plain(&self) -> Result<(), Failure> {
+        let refusal =
+            || Failure::new(415, "unsupported_encoding", "Send a batch's requests with no `Content-Encoding`.");
+        matches!(self.coding, Ok(None)).then_some(()).ok_or_else(refusal)
+    }
+
+    /// The next part of such a body, or `None` at its end.
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>, Failure> {
+        while let Some(body) = &mut self.body {
+            let frame = timeout(MAX_SILENCE, body.frame()).await.map_err(|_| Failure::body_stalled())?;
+            match frame.transpose().map_err(|_| cut_off())?.map(http_body::Frame::into_data) {
+                Some(Ok(part)) => return Ok(Some(part)),
+                Some(Err(_trailers)) => {}
+                None => self.body = None,
+            }
+        }
+        Ok(None)
+    }
+
     /// Takes the principal's share of memory for all of a declared length, before any of it is read.
     pub fn begin(mut self, max_bytes: usize, uploads: &Uploads, principal: Principal) -> Result<Upload<'_>, Failure> {
         let (declared, deadline) = (self.declared_bytes(), Instant::now() + MAX_TIME);
@@ -147,7 +167,7 @@ impl Upload<'_> {
                 return Ok(None);
             };
             let Some(frame) = frame else { break };
-            let frame = frame.map_err(|_| Failure::invalid("The request body was cut off or badly framed."))?;
+            let frame = frame.map_err(|_| cut_off())?;
             let (Ok(chunk), is_last) = (frame.into_data(), body.is_end_stream()) else { continue };
             self.reserve(self.bytes.len() + chunk.len())?;
             // Most bodies arrive in one piece, which then needs no copy.
@@ -206,6 +226,10 @@ impl Upload<'_> {
     fn pool_size(&self) -> usize {
         MAX_BYTES_IN_FLIGHT.max(self.max_bytes.saturating_mul(4))
     }
+}
+
+fn cut_off() -> Failure {
+    Failure::invalid("The request body was cut off or badly framed.")
 }
 
 fn too_much_data() -> Failure {

@@ -1,4 +1,5 @@
 //! The path of a metered call, from top to bottom. Each phase is in the file of its name, or in `context.rs`.
+//! `line/` takes the lines of batches through the same phases.
 
 use std::sync::Arc;
 
@@ -44,18 +45,15 @@ async fn carry_out(
     // Once for the first deployment, and again for each that the call moves to while providers are unavailable.
     let (mut failover, request, head) = (Failover::new(router), &prompt.request, head.as_deref());
     let (flight, sent) = loop {
-        let admitted = match admit(&mut context, &mut call, request, &failover).await {
+        let admitted = match admit(&mut context, &mut call, request, &mut failover).await {
             Ok(admitted) => admitted,
-            Err(refusal) => match Box::pin(failover.move_after_refusal(&context, &mut call, request, refusal)).await {
-                Ok(()) => continue,
-                Err(failure) => {
-                    let answer = context.refuse(&failure);
-                    if let Some(head) = head {
-                        head.note_failure(failure);
-                    }
-                    return answer;
+            Err(failure) => {
+                let answer = context.refuse(&failure);
+                if let Some(head) = head {
+                    head.note_failure(failure);
                 }
-            },
+                return answer;
+            }
         };
         let mut flight = InFlightCall::new(context, call, admitted);
         head.inspect(|head| head.note_admission(Some(&flight)));

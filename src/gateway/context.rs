@@ -16,11 +16,11 @@ use super::labels::{self, Labels};
 use super::reply::{self, Answer, Response};
 use super::room::Peer;
 use super::state::Gateway;
-use crate::config::Settings;
+use crate::config::{SecretHash, Settings};
 use crate::dialect::{PathFields, Request};
 use crate::events::{Attribution, Outcome, Row};
 use crate::facts::Route;
-use crate::meter::{CallDraft, Credential, Identity, Permit};
+use crate::meter::{CallDraft, Credential, Identity, OnLineWait, Permit};
 use crate::policy::{DEFAULT_TASK, unknown_name};
 use crate::shares::{MAX_BYTES_IN_PLACE, Principal};
 use crate::telemetry::Span;
@@ -50,6 +50,8 @@ pub(super) struct RequestContext {
     pub draft: CallDraft,
     pub error_shape: ErrorShape,
     pub degrade_off: bool,
+    /// Set for a line of a batch.
+    pub on_line_wait: Option<Arc<OnLineWait>>,
     /// How often a provider was asked to count the call's input.
     pub counts_asked: AtomicUsize,
     sampled: Option<Sampled>,
@@ -61,34 +63,14 @@ pub(super) struct RequestContext {
 
 /// Checks the key, before any of the body is read. A request with a bad key leaves no row.
 pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>, Box<Answer>> {
-    let (started, settings) = (Instant::now(), arrival.gateway.settings.current());
+    let settings = arrival.gateway.settings.current();
     let found = find_key(&arrival, &settings).await.and_then(|(key, credential)| {
         let has_room = arrival.peer.place.claim(|| Principal { key: key.name.clone(), user: key.user.clone() });
         if has_room { Ok((key, credential)) } else { Err(too_many_open()) }
     });
-    let Arrival { gateway, headers, path_fields, peer, hangup, error_shape } = arrival;
-    let error_shape = ErrorShape::new(error_shape, &headers);
-    let (key, credential) = found.map_err(|it| Box::new(it.respond(error_shape, gateway.clock.new_id()).into()))?;
-    let mut draft = CallDraft::default();
-    let who = &mut draft.call_mut().who;
-    (who.key, who.policy) = (Some(key.name.clone()), settings.policy.version.clone());
-    Ok(Box::new(RequestContext {
-        sampled: Sampled::choose(&settings.config, &headers),
-        gateway,
-        settings,
-        key,
-        headers,
-        path_fields,
-        hangup,
-        started,
-        draft,
-        error_shape,
-        degrade_off: false,
-        counts_asked: 0.into(),
-        work_bytes: 0.into(),
-        credential,
-        peer,
-    }))
+    let error_shape = ErrorShape::new(arrival.error_shape, &arrival.headers);
+    let key = found.map_err(|it| Box::new(it.respond(error_shape, arrival.gateway.clock.new_id()).into()))?;
+    Ok(RequestContext::new(arrival, settings, key, error_shape))
 }
 
 async fn find_key(
@@ -97,7 +79,9 @@ async fn find_key(
 ) -> Result<(Arc<Key>, Credential), Failure> {
     let mut problem = "No API key was given. Send a spendgate key as the API key.";
     for secret in labels::secrets(headers) {
-        if let Some(key) = gateway.meter.identifier.authenticate(secret, settings).await.map_err(Failure::store)? {
+        if let Some(key) =
+            gateway.meter.identifier.authenticate(SecretHash::of(secret), settings).await.map_err(Failure::store)?
+        {
             return Ok(key);
         }
         problem = "The API key is not a spendgate key, or has been revoked or has expired.";
@@ -110,6 +94,35 @@ fn too_many_open() -> Failure {
 }
 
 impl RequestContext {
+    pub fn new(
+        Arrival { gateway, headers, path_fields, peer, hangup, .. }: Arrival,
+        settings: Arc<Settings>,
+        (key, credential): (Arc<Key>, Credential),
+        error_shape: ErrorShape,
+    ) -> Box<Self> {
+        let mut draft = CallDraft::default();
+        let who = &mut draft.call_mut().who;
+        (who.key, who.policy) = (Some(key.name.clone()), settings.policy.version.clone());
+        Box::new(Self {
+            sampled: Sampled::choose(&settings.config, &headers),
+            gateway,
+            settings,
+            key,
+            headers,
+            path_fields,
+            hangup,
+            started: Instant::now(),
+            draft,
+            error_shape,
+            degrade_off: false,
+            on_line_wait: None,
+            counts_asked: 0.into(),
+            work_bytes: 0.into(),
+            credential,
+            peer,
+        })
+    }
+
     /// Works out who is calling and for what, and notes it in the draft.
     pub async fn identify(&mut self, user_in_body: Option<&str>) -> Result<Identity, Failure> {
         let Labels { mut named, task, mut tags, degrade_off } = Labels::read(&self.headers, self.key.user.is_none())?;
@@ -173,6 +186,12 @@ impl RequestContext {
         let request = request.clone();
         Box::pin(async { self.gateway.text_work.run_quick(&self.principal(), bytes, move || pass(&request)).await })
             .await
+    }
+
+    /// Counts the request against `lookup_rate`. `what` starts the sentence of a refusal.
+    pub fn take_lookup(&self, what: &str) -> Result<(), Failure> {
+        let (rate, now) = (self.settings.config.lookup_rate, self.gateway.clock.now());
+        self.gateway.rates.lookups.take(self.user(), 1, rate, now).map_err(|wait| Failure::too_fast(what, wait))
     }
 
     pub fn note_work(&self, bytes: usize) {

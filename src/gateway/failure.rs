@@ -12,7 +12,8 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use super::agent::{Agent, ErrorShape, WireError};
 use super::reply::{self, Response};
 use crate::dialect::{BadRequest, ErrorBody};
-use crate::events::{LimitReading, Outcome};
+use crate::events::{CallResult, LimitReading, Outcome};
+use crate::facts::Route;
 use crate::limits::{Caller, Cause, EffectiveBudget, LimitExceeded};
 use crate::meter::{CallDraft, Denial, MeterError, describe_limit};
 use crate::pricing::Unpriced;
@@ -25,6 +26,7 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_RETRIED_WAIT: Duration = Duration::from_secs(60);
 /// Nginx's status for a caller who left. Nobody is there to receive it.
 const CALLER_LEFT: u16 = 499;
+const BLOCKED: &str = "This account is blocked.";
 
 pub(super) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static ERROR_CODE: HeaderName = HeaderName::from_static("x-spendgate-error");
@@ -92,7 +94,7 @@ impl Failure {
     }
 
     pub fn blocked() -> Self {
-        Self::forbidden("This account is blocked.")
+        Self::forbidden(BLOCKED)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
@@ -287,6 +289,27 @@ impl Failure {
 
     pub fn is_by_limit(&self) -> bool {
         self.0.refusal.is_some()
+    }
+
+    pub fn limit_exceeded(&self) -> Option<&LimitExceeded> {
+        self.0.refusal.as_deref()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.message() == BLOCKED
+    }
+
+    /// Whether the same call, unchanged, may be served after a wait.
+    pub fn may_pass(&self) -> bool {
+        self.0.body.status == 503 || self.0.body.retry_after.is_some()
+    }
+
+    /// Writes it into the result of a call that has no draft. Returns its status, and its body in this route's format.
+    pub fn write_to_result(&self, result: &mut CallResult, route: Route) -> (u16, bytes::Bytes) {
+        let body = &self.0.body;
+        result.outcome = self.0.outcome.unwrap_or(result.outcome);
+        (result.status, result.error_code) = (Some(body.status), Some(body.code.clone()));
+        (body.status, body.to_json(route))
     }
 
     /// `default` is the call's outcome, unless the failure has its own, as the provider's, the caller's and a shutdown's do.

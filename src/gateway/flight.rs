@@ -91,17 +91,25 @@ impl InFlightCall {
         charge(ending, &self.admission, &self.call.facts, self.context.id().time())
     }
 
-    /// Whether closing the connection ends the provider's work on this call.
+    /// Whether closing the connection ends the provider's work on this call. A line of a batch is never closed.
     pub fn stops_on_close(&self) -> bool {
         let facts = &self.call.facts;
         let stops =
             |provider: &Arc<Provider>| if facts.stream { provider.stops_on_close } else { provider.stops_plain_calls };
-        facts.route.takes_cap() && !facts.features.has(Feature::Background) && self.provider().is_some_and(stops)
+        let runs_on = facts.features.has(Feature::Background) || facts.batching.is_line();
+        facts.route.takes_cap() && !runs_on && self.provider().is_some_and(stops)
     }
 
     /// Lets the caller, and nobody else, name what the reply has stored, on any replica and after a crash.
     pub async fn record_ids(&self, stored: &[Name], made: &[Name]) {
-        if ownership::record_ids(&self.context, self.endpoint(), &self.call.ids, stored, made) {
+        if ownership::record_ids(
+            &self.context.gateway,
+            self.context.who(),
+            self.endpoint(),
+            &self.call.ids,
+            stored,
+            made,
+        ) {
             Box::pin(self.context.gateway.meter.identifier.owners.share()).await;
         }
     }
@@ -112,7 +120,14 @@ impl InFlightCall {
         if self.call.facts.features.has(Feature::Background) {
             Box::pin(self.record_ids(stored, &[])).await;
         } else {
-            ownership::record_ids(&self.context, self.endpoint(), &self.call.ids, stored, &[]);
+            ownership::record_ids(
+                &self.context.gateway,
+                self.context.who(),
+                self.endpoint(),
+                &self.call.ids,
+                stored,
+                &[],
+            );
         }
     }
 

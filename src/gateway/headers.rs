@@ -29,6 +29,10 @@ static TOKEN_RATE: [HeaderName; 3] = [
     HeaderName::from_static("x-ratelimit-reset-tokens"),
 ];
 
+pub(super) fn request_id_in(headers: &HeaderMap) -> Option<RowId> {
+    headers.get(REQUEST_ID)?.to_str().ok()?.parse().ok()
+}
+
 pub(super) fn add_request_id(headers: &mut HeaderMap, id: RowId) {
     add_text(headers, REQUEST_ID, id.encode(&mut [0; _]));
 }

@@ -76,6 +76,11 @@ impl Labels {
     }
 }
 
+/// Whether `Labels::read` may read this header.
+pub(super) fn is_label(header: &HeaderName) -> bool {
+    header.as_str().starts_with("x-spendgate-") || matches!(header.as_str(), "x-claude-code-session-id" | "session-id")
+}
+
 /// For the row of a request whose other headers can't be read.
 pub(super) fn user(headers: &HeaderMap) -> Option<Name> {
     label("", text("", headers.get("x-spendgate-user")?).ok()?).ok()?

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::context::RequestContext;
 use super::failure::Failure;
+use super::state::Gateway;
 use crate::accounts::{Membership, Owner};
 use crate::dialect::{IdUse, ListedIds, Request};
+use crate::events::Attribution;
 use crate::ledger::{Origin, Ownership};
 use crate::limits::Caller;
 use crate::meter::MeterError;
@@ -36,6 +38,14 @@ pub(super) struct CheckedIds {
     is_stored: bool,
     /// Its items go into a conversation, which outlives the response.
     has_conversation: bool,
+}
+
+impl CheckedIds {
+    /// For a request that was checked and sent earlier, by any process.
+    pub fn of_sent(request: &Request) -> Self {
+        let named = if request.needs_id_search() { request.named_ids().unwrap_or_default() } else { Vec::new() };
+        Self { named, is_stored: request.is_stored(), has_conversation: request.has_conversation(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -152,20 +162,21 @@ pub(super) async fn find_response(
 
 /// `stored` is a response's id, then those of its items. Returns whether any id is now the caller's.
 pub(super) fn record_ids(
-    context: &RequestContext,
+    gateway: &Gateway,
+    who: &Attribution,
     sent_to: Option<Endpoint<'_>>,
     checked: &CheckedIds,
     stored: &[Name],
     made: &[Name],
 ) -> bool {
-    let (owners, call) = (&context.gateway.meter.identifier.owners, &context.draft.call);
+    let owners = &gateway.meter.identifier.owners;
     let (kept, not_kept) =
         stored.split_at(if checked.is_stored || checked.has_conversation { stored.len() } else { 0 });
     owners.note_unowned(not_kept.get(1..).unwrap_or_default());
     if kept.is_empty() && made.is_empty() {
         return false;
     }
-    let (owner, now) = (Owner::new(context.user(), call.who.org.as_deref()), context.gateway.clock.now());
+    let (owner, now) = (Owner::new(who.user.as_deref().unwrap_or_default(), who.org.as_deref()), gateway.clock.now());
     let entry = |id: &Name, origin, month_starts| owner.entry(id.clone(), origin, sent_to.map(home_at), month_starts);
     let response = kept.iter().take(1).map(|id| entry(id, Origin::Response, Some(now)));
     let items = kept.iter().skip(1).map(|id| entry(id, Origin::Reply, (!checked.has_conversation).then_some(now)));

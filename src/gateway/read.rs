@@ -48,10 +48,20 @@ pub(super) async fn read(
     body: Unread,
 ) -> Result<(ParsedCall, Box<Prompt>, Router), Failure> {
     context.draft.call_mut().request.route = route.as_str().into();
-    let (identity, mut prompt) = receive(context, route, Intent::Call, body).await?;
+    let (identity, prompt) = receive(context, route, Intent::Call, body).await?;
     let Identity { caller, task, .. } = &identity;
     let looping = check_loop(&context.gateway, &context.settings.policy, caller, task, prompt.request.body()).await;
     looping.map_err(|denial| Failure::denied(denial, caller))?;
+    examine(context, identity, prompt).await
+}
+
+/// The part of `read` that comes once the request has been parsed.
+pub(super) async fn examine(
+    context: &mut RequestContext,
+    identity: Identity,
+    mut prompt: Box<Prompt>,
+) -> Result<(ParsedCall, Box<Prompt>, Router), Failure> {
+    let Identity { caller, task, .. } = &identity;
     let model = permitted_model(context, &identity, &prompt.request.facts().model)?;
     if prompt.request.needs_preparing_for(&model) {
         let model = model.clone();

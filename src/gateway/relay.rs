@@ -20,7 +20,7 @@ use crate::provider::{Loss, Reply};
 use crate::types::Name;
 
 const PROVIDER_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
-const MAX_PROVIDER_ID_BYTES: usize = 128;
+pub(super) const MAX_PROVIDER_ID_BYTES: usize = 128;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every plain call an allocation")]
 pub(super) enum Relayed {

@@ -70,6 +70,11 @@ pub(super) struct Taken(Arc<Place>);
 pub(super) struct InUse(pub Arc<Place>);
 
 impl Peer {
+    /// For the lines of a batch that was made from this address. They take no place on any listener.
+    pub(super) fn without_connection(address: Name) -> Self {
+        Self { address, place: Room::new(0).place_for_connection() }
+    }
+
     /// Keeps the place for the request that has just arrived, on a listener whose requests are all short.
     pub fn keep_place(&self) {
         let _ = self.place.claim(|| Principal { key: self.address.clone(), user: None });

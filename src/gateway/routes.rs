@@ -8,6 +8,8 @@ use http::HeaderMap;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
+use self::BatchAction::{Cancel, Content, Create, Delete, Get, List};
+use self::BatchResource::{Batches, Files, MessageBatches};
 pub(super) use self::query::query_value;
 use super::failure::Failure;
 use super::labels::GOOGLE_KEY;
@@ -52,7 +54,7 @@ const PREFIXES: [(&str, Option<Route>); 7] = [
 type Handler = fn(&str) -> Option<FreeEndpoint>;
 
 /// Every other route, with its method. Only a `{model}` may have a slash in it.
-const FREE_ROUTES: [(&str, &str, Handler); 12] = [
+const FREE_ROUTES: [(&str, &str, Handler); 27] = [
     ("POST", "responses/input_tokens", |_| Some(FreeEndpoint::Count(Route::Responses))),
     ("POST", "messages/count_tokens", |_| Some(FreeEndpoint::Count(Route::Messages))),
     ("POST", "models/{model}:countTokens", |_| Some(FreeEndpoint::Count(Route::GenerateContent))),
@@ -65,6 +67,21 @@ const FREE_ROUTES: [(&str, &str, Handler); 12] = [
     ("GET", "spendgate/allowance", |_| Some(FreeEndpoint::Allowance)),
     ("POST", "spendgate/credits/{credit}/spend", |name| FreeEndpoint::credit(name, CreditAction::Spend)),
     ("POST", "spendgate/credits/{credit}/check", |name| FreeEndpoint::credit(name, CreditAction::Check)),
+    ("POST", "files", |id| Files.route(Create, id)),
+    ("GET", "files", |id| Files.route(List, id)),
+    ("GET", "files/{id}", |id| Files.route(Get, id)),
+    ("GET", "files/{id}/content", |id| Files.route(Content, id)),
+    ("DELETE", "files/{id}", |id| Files.route(Delete, id)),
+    ("POST", "batches", |id| Batches.route(Create, id)),
+    ("GET", "batches", |id| Batches.route(List, id)),
+    ("GET", "batches/{id}", |id| Batches.route(Get, id)),
+    ("POST", "batches/{id}/cancel", |id| Batches.route(Cancel, id)),
+    ("POST", "messages/batches", |id| MessageBatches.route(Create, id)),
+    ("GET", "messages/batches", |id| MessageBatches.route(List, id)),
+    ("GET", "messages/batches/{id}", |id| MessageBatches.route(Get, id)),
+    ("GET", "messages/batches/{id}/results", |id| MessageBatches.route(Content, id)),
+    ("POST", "messages/batches/{id}/cancel", |id| MessageBatches.route(Cancel, id)),
+    ("DELETE", "messages/batches/{id}", |id| MessageBatches.route(Delete, id)),
 ];
 
 /// The method and the path of each route under `/v1/`.
@@ -90,7 +107,8 @@ pub(super) fn resolve(head: &mut Parts) -> Resolved {
     };
     let error_shape = match endpoint {
         Endpoint::Call(route) | Endpoint::Free(FreeEndpoint::Count(route)) => route,
-        Endpoint::Free(FreeEndpoint::Models(_) | FreeEndpoint::Unknown(_)) => {
+        Endpoint::Free(FreeEndpoint::Batch(BatchRoute { resource: MessageBatches, .. })) => Route::Messages,
+        Endpoint::Free(FreeEndpoint::Models(_) | FreeEndpoint::Batch(_) | FreeEndpoint::Unknown(_)) => {
             implied.unwrap_or_else(|| format_of_client(&head.headers))
         }
         Endpoint::Free(_) => Route::Chat,
@@ -150,7 +168,39 @@ pub(super) enum FreeEndpoint {
         name: Name,
         action: CreditAction,
     },
+    Batch(BatchRoute),
     Unknown(Failure),
+}
+
+pub(super) struct BatchRoute {
+    pub resource: BatchResource,
+    pub action: BatchAction,
+    /// Empty on the route of a whole list.
+    pub id: Name,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum BatchResource {
+    Files,
+    Batches,
+    MessageBatches,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BatchAction {
+    Create,
+    List,
+    Get,
+    /// A file's contents, or a batch's results.
+    Content,
+    Cancel,
+    Delete,
+}
+
+impl BatchResource {
+    fn route(self, action: BatchAction, id: &str) -> Option<FreeEndpoint> {
+        Some(FreeEndpoint::Batch(BatchRoute { resource: self, action, id: id.into() }))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -57,7 +57,7 @@ pub(super) async fn send(flight: &mut InFlightCall, request: &Request, failover:
 }
 
 /// Writes the request, and claims what it names.
-async fn prepare(flight: &mut InFlightCall, request: &Request) -> Result<Outgoing, Box<(Ending, Failure)>> {
+pub(super) async fn prepare(flight: &mut InFlightCall, request: &Request) -> Result<Outgoing, Box<(Ending, Failure)>> {
     let mut outgoing = write_request(flight, request).await.map_err(unsent)?;
     outgoing.reader.set_time(|| flight.context.id().time());
     let caller = &flight.call.identity.caller;

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
+use tokio::runtime::Handle;
 
 use super::detach::Tasks;
 use super::fingerprints::Fingerprints;
 use super::{body, sent_prompt, stored_sizes};
+use crate::batches::Batches;
 use crate::config::LiveSettings;
 use crate::meter::Meter;
 use crate::provider::Providers;
-use crate::shares::{Rates, RefusalPacer, TextWork, Turns};
+use crate::shares::{Pool, Rates, RefusalPacer, TextWork, Turns};
 use crate::telemetry::Clock;
 use crate::traces::TraceExporter;
 
@@ -29,10 +31,15 @@ pub(super) struct FreeRates {
 }
 
 pub struct Gateway {
-    pub(super) settings: Arc<LiveSettings>,
-    pub(super) meter: Arc<Meter>,
-    pub(super) clock: Clock,
-    pub(super) providers: Providers,
+    pub settings: Arc<LiveSettings>,
+    pub meter: Arc<Meter>,
+    pub clock: Clock,
+    pub providers: Providers,
+    pub batches: Arc<Batches>,
+    /// The memory of the files that are being uploaded.
+    pub(super) batch_uploads: Pool,
+    /// The runtime for work that must not delay calls.
+    pub(super) background: Handle,
     pub(super) text_work: Arc<TextWork>,
     pub(super) fingerprints: Arc<Fingerprints>,
     pub(super) bodies: body::Uploads,
@@ -46,6 +53,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// Call it on the runtime that is for background work.
     pub fn new(settings: Arc<LiveSettings>, meter: Arc<Meter>, clock: Clock) -> anyhow::Result<Arc<Self>> {
         let fingerprints = match &meter.fleet_secret {
             Some(secret) => Fingerprints::keyed(secret.expose_secret().as_bytes()),
@@ -53,6 +61,9 @@ impl Gateway {
         };
         Ok(Arc::new(Self {
             traces: TraceExporter::new(settings.clone()),
+            batches: Batches::new(meter.ledger.db.clone(), clock.clone()),
+            batch_uploads: <_>::default(),
+            background: Handle::current(),
             settings,
             meter,
             clock,

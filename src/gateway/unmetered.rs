@@ -29,8 +29,7 @@ pub(super) async fn serve_stored(
             return Err(Failure::blocked());
         }
         let RequestContext { gateway, settings, .. } = &*context;
-        let rate = gateway.rates.lookups.take(context.user(), 1, settings.config.lookup_rate, gateway.clock.now());
-        rate.map_err(|wait| Failure::too_fast("Requests for stored responses", wait))?;
+        context.take_lookup("Requests for stored responses")?;
         let id = as_id(id).ok_or_else(|| Failure::not_found("That is not the id of a response."))?;
         let (path, query) = (&format!("responses/{id}{action}"), uri.query().unwrap_or_default());
         check_forwarded_headers(&context.headers).and(check_forwarded_target(path, query)).map_err(Failure::invalid)?;

@@ -35,6 +35,14 @@ pub async fn durable_holds(sql: &mut Connection, subject: &Subject) -> Result<Ve
     Ok(holds)
 }
 
+/// Those of these holds that have yet to end.
+pub async fn open_holds(db: &Db, ids: &[RowId]) -> Result<Vec<Event>, DbError> {
+    let statement =
+        format!("SELECT event FROM holds WHERE id IN {} AND {HAS_ROW} IS NULL", db::placeholders(ids.len()));
+    let query = db::query_scalar(AssertSqlSafe(statement)).persistent(false);
+    decode(ids.iter().fold(query, |query, id| query.bind(id.to_string())).fetch_all(db.pool()).await?)
+}
+
 /// Deletes a replica's holds that aren't durable, and returns them.
 pub async fn take_holds_of(sql: &mut Connection, replica: &str) -> Result<Vec<Event>, DbError> {
     let query = db::query_scalar("DELETE FROM holds WHERE replica = $1 AND is_durable = 0 RETURNING event");

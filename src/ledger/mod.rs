@@ -32,7 +32,7 @@ mod upkeep;
 pub use self::backlog::Backlog;
 pub use self::backup::{copy_ledger, store_edited_journal_rows};
 pub use self::cost_log::CostLogFiles;
-pub use self::holds::{durable_holds, has_holds_of, insert_hold, take_holds_of};
+pub use self::holds::{durable_holds, has_holds_of, insert_hold, open_holds, take_holds_of};
 pub use self::insert::{NewRow, RowWriter};
 pub use self::journal::{DataDirInUse, damaged_segments, each_in_journal};
 pub use self::ownership::{Origin, Ownership};

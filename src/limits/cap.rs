@@ -154,7 +154,8 @@ fn within_window(cx: &Context<'_>, variant: &Variant<'_>, cap: Cap) -> Cap {
     Cap { tokens: Some(tokens.min(free)), is_for_window: free < tokens, ..cap }
 }
 
-/// Each hard budget that counts the variant, with its room, and the part of that which no call holds.
+/// Each hard budget that counts the variant, with its room, and the part of that which the call may hold now. While
+/// nothing is held that is all of it, so that a batch's last lines can spend the reserve.
 pub(super) fn rooms(
     cx: &Context<'_>,
     variant: &Variant<'_>,
@@ -167,7 +168,8 @@ pub(super) fn rooms(
         .map(move |(index, (budget, budget_usage))| {
             let fully_degraded = grace && !cx.call.degrade_off && levels[index] == budget.rule.degrade.len();
             let room = budget.room(budget_usage, fully_degraded);
-            (index, room, room.unheld(budget_usage))
+            let reserve = if budget_usage.held > 0 { cx.reserve(index, room.expected) } else { 0 };
+            (index, room, room.unheld(budget_usage).less(reserve, reserve))
         })
 }
 

@@ -33,6 +33,19 @@ impl Context<'_> {
 
     /// One call's share of a budget is the room that no call holds, divided by this.
     pub fn share_divisor(&self, budget: usize) -> u8 {
-        if matches!(self.limits.budgets[budget].rule.per, Scope::Org | Scope::Global) { 100 } else { 10 }
+        if self.is_pooled(budget) { 100 } else { 10 }
+    }
+
+    /// The part of a budget's room that lines of batches leave unheld, since a slice may hold the rest for hours.
+    pub fn reserve(&self, budget: usize, room: i64) -> i64 {
+        match self.call.facts.batching.is_line() {
+            true if self.is_pooled(budget) => room / 2,
+            true => room / 10,
+            false => 0,
+        }
+    }
+
+    fn is_pooled(&self, budget: usize) -> bool {
+        matches!(self.limits.budgets[budget].rule.per, Scope::Org | Scope::Global)
     }
 }

@@ -92,7 +92,8 @@ fn admit(cx: &Context<'_>) -> Result<Admission, Stop> {
 }
 
 /// Checks the governors, paces and concurrency caps, and returns what the call takes from them. Unless `is_sized`,
-/// governors of tokens and dollars are skipped.
+/// governors of tokens and dollars are skipped. A line in a slice is no request to the provider, and takes nothing from
+/// its rate limits, so only governors of dollars and paces apply to it.
 fn check_throttles(cx: &Context<'_>, model: &Model, cap: Option<u64>, is_sized: bool) -> Result<Takes, Stop> {
     let facts = cx.call.facts;
     let input = || model.input_estimate(facts, &facts.input_for(&model.name), u64::MAX);
@@ -100,7 +101,10 @@ fn check_throttles(cx: &Context<'_>, model: &Model, cap: Option<u64>, is_sized: 
     let output_tokens = cap.unwrap_or(USEFUL_CAP).saturating_mul(answers);
     let has_paid = |filter: &Filter| cx.call.admitted_as.iter().any(|model| filter.has_model(model));
     let mut throttle = Throttle::new(cx.limits, cx.limit_usage, cx.rehearsal);
+    throttle.leaves_reserve = facts.batching.is_line();
+    let is_sliced = model.is_sliced(facts);
     throttle.governors(Some(&model.name), |rule, burst| match rule.measure {
+        Measure::Requests | Measure::Tokens if is_sliced => 0,
         Measure::Requests | Measure::Credit(_) => (!has_paid(&rule.filter)).into(),
         _ if !is_sized => 0,
         Measure::Tokens => {
@@ -114,7 +118,7 @@ fn check_throttles(cx: &Context<'_>, model: &Model, cap: Option<u64>, is_sized: 
     for pace in paces(cx, &model.name).filter(|pace| !has_paid(&cx.limits.budgets[pace.budget].rule.filter)) {
         throttle.pace(pace.budget, pace.value);
     }
-    throttle.concurrency(|filter| filter.has_model(&model.name));
+    throttle.concurrency(|filter| !is_sliced && filter.has_model(&model.name));
     throttle.finish().map_err(Stop::Refuse)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Caller;
-use crate::policy::{Budget, Concurrency, Filter, Flow, Governor, Limits, Measure, Mode, Policy, Schedule};
+use crate::policy::{Budget, Concurrency, Filter, Flow, Governor, Limits, Measure, Mode, Policy, Schedule, Task};
 use crate::types::{Grant, Money, Name, Override, Scope, Subject, Time, Window};
 
 /// Which of a caller's limits are wanted.
@@ -95,10 +95,23 @@ impl EffectiveLimits {
 
     /// Each limit that can make a call wait its turn: governors, concurrency caps, and budgets with a pace.
     pub fn throttles(&self) -> impl Iterator<Item = (&Subject, &Name)> {
+        self.throttles_with_filters().map(|(subject, name, _)| (subject, name))
+    }
+
+    /// The same, with the calls that each counts.
+    pub fn throttles_with_filters(&self) -> impl Iterator<Item = (&Subject, &Name, &Filter)> {
         let paced = self.budgets.iter().filter(|budget| budget.rule.degrade.iter().any(|step| step.pace.is_some()));
-        (self.governors.iter().map(|governor| (&governor.subject, &governor.rule.name)))
-            .chain(self.concurrency.iter().map(|cap| (&cap.subject, &cap.rule.name)))
-            .chain(paced.map(|budget| (&budget.subject, &budget.rule.name)))
+        (self.governors.iter().map(|it| (&it.subject, &it.rule.name, &it.rule.filter)))
+            .chain(self.concurrency.iter().map(|it| (&it.subject, &it.rule.name, &it.rule.filter)))
+            .chain(paced.map(|it| (&it.subject, &it.rule.name, &it.rule.filter)))
+    }
+
+    /// Takes one slot from each concurrency cap that has several, and that also counts calls which can't wait long.
+    pub fn spare_a_slot(&mut self, policy: &Policy) {
+        for cap in self.concurrency.iter_mut().filter(|cap| cap.limit > 1) {
+            let counts = |task: &Arc<Task>| !task.background && cap.rule.filter.has_task(&task.name);
+            cap.limit -= i64::from(policy.tasks.values().any(counts));
+        }
     }
 
     pub(super) fn observes(&self) -> bool {

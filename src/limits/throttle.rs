@@ -6,6 +6,9 @@ use super::{Bucket, Cause, EffectiveLimits, LimitExceeded, LimitUsage};
 use crate::events::{BucketTake, Takes};
 use crate::policy::{Filter, Flow, Governor, Measure, Mode};
 
+/// A line of a batch leaves a governor's burst, divided by this, for calls whose callers are waiting.
+const RESERVE_DIVISOR: i64 = 10;
+
 /// How many more calls the governors of requests and the concurrency caps would let through now, whatever their size.
 /// If they would let none through, it gives the refusal. With no `model`, it asks only the limits on every model.
 pub fn room_for_calls(
@@ -37,13 +40,15 @@ pub(super) struct Throttle<'a> {
     limit_usage: &'a LimitUsage,
     /// Treat limits in `observe` mode as hard.
     rehearsal: bool,
+    /// Whether the call must leave a reserve in each bucket, as a line of a batch does.
+    pub leaves_reserve: bool,
     taken: Takes,
     refusal: Option<Box<LimitExceeded>>,
 }
 
 impl<'a> Throttle<'a> {
     pub fn new(limits: &'a EffectiveLimits, limit_usage: &'a LimitUsage, rehearsal: bool) -> Self {
-        Self { limits, limit_usage, rehearsal, taken: Takes::default(), refusal: None }
+        Self { limits, limit_usage, rehearsal, leaves_reserve: false, taken: Takes::default(), refusal: None }
     }
 
     /// `model` is absent for a credit. `amount_of` is given each governor and its burst.
@@ -97,7 +102,11 @@ impl<'a> Throttle<'a> {
 
     /// A bucket that isn't enforced is still left alone by the calls it would have refused.
     fn take(&mut self, take: BucketTake, bucket: Bucket, enforced: bool) {
-        let cause = match bucket.wait_for(take.amount, take.rate) {
+        let reserve = match self.leaves_reserve && take.amount > 0 {
+            true => (take.burst / RESERVE_DIVISOR).max(1).min(take.burst - take.amount).max(0),
+            false => 0,
+        };
+        let cause = match bucket.wait_for(take.amount + reserve, take.rate) {
             Duration::ZERO => return self.taken.buckets.push(take),
             _ if take.amount > take.burst => Cause::OverBurst,
             wait => Cause::TooFast { wait },

@@ -13,7 +13,7 @@ use super::limit_headers::LimitHeaders;
 use super::permit::Permit;
 use super::state::Meter;
 use super::throttles::{CountTurn, read_throttles};
-use super::waiter::Waiter;
+use super::waiter::{OnLineWait, Waiter};
 use crate::config::LiveSettings;
 use crate::counters::StoreError;
 use crate::dialect::{BadRequest, Request, Untranslatable, can_be_counted};
@@ -45,6 +45,8 @@ pub struct AdmissionRequest<'a> {
     pub may_be_too_large: bool,
     pub degrade_off: bool,
     pub hangup: &'a CancellationToken,
+    /// Given for a line of a batch.
+    pub on_line_wait: Option<&'a OnLineWait>,
 }
 
 /// The formats that a request can't be put in. They are found at most once, as that takes a pass over its body.
@@ -94,7 +96,8 @@ pub struct PendingAdmission<'a> {
 impl<'a> PendingAdmission<'a> {
     pub fn new(meter: &'a Arc<Meter>, asked: AdmissionRequest<'a>) -> Self {
         let permit = Permit::new(&meter.identifier, asked.live, asked.identity, Some(&asked.model.name));
-        let waiter = Waiter::new(&meter.queues, permit, asked.hangup, &asked.model.name, asked.request.body().len());
+        let (model, bytes) = (&asked.model.name, asked.request.body().len());
+        let waiter = Waiter::new(&meter.queues, permit, asked.hangup, model, bytes, asked.on_line_wait);
         Self { meter, asked, waiter, counting: Counting::NotAsked }
     }
 
@@ -116,9 +119,15 @@ impl<'a> PendingAdmission<'a> {
             let purpose = Purpose::Call { task: &task.name };
             let mut limits = meter.identifier.limits(&settings.policy, caller, purpose, now).await?;
             limits.provider_risk_limit = Some(settings.config.provider_risk_limit);
+            // A call that waits on another replica can't go ahead of this one's lines.
+            if facts.batching.is_line() && meter.counters.is_shared() {
+                limits.spare_a_slot(&settings.policy);
+            }
             // A call that has a turn to be counted must not queue behind calls that are waiting for that turn.
             let has_waited_to_count = matches!(self.counting, Counting::Waited { .. });
-            if !has_waited_to_count && self.waiter.let_others_go_first(&limits).await? {
+            // Nor does a line for a slice queue behind them, as it takes nothing from most throttles.
+            let skips_queues = has_waited_to_count || self.asked.model.is_sliced(facts);
+            if !skips_queues && self.waiter.let_others_go_first(&limits).await? {
                 continue;
             }
             match self.try_to_hold(identity, facts, measured, &limits, draft).await? {
@@ -228,6 +237,7 @@ fn hold_for(
     let limiting = limits.with_usage(usage).find(|(budget, _)| admission.limit.as_ref() == Some(&budget.rule.name));
     let call = draft.call_mut();
     call.request.record.iter_mut().for_each(|record| record.follows_cut = admission.follows_cut);
+    call.is_durable = admission.model.is_sliced(facts);
     call.decision = Decision {
         provider: Some(admission.model.provider.clone()),
         model: Some(admission.model.name.clone()),
@@ -257,8 +267,8 @@ fn hold_for(
     hold
 }
 
-/// Refuses, before its body is read, a call that a throttle would refuse whatever its size and model. A background task's
-/// call would wait instead, so it passes, as does any call while the counters can't be read: admitting it finds that out.
+/// Refuses, before its body is read, a call that a throttle would refuse whatever its size and model. One that would
+/// wait instead passes, as does any call while the counters can't be read: admitting it finds that out.
 pub async fn check_throttles(meter: &Meter, identity: &Identity, draft: &mut CallDraft) -> Result<(), Denial> {
     if identity.task.background {
         return Ok(());
@@ -267,8 +277,12 @@ pub async fn check_throttles(meter: &Meter, identity: &Identity, draft: &mut Cal
     let Some((limits, usage)) = read_throttles(&meter.counters, identity, draft.call.id.time()).await else {
         return Ok(());
     };
-    room_for_calls(&limits, &usage, None).map(drop).map_err(Denial::Refused).inspect_err(|denial| {
-        draft.limit_headers = LimitHeaders::read(&limits, &usage, "", None);
-        meter.watcher.note_denial(denial, &limits);
-    })
+    let refusal = room_for_calls(&limits, &usage, None).err();
+    let Some(refusal) = refusal.filter(|it| !meter.queues.is_used_by_lines(&it.subject, &it.limit)) else {
+        return Ok(());
+    };
+    let denial = Denial::Refused(refusal);
+    draft.limit_headers = LimitHeaders::read(&limits, &usage, "", None);
+    meter.watcher.note_denial(&denial, &limits);
+    Err(denial)
 }

@@ -88,7 +88,7 @@ async fn commit_spend(
 ) -> Result<(), Denial> {
     let &CreditRequest { identity, live, credit, amount, hangup } = asked;
     let mut waiter =
-        Waiter::new(&meter.queues, Permit::new(&meter.identifier, live, identity, None), hangup, credit, 0);
+        Waiter::new(&meter.queues, Permit::new(&meter.identifier, live, identity, None), hangup, credit, 0, None);
     loop {
         let call = draft.call_mut();
         call.id = meter.clock.new_id();

@@ -6,8 +6,10 @@ use super::closings::Closing;
 use super::commit::decide_and_commit;
 use super::state::Meter;
 use crate::alerts::Trigger;
+use crate::counters::StoreError;
 use crate::events::{AdmittedCall, Charge, Event, Hold, Settlement, Takes};
 use crate::limits::{Amounts, EffectiveBudget, EffectiveLimits, LimitUsage, can_risk, has_room_for};
+use crate::policy::Policy;
 use crate::types::Scope;
 
 #[must_use = "dropping the guard settles its call as if the gateway had died"]
@@ -44,6 +46,12 @@ impl HoldGuard {
         self.meter.counters.release(&self.hold).await;
         self.meter.queues.wake(&self.limits, &self.hold.call().who);
         self.has_ended = true;
+    }
+
+    /// Leaves a durable hold to whichever process settles it, with `settle_durable`.
+    pub fn hand_over(mut self) -> Arc<Hold> {
+        self.has_ended = true;
+        self.hold.clone()
     }
 
     /// Permission to close this call's stream early. `None` if the budgets can't take on the charge's amount at risk.
@@ -84,19 +92,50 @@ impl Drop for HoldGuard {
     }
 }
 
+/// Ends durable holds, which any process may have placed. If it fails, it has ended none.
+pub async fn settle_durable(
+    meter: &Meter,
+    policy: &Policy,
+    ends: &[(Arc<Hold>, Settlement)],
+) -> Result<(), StoreError> {
+    let mut settlements = Vec::with_capacity(ends.len());
+    for (hold, settlement) in ends {
+        let limits = meter.identifier.limits_of_row(policy, &settlement.to_row(), hold.id().time()).await?;
+        settlements.push((Arc::new(settlement.clone()), limits));
+    }
+    meter.counters.settle_durable(&settlements).await;
+    for ((hold, _), (settlement, limits)) in ends.iter().zip(&settlements) {
+        report(meter, hold, settlement);
+        follow_up(meter, limits, hold, Amounts::at_most(settlement));
+    }
+    Ok(())
+}
+
 async fn settle(meter: &Meter, limits: &EffectiveLimits, hold: &Hold, settlement: Arc<Settlement>) {
-    let (AdmittedCall { id, decision, who, .. }, cost) = (&**hold.call(), settlement.charge.cost);
-    meter.metrics.count_settlement(&settlement);
+    report(meter, hold, &settlement);
+    let most = Amounts::at_most(&settlement);
+    meter.counters.settle(settlement, limits).await;
+    follow_up(meter, limits, hold, most);
+}
+
+/// Counts a settlement in the metrics, and raises its alerts.
+fn report(meter: &Meter, hold: &Hold, settlement: &Settlement) {
+    let (AdmittedCall { id, decision, .. }, cost) = (&**hold.call(), settlement.charge.cost);
+    meter.metrics.count_settlement(settlement);
     meter.alert_on_result(&settlement.result);
     if cost > decision.hold {
         let model = decision.model.as_deref();
         tracing::warn!(%id, model, %cost, hold = %decision.hold, "a call cost more than was held for it");
-        meter.alerts.note(&Trigger::AboveHold(&settlement));
+        meter.alerts.note(&Trigger::AboveHold(settlement));
     }
-    let (most, held) = (Amounts::at_most(&settlement), Amounts::at_most(&hold.if_interrupted));
-    meter.counters.settle(settlement, limits).await;
-    if most.amount > held.amount || most.tokens > held.tokens {
+}
+
+/// Tells what depends on these limits that a hold has ended, for at most `most`.
+fn follow_up(meter: &Meter, limits: &EffectiveLimits, hold: &Hold, most: Amounts) {
+    let held = Amounts::at_most(&hold.if_interrupted);
+    // The budgets that a durable hold came near were watched by the process that placed it.
+    if most.amount > held.amount || most.tokens > held.tokens || hold.call().is_durable {
         meter.watcher.watch_all(limits);
     }
-    meter.queues.wake(limits, who);
+    meter.queues.wake(limits, &hold.call().who);
 }

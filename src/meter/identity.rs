@@ -27,7 +27,7 @@ pub struct CallerLabels {
 /// Shows that a key was valid at some moment, and finds it again.
 #[derive(Clone, Copy, Debug)]
 pub struct Credential {
-    pub(super) hash: SecretHash,
+    pub hash: SecretHash,
     pub(super) accounts_version: u64,
 }
 
@@ -79,14 +79,19 @@ pub struct Identifier {
 }
 
 impl Identifier {
-    /// `None` unless the secret is that of a key which is neither revoked nor expired.
+    /// `None` unless the hash is that of the secret of a key which is neither revoked nor expired.
     pub async fn authenticate(
         &self,
-        secret: &[u8],
+        hash: SecretHash,
         settings: &Settings,
     ) -> Result<Option<(Arc<Key>, Credential)>, DbError> {
-        let credential = Credential { hash: SecretHash::of(secret), accounts_version: self.accounts.version() };
+        let credential = Credential { hash, accounts_version: self.accounts.version() };
         Ok(self.accounts.key(credential.hash, &settings.config).await?.map(|key| (key, credential)))
+    }
+
+    /// A number that changes whenever a key or an account does.
+    pub fn accounts_version(&self) -> u64 {
+        self.accounts.version()
     }
 
     /// `address` is the connection's.

@@ -1,12 +1,15 @@
 //! The queues that calls wait in. Each is ordered by ticket, so a call that moves between them keeps its seniority.
 //!
-//! Users take turns: a ticket is for the round after its user's last one, so a newcomer doesn't wait out a backlog.
+//! Users take turns: a ticket is for the round after its user's last one, so a newcomer doesn't wait out a backlog. Lines of
+//! batches come after all other calls, and among them orgs take turns.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
+use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +24,9 @@ const MAX_CALLS_PER_QUEUE: usize = 2000;
 const MAX_CALLS: usize = 50_000;
 /// The bound on the bodies of all waiting calls.
 const MAX_BYTES: usize = 256 << 20;
+/// How long a throttle counts as one that batches are using, after a line last tried it.
+const LINES_REMEMBERED_FOR: Duration = Duration::from_secs(30);
+const MAX_THROTTLES_OF_LINES: u64 = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum QueueName {
@@ -42,8 +48,18 @@ impl QueueName {
     }
 }
 
-/// A ticket's round, and then its number.
-type Order = (u64, u64);
+/// Whether a ticket is a line's, its round, and then its number.
+type Order = (bool, u64, u64);
+
+/// The throttles that lines of batches have lately tried.
+#[derive(Debug)]
+struct ThrottlesOfLines(Cache<(Subject, Name), ()>);
+
+impl Default for ThrottlesOfLines {
+    fn default() -> Self {
+        Self(Cache::builder().max_capacity(MAX_THROTTLES_OF_LINES).time_to_live(LINES_REMEMBERED_FOR).build())
+    }
+}
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -57,8 +73,9 @@ pub(super) struct WaitQueues {
     next_number: AtomicU64,
     /// The latest round in which a call was admitted.
     round: AtomicU64,
-    /// For each user who has a ticket, the round of their last one.
-    last_rounds: Mutex<HashMap<Option<Name>, Weak<AtomicU64>>>,
+    /// For each user who has a ticket, and each org whose line has, the round of their last one.
+    last_rounds: Mutex<HashMap<Option<Subject>, Weak<AtomicU64>>>,
+    throttles_of_lines: ThrottlesOfLines,
     waiting: AtomicUsize,
     calls: Pool,
     bytes: Pool,
@@ -93,14 +110,25 @@ impl WaitQueues {
         self.queues.lock().get(name).map_or(0, |queue| queue.waiters.len())
     }
 
-    /// `None` if the principal has too much waiting already.
-    pub fn ticket(&self, principal: Principal, bytes: usize) -> Option<Ticket<'_>> {
+    pub fn note_line(&self, subject: &Subject, throttle: &Name) {
+        self.throttles_of_lines.0.insert((subject.clone(), throttle.clone()), ());
+    }
+
+    /// Whether a batch may be why this throttle has no room.
+    pub fn is_used_by_lines(&self, subject: &Subject, throttle: &Name) -> bool {
+        self.throttles_of_lines.0.contains_key(&(subject.clone(), throttle.clone()))
+    }
+
+    /// `None` if the principal has too much waiting already. `org_of_line` is given for a line of a batch.
+    pub fn ticket(&self, principal: Principal, bytes: usize, org_of_line: Option<Subject>) -> Option<Ticket<'_>> {
         let shares = [self.calls.take(&principal, 1, MAX_CALLS)?, self.bytes.take(&principal, bytes, MAX_BYTES)?];
         let mut last_rounds = self.last_rounds.lock();
-        let last_round = shared_by(&mut last_rounds, principal.user.clone(), AtomicU64::default);
+        let is_line = org_of_line.is_some();
+        let whose = org_of_line.or_else(|| principal.user.clone().map(Subject::User));
+        let last_round = shared_by(&mut last_rounds, whose, AtomicU64::default);
         let round = last_round.load(Ordering::Relaxed).max(self.round.load(Ordering::Relaxed)) + 1;
         last_round.store(round, Ordering::Relaxed);
-        let order = (round, self.next_number.fetch_add(1, Ordering::Relaxed));
+        let order = (is_line, round, self.next_number.fetch_add(1, Ordering::Relaxed));
         self.waiting.fetch_add(1, Ordering::SeqCst);
         Some(Ticket {
             queues: self,
@@ -148,7 +176,7 @@ impl<'a> Ticket<'a> {
     }
 
     pub fn note_admitted(&self) {
-        self.queues.round.fetch_max(self.order.0, Ordering::Relaxed);
+        self.queues.round.fetch_max(self.order.1, Ordering::Relaxed);
     }
 }
 
@@ -188,7 +216,7 @@ mod tests {
     use super::*;
 
     fn ticket<'a>(queues: &'a WaitQueues, user: &str, bytes: usize) -> Option<Ticket<'a>> {
-        queues.ticket(Principal { key: "web".into(), user: Some(user.into()) }, bytes)
+        queues.ticket(Principal { key: "web".into(), user: Some(user.into()) }, bytes, None)
     }
 
     #[test]
@@ -211,6 +239,18 @@ mod tests {
         backlog[0].note_admitted();
         let late = ticket(&queues, "eve", 0).unwrap();
         assert!([&backlog[0], &early, &backlog[1], &late, &backlog[2]].map(|ticket| ticket.order).is_sorted());
+    }
+
+    #[test]
+    fn lines_come_after_calls_and_take_turns_by_org() {
+        let queues = WaitQueues::default();
+        let line = |user: &str, org: &str| {
+            let principal = Principal { key: "web".into(), user: Some(user.into()) };
+            queues.ticket(principal, 0, Some(Subject::Org(org.into()))).unwrap()
+        };
+        let (ada, bob, zoe) = (line("ada", "acme"), line("bob", "acme"), line("zoe", "zenith"));
+        let calls = [(); 3].map(|()| ticket(&queues, "eve", 0).unwrap());
+        assert!([&calls[2], &ada, &zoe, &bob].map(|ticket| ticket.order).is_sorted());
     }
 
     #[test]

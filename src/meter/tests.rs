@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::accounts::{self, Accounts, Customer, CustomerKind, NewGrant};
-use crate::config::{LiveSettings, Settings};
+use crate::config::{LiveSettings, SecretHash, Settings};
 use crate::db::Db;
 use crate::dialect::Request;
 use crate::events::Charge;
@@ -127,8 +127,13 @@ impl Engine {
     async fn identity(&self, user: &str) -> (Identity, CallDraft) {
         let (named, settings) =
             (CallerLabels { user: Some(user.into()), ..CallerLabels::default() }, self.settings.clone());
-        let (key, credential) =
-            self.meter.identifier.authenticate(b"sg-0123456789abcdef", &settings).await.unwrap().unwrap();
+        let (key, credential) = self
+            .meter
+            .identifier
+            .authenticate(SecretHash::of(b"sg-0123456789abcdef"), &settings)
+            .await
+            .unwrap()
+            .unwrap();
         let caller = self.meter.identifier.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
         let identity = Identity { caller, task: settings.policy.tasks["default"].clone(), credential, named, settings };
         let mut draft = CallDraft::default();
@@ -152,6 +157,7 @@ impl Engine {
             may_be_too_large: false,
             degrade_off: false,
             hangup: &CancellationToken::new(),
+            on_line_wait: None,
         };
         match PendingAdmission::new(&self.meter, asked).advance(request.facts(), &[], &mut draft).await {
             Ok(Progress::Admitted(guard, _)) => Some((draft, guard)),

@@ -13,9 +13,24 @@ use crate::counters::StoreError;
 use crate::limits::{Cause, EffectiveLimits, LimitExceeded};
 use crate::policy::Task;
 use crate::shares::Principal;
+use crate::types::{Name, Scope};
 
 /// How soon a call that sleeps learns that it may no longer be sent. It is always asked again before it is.
 const PERMIT_PERIOD: Duration = Duration::from_secs(1);
+/// A line tries again at least this often, since a top-up, a reset or a new policy wakes no queue.
+const LONGEST_SLEEP_OF_A_LINE: Duration = Duration::from_secs(5);
+
+/// What a line of a batch is waiting for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LineWait {
+    /// Its turn on a governor, a pace or a concurrency cap.
+    Throttle(Name),
+    /// Room in a budget that other calls hold.
+    HeldRoom(Name),
+}
+
+/// Is told each time that a line has to wait.
+pub type OnLineWait = dyn Fn(LineWait) + Send + Sync;
 
 pub(super) struct Waiter<'a> {
     pub permit: Permit<'a>,
@@ -25,6 +40,8 @@ pub(super) struct Waiter<'a> {
     /// Calls for another model may be under other limits, so they form another class.
     model: &'a str,
     body_bytes: usize,
+    /// Set for a line of a batch, which waits until `hangup` whatever its task's `max_wait`.
+    on_line_wait: Option<&'a OnLineWait>,
     queued: Option<Box<Queued<'a>>>,
     /// The call will wait no longer.
     pub is_last_try: bool,
@@ -45,9 +62,11 @@ impl<'a> Waiter<'a> {
         hangup: &'a CancellationToken,
         model: &'a str,
         body_bytes: usize,
+        on_line_wait: Option<&'a OnLineWait>,
     ) -> Self {
         let task = &*permit.identity.task;
-        Self { permit, queues, task, hangup, model, body_bytes, queued: None, is_last_try: task.max_wait.is_zero() }
+        let is_last_try = task.max_wait.is_zero();
+        Self { permit, queues, task, hangup, model, body_bytes, on_line_wait, queued: None, is_last_try }
     }
 
     pub fn leave_admitted(&mut self) {
@@ -63,6 +82,9 @@ impl<'a> Waiter<'a> {
 
     /// Before its first try, a call of a background task goes behind the waiting calls of its class. Returns whether it waited.
     pub async fn let_others_go_first(&mut self, limits: &EffectiveLimits) -> Result<bool, Denial> {
+        if let Some(on_wait) = self.on_line_wait {
+            return Box::pin(self.go_behind_all_others(limits, on_wait)).await;
+        }
         if !self.task.background || self.is_last_try || self.queued.is_some() {
             return Ok(false);
         }
@@ -75,18 +97,42 @@ impl<'a> Waiter<'a> {
         Box::pin(self.wait_for_turn()).await.map(|()| true)
     }
 
+    /// Before its first try, a line goes behind whatever waits on one of its throttles.
+    async fn go_behind_all_others(&mut self, limits: &EffectiveLimits, on_wait: &OnLineWait) -> Result<bool, Denial> {
+        let mut busy = None;
+        for (subject, name, _) in limits.throttles_with_filters().filter(|(.., filter)| filter.has_model(self.model)) {
+            self.queues.note_line(subject, name);
+            let queue = QueueName::Throttle(subject.clone(), name.clone());
+            busy = busy.or((self.queued.is_none() && self.queues.length(&queue) > 0).then_some((queue, name)));
+        }
+        let Some((queue, name)) = busy else { return Ok(false) };
+        self.queued().and_then(|queued| queued.join_queues(queue, None)).ok_or(Denial::QueueFull)?;
+        on_wait(LineWait::Throttle(name.clone()));
+        self.wait_for_turn().await.map(|()| true)
+    }
+
     /// Returns when another try is worthwhile, or gives the refusal back if there will be none.
     pub async fn wait_out(&mut self, refusal: Box<LimitExceeded>, limits: &EffectiveLimits) -> Result<(), Denial> {
         let subject = refusal.subject.clone();
         let (queue, class) = match refusal.cause {
             _ if self.is_last_try => return Err(Denial::Refused(self.behind_the_queue(refusal, limits))),
             Cause::Busy => (QueueName::Money(subject), None),
-            Cause::TooFast { .. } | Cause::TooManyAtOnce if self.task.background => {
-                (QueueName::Throttle(subject, refusal.limit.clone()), Some(self.class(limits)))
+            // A call that a batch has crowded out waits too, ahead of the batch's lines.
+            Cause::TooFast { .. } | Cause::TooManyAtOnce
+                if self.task.background || self.queues.is_used_by_lines(&subject, &refusal.limit) =>
+            {
+                let class = self.on_line_wait.is_none().then(|| self.class(limits));
+                (QueueName::Throttle(subject, refusal.limit.clone()), class)
             }
             _ => return Err(Denial::Refused(refusal)),
         };
+        if let Some(on_wait) = self.on_line_wait {
+            on_wait(if refusal.cause == Cause::Busy { LineWait::HeldRoom } else { LineWait::Throttle }(
+                refusal.limit.clone(),
+            ));
+        }
         match self.queued().and_then(|queued| queued.join_queues(queue, class)) {
+            None if self.on_line_wait.is_some() => return Err(Denial::QueueFull),
             None => self.is_last_try = true,
             // What it waits for may have come just before it joined, so a newcomer to a queue tries again first.
             Some(true) => {}
@@ -121,7 +167,10 @@ impl<'a> Waiter<'a> {
     /// Until it is notified, the end of `span` or the end of `max_wait`, whichever is first.
     async fn sleep(&mut self, span: Option<Duration>) -> Result<(), Denial> {
         let Some(queued) = &self.queued else { return Ok(()) };
-        let (deadline, notify) = (queued.since + self.task.max_wait, queued.ticket.notify.clone());
+        let is_line = self.on_line_wait.is_some();
+        let deadline =
+            if is_line { Instant::now() + LONGEST_SLEEP_OF_A_LINE } else { queued.since + self.task.max_wait };
+        let notify = queued.ticket.notify.clone();
         let until = span.and_then(|span| Instant::now().checked_add(span)).map_or(deadline, |end| end.min(deadline));
         loop {
             let pause_ends = until.min(Instant::now() + PERMIT_PERIOD);
@@ -136,13 +185,15 @@ impl<'a> Waiter<'a> {
             }
             self.permit.check().await?;
         }
-        self.is_last_try = Instant::now() >= deadline;
+        self.is_last_try = !is_line && Instant::now() >= deadline;
         Ok(())
     }
 
     fn queued(&mut self) -> Option<&mut Queued<'a>> {
         if self.queued.is_none() {
-            let ticket = self.queues.ticket(Principal::of(&self.permit.identity.caller), self.body_bytes)?;
+            let caller = &self.permit.identity.caller;
+            let org_of_line = self.on_line_wait.and_then(|_| caller.subject(Scope::Org));
+            let ticket = self.queues.ticket(Principal::of(caller), self.body_bytes, org_of_line)?;
             self.queued =
                 Some(Box::new(Queued { class: None, at_limit: None, ticket, since: Instant::now(), reported_ms: 0 }));
         }

@@ -1,6 +1,7 @@
 //! The cost of a finished call, from its usage.
 
-use super::quote::{UNNAMED_TIER, asked_tier, picodollars};
+use super::prices::BATCH_TIER;
+use super::quote::{UNNAMED_TIER, asked_tier, picodollars, pinned_region};
 use super::{Model, Prices, Rate};
 use crate::facts::{CallFacts, Route};
 use crate::types::{Money, Name, TierPart, Time, Units, Usage};
@@ -43,7 +44,11 @@ impl Model {
         let listed = self.prices_at(at);
         let off_peak = listed.off_peak_at(at);
         let prices = off_peak.as_ref().unwrap_or(listed);
-        let tokens = prices.of_tokens(usage, &served_tier(facts, usage));
+        let tier = served_tier(facts, usage);
+        let tokens = match self.is_sliced(facts) {
+            true => prices.of_tokens(usage, BATCH_TIER, prices.batch_factor(pinned_region(facts, &tier))),
+            false => prices.of_tokens(usage, &tier, prices.served_factor(&tier)),
+        };
         let mut others = self.paid.of(prices.of_units(&usage.units));
         if usage.has_uncounted_tool || lacks_a_fee(prices, &usage.units) {
             others = others.max(picodollars(self.holds.server_tools.unwrap_or_default()));

@@ -1,7 +1,7 @@
 //! Which format a model is called in.
 
 use super::model::{MIN_RESPONSES_CAP, Model, Refused};
-use crate::facts::{CallFacts, Effort, Feature, Route};
+use crate::facts::{Batching, CallFacts, Effort, Feature, Route};
 use crate::vendors::ProviderKind;
 
 impl Model {
@@ -22,6 +22,11 @@ impl Model {
         }
         let preferred = self.formats(api).find(|&format| format == Route::Responses && self.needs_responses(facts));
         preferred.or_else(|| self.formats(api).next()).unwrap_or(facts.route)
+    }
+
+    /// Whether the call goes in a slice to its provider's batch API, at the batch price.
+    pub fn is_sliced(&self, facts: &CallFacts) -> bool {
+        facts.batching == Batching::InSlice && self.batch_api.is_some_and(|api| api.takes(self.format_for(facts)))
     }
 
     /// Whether the model serves a route. The formats are translated into each other, so serving one is serving all.

@@ -10,7 +10,7 @@ use super::names::{fine_tune_base, without_date, without_window};
 use super::{Factor, Prices, Tokenizer};
 use crate::facts::{Effort, Images, Route};
 use crate::types::{Money, Name, Time};
-use crate::vendors::ProviderKind;
+use crate::vendors::{BatchApi, ProviderKind};
 
 const DEFAULT_MIN_OUTPUT_TOKENS: u64 = 256;
 /// The default smallest cap while a model reasons. Hidden reasoning uses up the cap before the first visible word.
@@ -132,6 +132,8 @@ pub struct Model {
     pub paid: Factor,
     /// Whether a charge that the provider reports is believed over `prices`.
     pub charges_as_reported: bool,
+    /// Its provider's, unless the config turns that off.
+    pub batch_api: Option<BatchApi>,
     pub holds: ConfiguredHolds,
     pub retirement: Option<Retirement>,
     pub max_input_tokens: Option<u64>,
@@ -170,6 +172,7 @@ impl Model {
             price_changes: Vec::new(),
             paid: Factor::ONE,
             charges_as_reported: false,
+            batch_api: None,
             holds: ConfiguredHolds::default(),
             retirement: None,
             max_input_tokens: None,

@@ -10,6 +10,8 @@ use crate::types::{Name, Time, Units, Usage};
 const LONG_CACHE_WRITE_FACTOR: u64 = 2;
 /// The names that providers use for the standard tier, which has the list prices.
 const STANDARD_TIERS: [&str; 5] = ["auto", "default", "standard", "standard_only", "on_demand"];
+/// The tier of a line in a vendor's batch, whatever its request or its reply says.
+pub(super) const BATCH_TIER: &str = "batch";
 
 /// Once a call's input is over `above` tokens, every token of the call takes these rates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,6 +134,17 @@ impl Prices {
         }
     }
 
+    /// What a vendor's batch multiplies the token rates by. A pinned region's premium comes on top.
+    pub(super) fn batch_factor(&self, region: &str) -> Factor {
+        let batch = self.tier(BATCH_TIER).unwrap_or(Factor::HALF);
+        self.tier(region).and_then(|region| batch.and(region)).unwrap_or(batch)
+    }
+
+    /// The multiplier of the tier that served a call. A tier with no price costs what the most expensive one does.
+    pub(super) fn served_factor(&self, tier: &str) -> Factor {
+        self.tier(tier).unwrap_or_else(|| self.service_tiers.values().copied().fold(Factor::ONE, Factor::max))
+    }
+
     fn rates_for(&self, input_tokens: u64) -> TokenRates {
         let listed_input = self.input.unwrap_or_default();
         let long = self.long_context.filter(|long| input_tokens > long.above);
@@ -172,11 +185,9 @@ impl Prices {
         (short.0.max(full.0), short.1.max(full.1))
     }
 
-    /// The cost of a call's tokens, in picodollars. A tier with no price costs what the most expensive one does.
-    pub(super) fn of_tokens(&self, usage: &Usage, tier: &str) -> u128 {
+    /// The cost of a call's tokens, in picodollars, on a tier that multiplies the rates by `factor`.
+    pub(super) fn of_tokens(&self, usage: &Usage, tier: &str, factor: Factor) -> u128 {
         let rates = self.rates_for(usage.input_tokens);
-        let factor =
-            self.tier(tier).unwrap_or_else(|| self.service_tiers.values().copied().fold(Factor::ONE, Factor::max));
         // If the reported parts add up to more than the whole input, they are cut to fit, keeping the most expensive.
         let mut plain = usage.input_tokens;
         let mut take = |part: u64| {

@@ -81,6 +81,8 @@ impl Model {
             return Err(no_price(what));
         }
         let tier = prices.tier(asked_tier(facts)).ok_or_else(|| no_price("the service tier asked for"))?;
+        let tier =
+            if self.is_sliced(facts) { prices.batch_factor(pinned_region(facts, asked_tier(facts))) } else { tier };
         let (input, output) = prices.dearest_rates(input_bound, facts.features);
         let tokens = input.times(input_bound).saturating_add(output.times(self.uncapped_output(facts)));
         let listed = tier.of(tokens).saturating_add(prices.of_units(&facts.units));
@@ -132,6 +134,11 @@ pub(super) fn picodollars(money: Money) -> u128 {
 
 pub(super) fn asked_tier(facts: &CallFacts) -> &str {
     facts.service_tier.as_deref().unwrap_or(UNNAMED_TIER)
+}
+
+/// The region in a Messages call's tier, such as the `us` of `fast_us`. It is empty if there is none.
+pub(super) fn pinned_region<'a>(facts: &CallFacts, tier: &'a str) -> &'a str {
+    if facts.route == Route::Messages { tier.trim_start_matches("fast").trim_start_matches('_') } else { "" }
 }
 
 fn missing_rate(prices: &Prices, facts: &CallFacts) -> Option<&'static str> {

@@ -63,6 +63,7 @@ pub struct Factor {
 
 impl Factor {
     pub const ONE: Self = Self { times: 1, over: 1 };
+    pub(super) const HALF: Self = Self { times: 1, over: 2 };
 
     /// The fraction `times / over`, or `None` if `over` is zero.
     pub fn new(times: u64, over: u64) -> Option<Self> {

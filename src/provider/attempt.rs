@@ -15,7 +15,7 @@ use crate::dialect::{FailureKind, ProviderFailure, ReplySummary, StreamWatcher};
 use crate::types::Name;
 
 /// Room for 2,048 embeddings of 3,072 numbers, written out in decimal.
-pub(super) const MAX_REPLY_BYTES: usize = 192 << 20;
+pub const MAX_REPLY_BYTES: usize = 192 << 20;
 pub(super) const MAX_ERROR_BYTES: usize = 1 << 20;
 /// A rate limit can arrive inside a 200 stream, just after its opening events, and can be retried only while nothing
 /// has been relayed. So those events wait for the first output, but no longer than this.

@@ -67,10 +67,18 @@ pub(super) fn add_query(url: &mut Url, query: &str) {
     }
 }
 
-/// The caller's headers that a provider may get, and that may change its input: a beta can add a hidden prompt.
+/// The headers that a provider may get, and that may change its input: a beta can add a hidden prompt.
+fn option_names() -> impl Iterator<Item = &'static HeaderName> {
+    PASSED_UP.iter().chain(&PASSED_TO_ANTHROPIC).filter(|&name| name != CLIENT_REQUEST_ID)
+}
+
+pub fn is_option(name: &HeaderName) -> bool {
+    option_names().any(|option| option == name)
+}
+
+/// The caller's values of those headers.
 pub fn options_in(callers: &HeaderMap) -> Vec<u8> {
-    let names = PASSED_UP.iter().chain(&PASSED_TO_ANTHROPIC).filter(|&name| name != CLIENT_REQUEST_ID);
-    let lines = names.flat_map(|name| callers.get_all(name).iter().map(move |value| (name, value)));
+    let lines = option_names().flat_map(|name| callers.get_all(name).iter().map(move |value| (name, value)));
     lines
         .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"])
         .collect::<Vec<&[u8]>>()

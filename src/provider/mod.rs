@@ -5,6 +5,7 @@
 
 mod affinity;
 mod attempt;
+mod batch_api;
 mod breaker;
 mod client;
 mod cooldown;
@@ -26,10 +27,13 @@ mod unmetered;
 mod upstream;
 mod wire;
 
-pub use self::attempt::{Reply, Stream};
+pub use self::attempt::{MAX_REPLY_BYTES, Reply, Stream};
+pub use self::batch_api::{
+    BatchClient, BatchFailure, SliceBody, VendorAnswer, VendorBatch, VendorEnd, VendorOutcome, VendorResult,
+};
 pub use self::breaker::FAILURES_TO_OPEN;
 pub use self::client::vertex_version;
-pub use self::forwarded::{check_forwarded_headers, check_forwarded_target, options_in};
+pub use self::forwarded::{check_forwarded_headers, check_forwarded_target, is_option, options_in};
 pub use self::health::KEY_RETRY;
 pub use self::probe::{Probe, probe};
 pub use self::providers::{Attempted, Providers, Setback, Turn};

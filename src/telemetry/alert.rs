@@ -32,6 +32,10 @@ pub enum AlertType {
     KeyRefused,
     /// A deployment failed five times in a row, which opened its breaker.
     ProviderDown,
+    /// A batch ended, in whatever way.
+    BatchEnded,
+    /// A batch can't go on until a budget is topped up or resets.
+    BatchStuck,
 }
 
 /// The most urgent comes first.
@@ -49,7 +53,7 @@ impl AlertType {
         match (self, scope) {
             (Self::Runaway | Self::StoreFailure, _) | (Self::Exhausted, Scope::Global) => Severity::Critical,
             (Self::Threshold, Scope::Global) => Severity::Warning,
-            (Self::Threshold | Self::Exhausted, _) => Severity::Info,
+            (Self::Threshold | Self::Exhausted | Self::BatchEnded, _) => Severity::Info,
             _ => Severity::Warning,
         }
     }

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::{Metric, Registry};
@@ -56,6 +56,10 @@ pub struct Metrics {
     provider_rate_limits: Family<Labels, Counter>,
     provider_failures: Family<Labels, Counter>,
     above_hold: Family<Labels, Counter>,
+    batch_lines: Family<Labels, Counter>,
+    batches_ended: Family<Labels, Counter>,
+    batches: Family<Labels, Gauge>,
+    pub batch_lines_left: Gauge,
     pub failed_reloads: Counter,
     pub failed_alert_deliveries: Counter,
     /// By a hash of a call's labels, so that a call makes one look-up and allocates nothing.
@@ -110,6 +114,10 @@ impl Default for Metrics {
             provider_rate_limits: add(to, "provider_rate_limits", "429s from providers", <_>::default()),
             provider_failures: add(to, "provider_failures", "Other attempts that providers failed", <_>::default()),
             above_hold: add(to, "bills_above_hold", "Calls that cost more than was held", <_>::default()),
+            batch_lines: add(to, "batch_lines", "Lines of batches that got their result", <_>::default()),
+            batches_ended: add(to, "batches_ended", "Batches that ended", <_>::default()),
+            batches: add(to, "batches", "Batches that this gateway is working on", <_>::default()),
+            batch_lines_left: add(to, "batch_lines_left", "Lines of those that have no result yet", <_>::default()),
             failed_reloads: add(to, "failed_reloads", "Changed policies and configs refused", <_>::default()),
             failed_alert_deliveries: add(to, "failed_alert_deliveries", "Failed posts to webhooks", <_>::default()),
             series: <_>::default(),
@@ -121,16 +129,17 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn count_settlement(&self, Settlement { call, charge, result, .. }: &Settlement) {
-        self.count(&call.who, &call.decision, result, charge);
+        // A line in a slice takes hours, which says nothing of how fast calls are.
+        self.count(&call.who, &call.decision, result, charge, !call.is_durable);
     }
 
     pub fn count_refusal(&self, refusal: &Refusal) {
-        self.count(&refusal.who, &refusal.decision, &refusal.result, &Charge::nothing());
+        self.count(&refusal.who, &refusal.decision, &refusal.result, &Charge::nothing(), true);
     }
 
     pub fn count_spend(&self, spend: &CreditSpend) {
         let decision = Decision { would_have: spend.would_have.clone(), ..Decision::default() };
-        self.count(&spend.who, &decision, &CallResult::default(), &Charge::nothing());
+        self.count(&spend.who, &decision, &CallResult::default(), &Charge::nothing(), true);
     }
 
     /// A release is no call.
@@ -146,7 +155,20 @@ impl Metrics {
         if cause.is_some() { &self.provider_failures } else { &self.provider_rate_limits }.get_or_create(&labels).inc();
     }
 
-    fn count(&self, who: &Attribution, decision: &Decision, result: &CallResult, charge: &Charge) {
+    pub fn count_batch_line(&self, result: &'static str) {
+        self.batch_lines.get_or_create(&vec![("result", result.to_owned())]).inc();
+    }
+
+    pub fn count_ended_batch(&self, status: &'static str) {
+        self.batches_ended.get_or_create(&vec![("status", status.to_owned())]).inc();
+    }
+
+    /// Sets how many batches are waiting for this kind of thing.
+    pub fn set_batches(&self, waiting_for: &'static str, count: usize) {
+        self.batches.get_or_create(&vec![("waiting_for", waiting_for.to_owned())]).set(count as i64);
+    }
+
+    fn count(&self, who: &Attribution, decision: &Decision, result: &CallResult, charge: &Charge, is_timed: bool) {
         let limit = result.limit.as_deref().unwrap_or(&decision.limit);
         let observed = decision.would_have.as_ref().map(|would| (&would.limit, &would.error_code));
         let verdict =
@@ -154,10 +176,13 @@ impl Metrics {
         let deployment = (&decision.provider, listed_model(decision), &decision.deployment);
         let labels = self.hasher.hash_one((&who.plan, &who.task, deployment, verdict));
         if let Some(series) = self.series.read().get(&labels) {
-            return series.add(decision, result, charge);
+            return series.add(decision, result, charge, is_timed);
         }
         let mut series = self.series.write();
-        series.entry(labels).or_insert_with(|| self.series_of(who, decision, result)).add(decision, result, charge);
+        series
+            .entry(labels)
+            .or_insert_with(|| self.series_of(who, decision, result))
+            .add(decision, result, charge, is_timed);
     }
 
     /// In the OpenMetrics text format.
@@ -220,7 +245,7 @@ impl Metrics {
 }
 
 impl Series {
-    fn add(&self, decision: &Decision, result: &CallResult, charge: &Charge) {
+    fn add(&self, decision: &Decision, result: &CallResult, charge: &Charge, is_timed: bool) {
         self.counts.iter().for_each(|count| add(count, 1));
         let Some(forwarded) = &self.forwarded else { return };
         add(&forwarded.cost.nanodollars, charge.cost.nanodollars().unsigned_abs());
@@ -237,7 +262,7 @@ impl Series {
         add(&forwarded.truncated, result.truncated.into());
         add_risk(&forwarded.at_risk, charge.at_risk);
         for (histogram, ms) in [
-            (&forwarded.duration, Some(result.duration_ms)),
+            (&forwarded.duration, is_timed.then_some(result.duration_ms)),
             (&forwarded.first_byte, result.first_byte_ms),
             (&forwarded.wait, Some(result.wait_ms).filter(|&ms| ms > 0)),
         ] {

@@ -26,6 +26,10 @@ impl Time {
         Self { unix_ms }
     }
 
+    pub const fn unix_seconds(self) -> i64 {
+        self.unix_ms.div_euclid(1000)
+    }
+
     pub const fn unix_ms(self) -> i64 {
         self.unix_ms
     }

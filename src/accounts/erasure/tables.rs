@@ -1,4 +1,4 @@
-//! Replacing a user's id with a pseudonym in every table.
+//! Replacing a user's id with a pseudonym in every table, and deleting their batches and files.
 
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
@@ -8,6 +8,7 @@ use crate::accounts::audit::{Action, Change};
 use crate::accounts::columns::ERASURE_KIND;
 use crate::accounts::owners::transfer_to_pseudonym;
 use crate::accounts::store::Accounts;
+use crate::batches::erase_batches_of;
 use crate::config::Config;
 use crate::db::{self, Connection, DbError, from_json};
 use crate::types::Scope;
@@ -88,7 +89,7 @@ pub(super) async fn rename_in_tables(
 ) -> anyhow::Result<u64> {
     let mut change = Change::begin(accounts, actor).await?;
     let others_keys = others_keys(&mut change.transaction, config, renaming).await?;
-    let mut records = 0;
+    let mut records = erase_batches_of(&mut change.transaction, renaming.id).await?;
     for table in TABLES {
         records += table.rename(&mut change.transaction, renaming, &others_keys).await?;
     }

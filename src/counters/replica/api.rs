@@ -126,20 +126,26 @@ impl Replica {
     }
 
     pub async fn settle(&self, settlement: Arc<Settlement>, limits: &EffectiveLimits) {
-        let is_durable = settlement.call.is_durable;
-        let mut event = Event::Settlement(settlement);
-        if !is_durable {
-            return calls::end(&self.context, event, limits).await;
+        if settlement.call.is_durable {
+            return Box::pin(self.settle_durable(&[(settlement, limits.clone())])).await;
         }
-        // Any replica may settle a durable hold, so SQL decides which came first, and the counters follow by a repair.
-        if let Ok(usage) = self.read(limits).await {
-            apportion(&mut event, limits, &usage);
+        calls::end(&self.context, Event::Settlement(settlement), limits).await;
+    }
+
+    /// Any replica may settle a durable hold, so SQL decides which came first, and the counters follow by a repair.
+    pub async fn settle_durable(&self, settlements: &[(Arc<Settlement>, EffectiveLimits)]) {
+        for (settlement, limits) in settlements {
+            let has_grants = limits.budgets.iter().any(|budget| !budget.grants.is_empty());
+            let mut event = Event::Settlement(settlement.clone());
+            if has_grants && let Ok(usage) = self.read(limits).await {
+                apportion(&mut event, limits, &usage);
+            }
+            if let Event::Settlement(settlement) = &mut event {
+                Arc::make_mut(settlement).are_draws_estimated = has_grants;
+            }
+            // The journal logs a failure, and writes the event when it can. If the rest fails, upkeep does it.
+            let _ = self.context.ledger.record(event, limits, true).1.await;
         }
-        if let Event::Settlement(settlement) = &mut event {
-            Arc::make_mut(settlement).are_draws_estimated = limits.budgets.iter().any(|it| !it.grants.is_empty());
-        }
-        // The journal logs a failure, and writes the event when it can. If the rest fails, upkeep does it.
-        let _ = self.context.ledger.record(event, limits, true).1.await;
         if let (Ok(()), Some(session)) = (self.context.ledger.flush().await, self.context.client.joined_session()) {
             let _ = check_in_and_repair(&self.context, &session).await;
         }

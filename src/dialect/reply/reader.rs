@@ -18,7 +18,8 @@ pub struct ReplyReader {
 }
 
 impl ReplyReader {
-    pub(in crate::dialect) fn new(facts: &CallFacts, our_cap: Option<u64>, we_asked_for_usage: bool) -> Self {
+    /// For a reply in the format of `facts.route`.
+    pub fn new(facts: &CallFacts, our_cap: Option<u64>, we_asked_for_usage: bool) -> Self {
         Self { context: ReplyContext::new(facts, our_cap, we_asked_for_usage), translation: None }
     }
 

@@ -48,8 +48,13 @@ impl History {
         while let Some(page) = pages.next().await? {
             for row in page.iter().filter(|row| row.outcome != Outcome::Adjustment) {
                 done += row.count;
-                let is_exempt =
-                    row.task.as_ref().and_then(|task| tasks.get(task)).is_some_and(|it| it.background || it.unlimited);
+                let is_line = row.request.as_ref().is_some_and(|request| request.batching.is_line());
+                let is_exempt = is_line
+                    || row
+                        .task
+                        .as_ref()
+                        .and_then(|task| tasks.get(task))
+                        .is_some_and(|it| it.background || it.unlimited);
                 if let Some(plan) =
                     row.plan.clone().filter(|_| !is_exempt && row.credit.is_none() && row.user.is_some())
                 {

@@ -11,6 +11,7 @@ use super::counters::ReplayCounters;
 use super::releases::Releases;
 use super::sizes::{Size, Sizes};
 use super::totals::Totals;
+use crate::batches::COMPLETION_WINDOW;
 use crate::config::Settings;
 use crate::db::{Db, DbError};
 use crate::dialect::can_be_counted;
@@ -178,7 +179,9 @@ impl<'a> Replayer<'a> {
     fn redecide_one(&mut self, row: &mut Row, request: Option<&RequestRecord>, caller: &Caller) -> Result<(), Refused> {
         let draft = self.draft;
         let task = row.task.as_ref().and_then(|task| draft.policy.tasks.get(task)).ok_or(Refused)?;
-        let mut patience = task.max_wait.saturating_sub(Duration::from_millis(row.wait_ms));
+        let is_line = request.is_some_and(|request| request.batching.is_line());
+        let max_wait = if is_line { COMPLETION_WINDOW } else { task.max_wait };
+        let mut patience = max_wait.saturating_sub(Duration::from_millis(row.wait_ms));
         let failed = request.and_then(|request| request.fallback.as_ref()).map_or(&[][..], |fallback| &fallback.failed);
         // How many of the models that failed the call it has been held for again.
         let mut tried = 0;
@@ -213,7 +216,7 @@ impl<'a> Replayer<'a> {
                     self.counters.apply(event, taken);
                     return Ok(());
                 }
-                Err(Some(Cause::TooFast { wait })) if task.background && wait < patience => {
+                Err(Some(Cause::TooFast { wait })) if (task.background || is_line) && wait < patience => {
                     (row.time, patience) = (row.time + wait, patience - wait);
                 }
                 Err(_) => return Err(Refused),

@@ -1,0 +1,271 @@
+//! One batch while this process works on it: the state that its tasks share.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::backoff::Backoff;
+use super::shared::Shared;
+use crate::batches::{
+    Batch, BatchError, Batches, Claim, LinePlace, LineResult, Progress, RawLine, Unrun, Wait, WaitKind,
+};
+use crate::gateway::LineCaller;
+use crate::shares::{Principal, Share};
+use crate::telemetry::ErrorLogLimiter;
+use crate::types::Time;
+
+/// The bound on the lines of all batches that are in memory, unless four of `max_body` are more.
+const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
+/// Each line at a vendor has a hold, which the counters keep in memory.
+pub(super) const MAX_LINES_AT_VENDOR: u32 = 10_000;
+
+pub(super) struct Job {
+    pub shared: Arc<Shared>,
+    pub claim: Claim,
+    /// As it was when it was claimed. Its progress since is in `state`.
+    pub batch: Batch,
+    pub caller: LineCaller,
+    /// Cancelled when this process is to leave the batch, for a shutdown or because another has taken it.
+    pub leave: CancellationToken,
+    /// Cancelled when no more lines are to start: on leaving, or because the batch is stopping.
+    pub halt: CancellationToken,
+    pub state: Mutex<State>,
+    /// Tells the feeder that something has changed.
+    pub wake: Notify,
+    /// Tells it that an account, the policy or a period has, so that a budget may have room again.
+    pub limits_changed: Notify,
+    /// Tells the recorder that there is something to store.
+    pub is_dirty: Notify,
+    /// The last of `State::version` that is in SQL, or `None` once the recorder has stopped.
+    pub recorded: watch::Sender<Option<u64>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub progress: Progress,
+    /// By index, whether a line has its result.
+    is_done: Vec<bool>,
+    pub unrecorded: Vec<LineResult>,
+    pub version: u64,
+    /// Why the batch is stopping, with the sentence that its unrun lines get.
+    pub stop: Option<(Unrun, String)>,
+    /// Lines to try again, after those that haven't been tried.
+    pub again: VecDeque<PendingLine>,
+    pub lines_in_flight: usize,
+    /// Of the lines that are in flight, or in slices that haven't been sent yet.
+    pub bytes_in_memory: usize,
+    pub slices: usize,
+    /// How many lines the vendor is thought to take at once. It is 0 if it has no batch API after all.
+    pub vendor_room: u32,
+    /// While a provider or a store is failing, lines go one at a time, and none before `resume_at`.
+    pub setbacks: Backoff,
+    pub resume_at: Option<Instant>,
+    /// When the budget that it waits for resets.
+    pub resets_at: Option<Time>,
+}
+
+/// A line that has no result yet.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct PendingLine {
+    pub place: LinePlace,
+    /// How often the provider has failed it.
+    pub failures: u8,
+    /// Its vendor turned down a slice that it was in.
+    pub must_be_plain: bool,
+}
+
+/// Counts a line's bytes as in memory, until it is dropped.
+pub(super) struct InMemory {
+    job: Arc<Job>,
+    share: Share,
+}
+
+/// Counts a line as in flight, until it is dropped.
+pub(super) struct Running {
+    pub job: Arc<Job>,
+    _memory: InMemory,
+}
+
+impl Job {
+    pub fn new(shared: Arc<Shared>, claim: Claim, batch: Batch, leave: CancellationToken) -> Arc<Self> {
+        let (halt, (wake, limits_changed, is_dirty)) = (leave.child_token(), <_>::default());
+        let progress = Progress { at_vendor: 0, ..batch.progress.clone() };
+        let state = Mutex::new(State { progress, vendor_room: MAX_LINES_AT_VENDOR, ..State::default() });
+        let (caller, recorded) =
+            (LineCaller::new(shared.gateway.clone(), &batch, halt.clone()), watch::Sender::new(Some(0)));
+        Arc::new(Self { shared, claim, batch, caller, leave, halt, state, wake, limits_changed, is_dirty, recorded })
+    }
+
+    pub fn batches(&self) -> &Batches {
+        &self.shared.gateway.batches
+    }
+
+    pub fn now(&self) -> Time {
+        self.shared.gateway.clock.now()
+    }
+
+    /// Whose turns and memory it takes. Its org stands where a call's key would, so that orgs share alike.
+    pub fn principal(&self) -> Principal {
+        let owner = &self.batch.owner;
+        Principal { key: owner.org.as_ref().unwrap_or(&owner.user).clone(), user: Some(owner.user.clone()) }
+    }
+
+    /// The batch as it now stands.
+    pub fn current(&self) -> Batch {
+        Batch { progress: self.state.lock().progress.clone(), ..self.batch.clone() }
+    }
+
+    /// Starts no more lines. `cause` completes "This request never ran, because …". The first reason to stop stands.
+    pub fn stop(&self, why: Unrun, cause: &str) {
+        let state = &mut *self.state.lock();
+        state.stop.get_or_insert_with(|| {
+            let wait = state.progress.waiting_for.as_ref().filter(|_| why == Unrun::Expired);
+            let wait = wait.map(|wait| format!(" It was waiting for {}.", wait.text)).unwrap_or_default();
+            (why, format!("This request never ran, because {cause}.{wait}"))
+        });
+        self.halt.cancel();
+    }
+
+    pub fn cancel(&self) {
+        self.stop(Unrun::Cancelled, "its batch was cancelled");
+    }
+
+    pub fn expire_if_due(&self) {
+        if self.now() >= self.batch.expires_at {
+            self.stop(Unrun::Expired, "its batch's window ended");
+        }
+    }
+
+    pub fn leave_unless(&self, is_well: bool) {
+        if !is_well {
+            self.leave.cancel();
+        }
+    }
+
+    /// Slows the batch down, after a provider or a store has failed. Lines that fail together count once.
+    pub fn note_setback(&self, cause: &str) {
+        self.note_wait(Some((WaitKind::Recovery, format!("a provider or a store to recover ({})", clause(cause)))));
+        let state = &mut *self.state.lock();
+        if state.resume_at.is_none_or(|resume_at| resume_at <= Instant::now()) {
+            state.resume_at = Some(Instant::now() + state.setbacks.next());
+        }
+    }
+
+    pub fn note_wait(&self, wait: Option<(WaitKind, String)>) {
+        let wait = wait.map(|(kind, text)| Wait { kind, text });
+        if std::mem::replace(&mut self.state.lock().progress.waiting_for, wait.clone()) != wait {
+            self.is_dirty.notify_one();
+        }
+    }
+
+    /// Stores the results of lines that have none yet. Returns whether SQL has them, and all progress before them.
+    pub async fn record(&self, results: impl IntoIterator<Item = LineResult>) -> bool {
+        let version = {
+            let state = &mut *self.state.lock();
+            for result in results {
+                if state.mark_done(result.index) {
+                    result.add_to(&mut state.progress, self.batch.api);
+                    state.unrecorded.push(result);
+                }
+            }
+            state.version += 1;
+            state.version
+        };
+        self.is_dirty.notify_one();
+        let mut recorded = self.recorded.subscribe();
+        recorded.wait_for(|recorded| recorded.is_none_or(|it| it >= version)).await.is_ok_and(|it| it.is_some())
+    }
+
+    /// `None` if the batch's user, or everyone, has too many lines in memory.
+    pub fn keep_in_memory(self: &Arc<Self>, bytes: usize) -> Option<InMemory> {
+        let pool_size =
+            MAX_BYTES_IN_MEMORY.max(self.shared.gateway.settings.current().config.max_body.saturating_mul(4));
+        let share = self.shared.memory.take(&self.principal(), bytes, pool_size)?;
+        self.state.lock().bytes_in_memory += bytes;
+        Some(InMemory { job: self.clone(), share })
+    }
+
+    pub fn begin_line(self: &Arc<Self>, memory: InMemory) -> Running {
+        self.state.lock().lines_in_flight += 1;
+        Running { job: self.clone(), _memory: memory }
+    }
+
+    /// Resolves once no line is in flight and no slice is being followed.
+    pub async fn until_idle(&self) {
+        let is_busy = |state: &State| state.lines_in_flight + state.slices > 0;
+        while is_busy(&self.state.lock()) {
+            self.wake.notified().await;
+        }
+    }
+
+    /// `None` if the file has been erased.
+    pub async fn read_line(&self, place: LinePlace) -> std::io::Result<Option<RawLine>> {
+        self.batches().lines_from(&self.batch.input_file, place).next().await
+    }
+
+    /// Sleeps, unless the batch is left first. Returns whether it is still this process's.
+    pub async fn pause(&self, span: Duration) -> bool {
+        self.leave.run_until_cancelled(sleep(span)).await.is_some()
+    }
+
+    /// Tries a read or a write until the store does it. `None` if the batch is left first, or turns out to be gone.
+    pub async fn persist<T, Tried: Future<Output = Result<T, impl Into<anyhow::Error>>>>(
+        &self,
+        mut attempt: impl FnMut() -> Tried,
+    ) -> Option<T> {
+        let (mut backoff, mut errors) = (Backoff::default(), ErrorLogLimiter::new("can't read or store a batch"));
+        loop {
+            match attempt().await.map_err(Into::into) {
+                Ok(value) => return Some(value),
+                Err(error) if matches!(error.downcast_ref(), Some(BatchError::Gone)) => self.leave.cancel(),
+                Err(error) => errors.note(Err(error)),
+            }
+            self.pause(backoff.next()).await.then_some(())?;
+        }
+    }
+}
+
+impl State {
+    pub fn is_done(&self, index: u32) -> bool {
+        self.is_done.get(index as usize) == Some(&true)
+    }
+
+    /// Returns whether the line had no result before.
+    pub fn mark_done(&mut self, index: u32) -> bool {
+        let index = index as usize;
+        self.is_done.resize(self.is_done.len().max(index + 1), false);
+        !std::mem::replace(&mut self.is_done[index], true)
+    }
+}
+
+/// A sentence without its full stop, to go in brackets.
+pub(super) fn clause(sentence: &str) -> &str {
+    sentence.trim_end_matches('.')
+}
+
+impl InMemory {
+    pub fn bytes(&self) -> usize {
+        self.share.amount()
+    }
+}
+
+impl Drop for InMemory {
+    fn drop(&mut self) {
+        self.job.state.lock().bytes_in_memory -= self.bytes();
+        self.job.wake.notify_one();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // The line would have no result, so a new job takes the batch up.
+        self.job.leave_unless(!std::thread::panicking());
+        self.job.state.lock().lines_in_flight -= 1;
+        self.job.wake.notify_one();
+    }
+}

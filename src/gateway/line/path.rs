@@ -1,0 +1,271 @@
+//! A line from its authentication to its settlement, or to its place in a slice.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body_util::{BodyExt, Either};
+use tokio_util::sync::CancellationToken;
+
+use super::obstacle::Obstacle;
+use crate::batches::{Batch, LineReply};
+use crate::config::{Provider, SecretHash};
+use crate::dialect::{Outgoing, Request};
+use crate::events::{Charge, Hold, Outcome};
+use crate::facts::{Batching, Feature, Route};
+use crate::gateway::admit::admit;
+use crate::gateway::body::Prompt;
+use crate::gateway::context::{Arrival, RequestContext};
+use crate::gateway::failover::Failover;
+use crate::gateway::failure::Failure;
+use crate::gateway::flight::{InFlightCall, Sent};
+use crate::gateway::headers::request_id_in;
+use crate::gateway::read::{ParsedCall, examine};
+use crate::gateway::relay::{Relayed, relay};
+use crate::gateway::reply::Response;
+use crate::gateway::room::Peer;
+use crate::gateway::send::{prepare, send};
+use crate::gateway::settle::settle;
+use crate::gateway::state::Gateway;
+use crate::meter::{Identity, OnLineWait};
+use crate::policy::Task;
+use crate::provider::Router;
+use crate::types::Name;
+use crate::vendors::BatchApi;
+
+/// A line keeps its hold while it waits for a provider, so after this long it gives that up and starts again.
+const MAX_WAIT_FOR_PROVIDER: Duration = Duration::from_mins(5);
+
+/// What all the lines of one batch are sent with.
+pub struct LineCaller {
+    gateway: Arc<Gateway>,
+    batch: Name,
+    user: Name,
+    route: Route,
+    key_hash: SecretHash,
+    peer: Peer,
+    pub headers: HeaderMap,
+    /// Ends every wait. A line that has been sent runs on.
+    halt: CancellationToken,
+}
+
+pub enum AdmittedLine {
+    Plain(Box<PlainLine>),
+    Sliced(Box<SlicedCall>),
+    /// It can never be sent. This is its result, and it has its row.
+    Refused(Box<LineReply>),
+}
+
+/// A line that is held, and is to be sent as a plain call.
+pub struct PlainLine {
+    flight: Box<InFlightCall>,
+    prompt: Box<Prompt>,
+    failover: Failover,
+}
+
+/// A line that is under a durable hold, and is written for its provider.
+pub struct SlicedCall {
+    pub hold: Arc<Hold>,
+    pub provider: Arc<Provider>,
+    pub api: BatchApi,
+    /// A place in the provider's `keys`.
+    pub key: usize,
+    /// The provider's name for the model.
+    pub model: Name,
+    pub outgoing: Outgoing,
+}
+
+impl LineCaller {
+    pub fn new(gateway: Arc<Gateway>, batch: &Batch, halt: CancellationToken) -> Self {
+        let header = |(name, value): &(Name, Name)| {
+            Some((HeaderName::try_from(name.as_str()).ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        };
+        let submission = &batch.submission;
+        Self {
+            gateway,
+            batch: batch.public_id(),
+            user: batch.owner.user.clone(),
+            route: submission.route,
+            key_hash: SecretHash(submission.key_hash),
+            peer: Peer::without_connection(submission.address.clone()),
+            headers: submission.headers.iter().filter_map(header).collect(),
+            halt,
+        }
+    }
+
+    /// Takes a line through `authenticate`, `read` and `admit`. It waits for as long as a turn or held room takes.
+    pub async fn admit(
+        &self,
+        body: Bytes,
+        batching: Batching,
+        on_wait: Arc<OnLineWait>,
+    ) -> Result<AdmittedLine, Obstacle> {
+        let (mut context, identity) = self.authenticate().await?;
+        context.on_line_wait = Some(on_wait);
+        let (mut call, prompt, router) = match self.read(&mut context, identity, body, batching).await {
+            Ok(read) => read,
+            Err(failure) => return refuse(context, &failure).await.map(|reply| AdmittedLine::Refused(reply.into())),
+        };
+        let mut failover = Failover::new(router);
+        let admitted = match admit(&mut context, &mut call, &prompt.request, &mut failover).await {
+            Ok(admitted) => admitted,
+            Err(failure) => return refuse(context, &failure).await.map(|reply| AdmittedLine::Refused(reply.into())),
+        };
+        let line = PlainLine { flight: InFlightCall::new(context, call, admitted), prompt, failover };
+        if line.flight.context.draft.call.is_durable {
+            line.into_slice().await
+        } else {
+            Ok(AdmittedLine::Plain(line.into()))
+        }
+    }
+
+    async fn authenticate(&self) -> Result<(Box<RequestContext>, Identity), Obstacle> {
+        let of_batch =
+            |failure: Failure| Obstacle::of(&failure).unwrap_or(Obstacle::Account(failure.message().to_owned()));
+        let (gateway, settings) = (self.gateway.clone(), self.gateway.settings.current());
+        let key = gateway.meter.identifier.authenticate(self.key_hash, &settings).await;
+        let key = key.map_err(|error| of_batch(Failure::store(error)))?.ok_or(Obstacle::Revoked)?;
+        let (headers, peer, hangup) = (self.headers.clone(), self.peer.clone(), self.halt.clone());
+        let arrival = Arrival { gateway, headers, path_fields: <_>::default(), peer, hangup, error_shape: self.route };
+        let mut context = RequestContext::new(arrival, settings, key, self.route.into());
+        let mut identity = context.identify(None).await.map_err(of_batch)?;
+        // A reload may have given the secret to someone else.
+        if context.user() != self.user {
+            return Err(Obstacle::Revoked);
+        }
+        if identity.caller.is_blocked() {
+            return Err(of_batch(Failure::blocked()));
+        }
+        identity.task =
+            Arc::new(Task { background: true, max_wait: MAX_WAIT_FOR_PROVIDER, ..Task::clone(&identity.task) });
+        Ok((context, identity))
+    }
+
+    /// No line counts as a loop, since a file may well ask one thing many times.
+    async fn read(
+        &self,
+        context: &mut RequestContext,
+        identity: Identity,
+        body: Bytes,
+        batching: Batching,
+    ) -> Result<(ParsedCall, Box<Prompt>, Router), Failure> {
+        let (route, principal) = (self.route, context.principal());
+        context.draft.call_mut().request.route = route.as_str().into();
+        let request =
+            self.gateway.text_work.run_quick(&principal, body.len(), move || Request::read(route, body)).await?;
+        context.draft.call_mut().request.model = Some(request.facts().model.clone());
+        if request.facts().stream || request.facts().features.has(Feature::Background) {
+            return Err(Failure::invalid("A request in a batch can't set `stream` or `background`."));
+        }
+        let (mut call, prompt, router) = examine(context, identity, Box::new(Prompt { request, share: None })).await?;
+        // Remembering every line's prompt would push out those of the user's conversations.
+        (call.facts.batching, call.recalled) = (batching, None);
+        if let Some(record) = &mut context.draft.call_mut().request.record {
+            (record.batch, record.batching) = (Some(self.batch.clone()), batching);
+        }
+        Ok((call, prompt, router))
+    }
+}
+
+impl PlainLine {
+    /// Takes the line through `send`, `relay` and `settle`. `record` stores its result before its hold ends, so that a
+    /// line which has freed its slot is never sent again. Unless `is_last_try`, a provider's failure is an obstacle.
+    pub async fn run<Recorded: Future<Output = ()>>(
+        self,
+        is_last_try: bool,
+        record: impl FnOnce(LineReply) -> Recorded,
+    ) -> Result<(), Obstacle> {
+        let Self { mut flight, prompt, mut failover } = self;
+        let sent = loop {
+            if let Some(sent) = send(&mut flight, &prompt.request, &mut failover).await {
+                break sent;
+            }
+            let (mut context, mut call) = flight.release().await;
+            // It is too late for a slice, whichever deployment the line moves to.
+            call.facts.batching = Batching::Plain;
+            context.draft.call_mut().request.record.iter_mut().for_each(|record| record.batching = Batching::Plain);
+            flight = match admit(&mut context, &mut call, &prompt.request, &mut failover).await {
+                Ok(admitted) => InFlightCall::new(context, call, admitted),
+                Err(failure) => {
+                    record(refuse(context, &failure).await?).await;
+                    return Ok(());
+                }
+            };
+        };
+        if let Some(obstacle) = Obstacle::of_sent(&sent, flight.context.draft.result.attempts, is_last_try) {
+            flight.release().await;
+            return Err(obstacle);
+        }
+        finish(flight, prompt, sent, record).await
+    }
+
+    async fn into_slice(self) -> Result<AdmittedLine, Obstacle> {
+        let Self { mut flight, prompt, failover } = self;
+        let given_up = match prepare(&mut flight, &prompt.request).await {
+            Ok(outgoing) => {
+                let (context, deployment) = (&flight.context, &flight.admission.model);
+                let (provider, api) =
+                    flight.provider().cloned().zip(deployment.batch_api).expect("the hold is for a slice");
+                let key = context.gateway.providers.choose_key(&context.settings.config, &failover.router, deployment);
+                let model = deployment.upstream_name_for(&flight.call.facts.model).into();
+                let call = SlicedCall { hold: flight.hold.hand_over(), provider, api, key, model, outgoing };
+                return Ok(AdmittedLine::Sliced(call.into()));
+            }
+            Err(given_up) => given_up,
+        };
+        // A durable hold ends only with a row, so it is settled even if the line is to be tried again.
+        let (obstacle, mut refusal) = (Obstacle::of(&given_up.1), Err(Obstacle::Halted));
+        finish(flight, prompt, Err(given_up), |reply| {
+            refusal = obstacle.map_or(Ok(AdmittedLine::Refused(reply.into())), Err);
+            std::future::ready(())
+        })
+        .await?;
+        refusal
+    }
+}
+
+async fn finish<Recorded: Future<Output = ()>>(
+    mut flight: Box<InFlightCall>,
+    prompt: Box<Prompt>,
+    sent: Sent,
+    record: impl FnOnce(LineReply) -> Recorded,
+) -> Result<(), Obstacle> {
+    // Nobody has left: the line gets its result even if its batch is stopping.
+    flight.context.hangup = CancellationToken::new();
+    match relay(flight, prompt, sent).await {
+        Relayed::Ended { flight, charge, response, .. } => {
+            let was_cut = flight.context.draft.result.outcome == Outcome::Interrupted;
+            if !was_cut {
+                record(reply_of(response, charge.clone()).await).await;
+            }
+            settle(flight, charge).await;
+            if was_cut { Err(Obstacle::Halted) } else { Ok(()) }
+        }
+        // The provider streamed unasked. The stream settles the line as it is read.
+        Relayed::Continuing(response) => {
+            record(reply_of(response, Charge::nothing()).await).await;
+            Ok(())
+        }
+    }
+}
+
+/// Ends a line that holds nothing, unless the failure may pass.
+async fn refuse(context: Box<RequestContext>, failure: &Failure) -> Result<LineReply, Obstacle> {
+    match Obstacle::of(failure) {
+        Some(obstacle) => Err(obstacle),
+        None => Ok(reply_of(context.refuse(failure).response, Charge::nothing()).await),
+    }
+}
+
+async fn reply_of(response: Response, charge: Charge) -> LineReply {
+    let (status, request_id) = (response.status().as_u16(), request_id_in(response.headers()).unwrap_or_default());
+    let body = match response.into_body() {
+        Either::Left(whole) => whole.collect().await.unwrap_or_default().to_bytes(),
+        Either::Right(mut events) => {
+            while events.frame().await.is_some() {}
+            Bytes::new()
+        }
+    };
+    LineReply { status, request_id, body, charge }
+}
