@@ -1,8 +1,10 @@
 //! The real binary beside nginx, with budgets, a governor, the journal, the ledger and the cost log on.
 //!
-//! Run `cargo bench --bench proxy`, or name cases: `cargo bench --bench proxy -- cpu latency streams users neighbours`.
+//! Run `cargo bench --bench proxy`, or name cases: `cargo bench --bench proxy -- cpu latency streams users neighbours
+//! batches`.
 //! It needs Linux and `nginx` on the PATH. All traffic stays on loopback.
 
+mod batches;
 mod neighbours;
 mod proxies;
 mod traffic;
@@ -45,6 +47,9 @@ async fn main() -> Result<()> {
     }
     if is_wanted("neighbours") {
         neighbours::measure().await?;
+    }
+    if is_wanted("batches") {
+        batches::measure().await?;
     }
     Ok(())
 }

@@ -136,7 +136,7 @@ async fn gateway(plain: SocketAddr, endless: SocketAddr) -> Result<Proxy> {
 }
 
 /// Each call is timed from when it is sent. Counts take turns between users, to stay under the rate for those.
-async fn honest_percentile(address: SocketAddr, is_counting: bool) -> Result<Duration> {
+pub async fn honest_percentile(address: SocketAddr, is_counting: bool) -> Result<Duration> {
     let messages = json!([{ "role": "user", "content": SENTENCE.repeat(1000) }]);
     let (path, body, users) = match is_counting {
         true => (COUNT, json!({ "model": "counted", "messages": messages }).to_string().into(), CALLS),

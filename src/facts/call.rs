@@ -227,6 +227,11 @@ impl Batching {
     pub fn is_line(self) -> bool {
         self != Self::Off
     }
+
+    /// The same for a call that is not to go in a slice after all.
+    pub fn outside_slices(self) -> Self {
+        if self.is_line() { Self::Plain } else { self }
+    }
 }
 
 /// All that deciding and pricing need to know about a call.

@@ -6,6 +6,7 @@ use super::views::percent;
 use super::{History, risk_words};
 use crate::db::DbError;
 use crate::events::{Outcome, Row, UsageSource};
+use crate::facts::Batching;
 use crate::facts::CallFacts;
 use crate::ledger::{Query, Reader, call_of, rows_at_risk, stored_policy};
 use crate::policy::{Budget, Limits, Policy, Schedule, Step};
@@ -43,6 +44,7 @@ impl History {
         let risks = rows_at_risk(&self.db, call_of(&row)).await?;
         let at_risk_usd = risks.as_ref().map_or(Money::ZERO, |call| call.still_at_risk().total().usd);
         let parts = [
+            explainer.batch(),
             explainer.changes(),
             explainer.usage_before(),
             explainer.rule(),
@@ -161,6 +163,9 @@ impl RowExplainer<'_> {
             Outcome::ProviderError => format!(
                 "No limit refused it. The provider failed or turned it down, and the caller was answered{answer}."
             ),
+            Outcome::Cancelled if row.request.as_ref().is_some_and(|request| request.batching.is_line()) => {
+                "It never ran: its slice was cancelled, expired or wasn't sent, so its hold was released.".to_owned()
+            }
             Outcome::Cancelled => "The caller left before the answer was complete.".to_owned(),
             Outcome::Interrupted => "The gateway stopped while the call was in flight.".to_owned(),
             Outcome::Adjustment if row.releases.is_some() => format!(
@@ -177,6 +182,15 @@ impl RowExplainer<'_> {
                 format!("It changed the usage of `{budget}` by {}.{reason}", amount(by, row.unit))
             }
         }
+    }
+
+    fn batch(&self) -> Option<String> {
+        let request = self.row.request.as_ref()?;
+        let price = match request.batching {
+            Batching::InSlice => ", and went to the provider's batch API at the batch price",
+            _ => "",
+        };
+        Some(format!("It was a line of the batch `{}`{price}.", request.batch.as_ref()?))
     }
 
     fn changes(&self) -> Option<String> {

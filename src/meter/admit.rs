@@ -236,8 +236,11 @@ fn hold_for(
 ) -> Hold {
     let limiting = limits.with_usage(usage).find(|(budget, _)| admission.limit.as_ref() == Some(&budget.rule.name));
     let call = draft.call_mut();
-    call.request.record.iter_mut().for_each(|record| record.follows_cut = admission.follows_cut);
     call.is_durable = admission.model.is_sliced(facts);
+    if let Some(record) = &mut call.request.record {
+        record.follows_cut = admission.follows_cut;
+        record.batching = if call.is_durable { facts.batching } else { facts.batching.outside_slices() };
+    }
     call.decision = Decision {
         provider: Some(admission.model.provider.clone()),
         model: Some(admission.model.name.clone()),

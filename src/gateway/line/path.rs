@@ -162,7 +162,7 @@ impl LineCaller {
         // Remembering every line's prompt would push out those of the user's conversations.
         (call.facts.batching, call.recalled) = (batching, None);
         if let Some(record) = &mut context.draft.call_mut().request.record {
-            (record.batch, record.batching) = (Some(self.batch.clone()), batching);
+            (record.batch, record.batching) = (Some(self.batch.clone()), Batching::Plain);
         }
         Ok((call, prompt, router))
     }
@@ -184,7 +184,6 @@ impl PlainLine {
             let (mut context, mut call) = flight.release().await;
             // It is too late for a slice, whichever deployment the line moves to.
             call.facts.batching = Batching::Plain;
-            context.draft.call_mut().request.record.iter_mut().for_each(|record| record.batching = Batching::Plain);
             flight = match admit(&mut context, &mut call, &prompt.request, &mut failover).await {
                 Ok(admitted) => InFlightCall::new(context, call, admitted),
                 Err(failure) => {

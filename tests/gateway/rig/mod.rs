@@ -1,5 +1,6 @@
 //! Starts a gateway and a simulator, and reads what they recorded.
 
+mod batches;
 mod client;
 mod cloud;
 mod fleet;
@@ -23,6 +24,7 @@ pub use spendgate::simulator::{Gate, OnClose, Reply};
 use spendgate::telemetry::Clock;
 use spendgate::types::{Decimal, Money, Time};
 
+pub use self::batches::{BatchOf, chat_line, chat_lines, message_requests, without_batch_api};
 pub use self::client::{Answer, Call, Client, Line, statuses};
 pub use self::cloud::{Behaviour, MADE_UP_KEY, MockCloud, Received, SECRET, aws_keys};
 pub use self::fleet::{Fleet, Replica, STORES, Store};

@@ -1,6 +1,6 @@
-//! Background work in bulk: a batch against a provider's rate limit, and the cost of calls that only wait.
+//! Background work in bulk: a flood of calls against a provider's rate limit, and the cost of calls that only wait.
 //!
-//! Run with `cargo bench --bench batch`. It needs Linux, for CPU time, and `ulimit -n` above 11,000.
+//! Run with `cargo bench --bench background`. It needs Linux, for CPU time, and `ulimit -n` above 11,000.
 //! The callers, the gateway and the provider share this process, so the CPU figures cover all three.
 
 use std::fs;
