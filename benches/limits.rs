@@ -68,7 +68,7 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
         may_be_too_large: false,
         degrade_off: false,
         hangup: &CancellationToken::new(),
-        on_line_wait: None,
+        line: None,
     };
     let mut taken = Duration::ZERO;
     // The first call loads the counters, and isn't timed.

@@ -43,6 +43,7 @@ pub async fn measure() -> Result<()> {
     let vendor = Simulator::start(Setup::selling([(MODEL, Tariff::cents(100, 300))])).await?;
     let at_vendor = |config: &mut Value| config["providers"]["local"]["base_url"] = vendor.base_url().into();
     large(&Proxy::spendgate_with(provider, "", at_vendor).await?, "batches", "in slices").await?;
+    held_at_vendor(&Proxy::spendgate_with(provider, "", at_vendor).await?, &vendor).await?;
     beside_calls(&start().await?).await?;
     paced(&start().await?, "paced", 1000, 50, 50).await?;
     paced(&start().await?, "even", 300, 20, 1).await?;
@@ -64,6 +65,19 @@ async fn large(proxy: &Proxy, route: &'static str, how: &str) -> Result<()> {
         (MOST_LINES as f64 / drained.as_secs_f64(), proxy.memory("VmHWM")?.saturating_sub(memory) / 1_000_000);
     println!(
         "200 MB to {route}, {how}: accepted in {accepted:.1?}, {rate:.0} lines/s at {cpu:.0?} of CPU each, {added} MB added"
+    );
+    Ok(())
+}
+
+/// A real vendor takes its time, so the gateway has as many holds as it allows.
+async fn held_at_vendor(proxy: &Proxy, vendor: &Simulator) -> Result<()> {
+    let (caller, memory) = (Caller::new(proxy, "pro", "batches")?, proxy.memory("VmRSS")?);
+    vendor.hold_batches();
+    let id = caller.submit(MOST_LINES, SENTENCES_IN_A_LARGE_LINE).await?;
+    caller.until(&id, |batch| batch["spendgate"]["waiting_for"].is_string()).await?;
+    println!(
+        "The same while the vendor has all that it may: {} MB added",
+        proxy.memory("VmHWM")?.saturating_sub(memory) / 1_000_000
     );
     Ok(())
 }

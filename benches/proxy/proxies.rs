@@ -76,7 +76,10 @@ impl Proxy {
         fs::write(folder.path().join("policy.yaml"), [POLICY, more_policy].concat())?;
         fs::write(folder.path().join("spendgate.yaml"), config.to_string())?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_spendgate"));
-        command.env("RUST_LOG", "warn").args(["serve", "--config"]).arg(folder.path().join("spendgate.yaml"));
+        command
+            .env("RUST_LOG", "warn,spendgate::alerts=off")
+            .args(["serve", "--config"])
+            .arg(folder.path().join("spendgate.yaml"));
         Self::start("spendgate", &mut command, address, folder).await
     }
 

@@ -51,6 +51,7 @@ CREATE INDEX batches_by_expiry ON batches (kept_until);
 CREATE TABLE batch_slices (
     batch TEXT COLLATE "C" NOT NULL,
     id TEXT COLLATE "C" NOT NULL,
+    vendor_batch TEXT COLLATE "C",
     slice TEXT COLLATE "C" NOT NULL,
     PRIMARY KEY (batch, id)
 );

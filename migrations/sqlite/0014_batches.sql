@@ -51,6 +51,7 @@ CREATE INDEX batches_by_expiry ON batches (kept_until);
 CREATE TABLE batch_slices (
     batch TEXT NOT NULL,
     id TEXT NOT NULL,
+    vendor_batch TEXT,
     slice TEXT NOT NULL,
     PRIMARY KEY (batch, id)
 );

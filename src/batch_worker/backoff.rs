@@ -15,8 +15,4 @@ impl Backoff {
         self.last = (self.last * 2).clamp(SHORTEST, LONGEST);
         self.last
     }
-
-    pub fn has_begun(self) -> bool {
-        !self.last.is_zero()
-    }
 }

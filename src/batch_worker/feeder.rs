@@ -1,8 +1,6 @@
 //! Admitting a batch's lines, one at a time. So however many lines a batch has, only one waits on a limit.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use foldhash::HashSet;
@@ -10,14 +8,14 @@ use tokio::time::{Instant, sleep_until};
 
 use super::backoff::Backoff;
 use super::gathering::Gathering;
+use super::hooks::Hooks;
 use super::job::{InMemory, Job, PendingLine, Running, clause};
-use super::shared::MAX_LINES_IN_FLIGHT;
 use crate::alerts::Trigger;
-use crate::batches::{InputLine, LinePlace, LineReply, LineResult, Lines, RawLine, Unrun, WaitKind};
+use crate::batches::{BatchError, InputLine, LinePlace, LineReply, LineResult, Lines, RawLine, Unrun, WaitKind};
+use crate::config::BatchStorage;
 use crate::facts::Batching;
 use crate::gateway::{AdmittedLine, Obstacle, PlainLine};
 use crate::limits::LimitExceeded;
-use crate::meter::LineWait;
 
 /// No line starts while this much of the batch is in flight, or in slices that are being sent.
 const MAX_BYTES_BEING_SENT: usize = 4 << 20;
@@ -25,6 +23,9 @@ const MAX_BYTES_BEING_SENT: usize = 4 << 20;
 const MAX_FAILURES: u8 = 3;
 /// A line that doesn't fit a budget is put aside, since the next may be smaller. After so many in a row the batch waits.
 const MAX_MISFITS_IN_A_ROW: u32 = 16;
+/// Results may take a user to this many times `max_stored_per_user`. That is checked this often on the way to it.
+const RESULTS_PAST_BOUND: i64 = 4;
+const CHECKS_OF_STORAGE: i64 = 16;
 
 struct Feeder<'a> {
     job: &'a Arc<Job>,
@@ -33,6 +34,8 @@ struct Feeder<'a> {
     in_slices: &'a HashSet<u32>,
     gathering: Gathering<'a>,
     misfits: u32,
+    /// The bytes of its results when there was last found to be room for more.
+    stored_when_checked: i64,
     /// For the wait on a budget or an account.
     backoff: Backoff,
 }
@@ -40,8 +43,15 @@ struct Feeder<'a> {
 /// Returns when each line has its result, or no more are to start. `in_slices` are lines that a vendor has already.
 pub(super) async fn feed(job: &Arc<Job>, in_slices: &HashSet<u32>) {
     let untried = Some(job.batches().lines_from(&job.batch.input_file, LinePlace::default()));
-    let mut feeder =
-        Feeder { job, untried, in_slices, gathering: Gathering::new(job), misfits: 0, backoff: <_>::default() };
+    let mut feeder = Feeder {
+        job,
+        untried,
+        in_slices,
+        gathering: Gathering::new(job),
+        misfits: 0,
+        stored_when_checked: 0,
+        backoff: <_>::default(),
+    };
     while feeder.step().await.is_some() {}
     feeder.gathering.release().await;
 }
@@ -50,6 +60,7 @@ impl Feeder<'_> {
     /// Tries one line, or waits until there may be one to try. `None` when the feeding is over.
     async fn step(&mut self) -> Option<()> {
         let job = self.job;
+        self.wait_for_storage().await?;
         self.wait_for_room().await?;
         let Some((pending, line)) = self.next_line().await? else { return self.wait_for_lines_under_way().await };
         let Ok(InputLine { custom_id, body, .. }) = InputLine::parse(job.batch.api, &line.bytes) else {
@@ -82,9 +93,8 @@ impl Feeder<'_> {
         while !job.halt.is_cancelled() {
             let (has_room, resume_at) = {
                 let state = job.state.lock();
-                let most = if state.setbacks.has_begun() { 1 } else { MAX_LINES_IN_FLIGHT };
                 let being_sent = state.bytes_in_memory - self.gathering.bytes();
-                (state.lines_in_flight < most && being_sent < MAX_BYTES_BEING_SENT, state.resume_at)
+                (state.lines_in_flight < state.window && being_sent < MAX_BYTES_BEING_SENT, state.resume_at)
             };
             match resume_at.filter(|&resume_at| Instant::now() < resume_at) {
                 Some(resume_at) => self.wait(sleep_until(resume_at)).await?,
@@ -121,23 +131,16 @@ impl Feeder<'_> {
     }
 
     async fn admit(&mut self, pending: PendingLine, body: Bytes) -> Result<AdmittedLine, Obstacle> {
-        let (job, has_waited, is_on_holds) =
-            (self.job.clone(), Arc::<AtomicBool>::default(), self.gathering.is_on_holds.clone());
+        let (job, hooks) = (self.job, Hooks::new(self.job));
         let may_slice = !pending.must_be_plain && job.state.lock().vendor_room > 0;
-        let waited = has_waited.clone();
-        let on_wait = move |wait| {
-            waited.store(true, Relaxed);
-            is_on_holds.store(matches!(wait, LineWait::HeldRoom(_)), Relaxed);
-            let text = match wait {
-                LineWait::Throttle(limit) => format!("its turn on the limit `{limit}`"),
-                LineWait::HeldRoom(budget) => format!("room in the budget `{budget}`, which calls under way hold"),
-            };
-            job.note_wait(Some((WaitKind::Turn, text)));
-        };
-        let batching = if may_slice { Batching::InSlice } else { Batching::Plain };
-        let admitted = self.gathering.during(self.job.caller.admit(body, batching, Arc::new(on_wait))).await;
-        if admitted.is_ok() && !has_waited.load(Relaxed) && !self.job.state.lock().setbacks.has_begun() {
-            self.job.note_wait(None);
+        let admitting =
+            job.caller.admit(body, if may_slice { Batching::InSlice } else { Batching::Plain }, hooks.clone());
+        let admitted = self.gathering.during(admitting, || hooks.is_on_holds()).await;
+        // A recovery is over only once a line has been answered.
+        if let Some(kind) =
+            job.waits_for().filter(|&kind| kind != WaitKind::Recovery && admitted.is_ok() && !hooks.has_waited())
+        {
+            job.end_wait(kind);
         }
         admitted
     }
@@ -147,9 +150,9 @@ impl Feeder<'_> {
         // Without a turn, the batch is halted, and the line only ends its hold.
         let (turn, running) = (self.wait(job.shared.lines_in_flight.take(&principal)).await, job.begin_line(memory));
         job.shared.tasks.spawn(async move {
-            let is_last_try = pending.failures + 1 == MAX_FAILURES;
+            let (is_last_try, began) = (pending.failures + 1 == MAX_FAILURES, running.job.now());
             match line.run(is_last_try, |reply| record(&running, pending, &custom_id, reply)).await {
-                Ok(()) => running.job.state.lock().setbacks = Backoff::default(),
+                Ok(()) => running.job.note_line_answered(running.job.now().since(began)),
                 Err(obstacle) => meet(&running.job, pending, obstacle),
             }
             drop(turn);
@@ -170,15 +173,43 @@ impl Feeder<'_> {
             _ => None,
         };
         meet(job, pending, obstacle);
-        if wait.is_some() {
-            self.gathering.send();
-            job.note_wait(wait);
-            // An adjustment binds a moment after it is seen, so each change is followed by a few more tries.
-            let pause = self.backoff.next();
-            if self.wait(tokio::time::timeout(pause, job.limits_changed.notified())).await?.is_ok() {
-                (self.misfits, self.backoff) = <_>::default();
-            }
+        match wait {
+            Some((kind, text)) => self.wait_for_change(kind, text).await,
+            None => Some(()),
         }
+    }
+
+    async fn wait_for_change(&mut self, kind: WaitKind, text: String) -> Option<()> {
+        self.gathering.send();
+        self.job.note_wait(kind, text);
+        // An adjustment binds a moment after it is seen, so each change is followed by a few more tries.
+        let pause = self.backoff.next();
+        if self.wait(tokio::time::timeout(pause, self.job.limits_changed.notified())).await?.is_ok() {
+            (self.misfits, self.backoff) = <_>::default();
+        }
+        Some(())
+    }
+
+    /// Results are paid for, so they may take a user past the bound on uploads, but not without end.
+    async fn wait_for_storage(&mut self) -> Option<()> {
+        let (job, bounds) = (self.job, self.job.shared.gateway.settings.current().config.batches);
+        let stored = {
+            let progress = &job.state.lock().progress;
+            progress.output_bytes + progress.error_bytes
+        };
+        if stored - self.stored_when_checked <= bounds.max_bytes_per_user / CHECKS_OF_STORAGE {
+            return Some(());
+        }
+        let bounds =
+            BatchStorage { max_bytes_per_user: bounds.max_bytes_per_user.saturating_mul(RESULTS_PAST_BOUND), ..bounds };
+        while let Err(BatchError::Full(_)) = job.batches().check_room(&job.batch.owner.user, 0, bounds).await {
+            self.wait_for_change(
+                WaitKind::Account,
+                "room to store its results, once some files are deleted".to_owned(),
+            )
+            .await?;
+        }
+        self.stored_when_checked = stored;
         Some(())
     }
 
@@ -199,15 +230,15 @@ impl Feeder<'_> {
 
     async fn wait_for_vendor(&mut self) -> Option<()> {
         self.gathering.send();
-        if !self.job.state.lock().setbacks.has_begun() {
-            self.job.note_wait(Some((WaitKind::Vendor, "the provider's batch API".to_owned())));
+        if self.job.waits_for() != Some(WaitKind::Recovery) {
+            self.job.note_wait(WaitKind::Vendor, "the provider's batch API".to_owned());
         }
         self.wait(self.job.wake.notified()).await
     }
 
     /// `None` if the batch is halted first.
     async fn wait<T>(&mut self, awaited: impl Future<Output = T>) -> Option<T> {
-        self.gathering.during(self.job.halt.run_until_cancelled(awaited)).await
+        self.gathering.during(self.job.halt.run_until_cancelled(awaited), || false).await
     }
 }
 
@@ -221,8 +252,10 @@ fn meet(job: &Job, mut pending: PendingLine, obstacle: Obstacle) {
     job.state.lock().again.push_back(pending);
     match obstacle {
         Obstacle::Outage(cause) | Obstacle::Failed(cause) => job.note_setback(&cause),
+        // The next try finds out whether a key in the config has only been rotated.
+        Obstacle::Revoked if job.batch.submission.is_key_configured => job.slow_down(),
         Obstacle::Revoked => job.stop(Unrun::Cancelled, "the key that made its batch was revoked or has expired"),
-        Obstacle::Budget(_) | Obstacle::Account(_) | Obstacle::Halted => {}
+        Obstacle::Budget(_) | Obstacle::Account(_) | Obstacle::Withdrawn => {}
     }
 }
 

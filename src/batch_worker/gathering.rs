@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -13,12 +12,12 @@ use super::slice::{UnsentLines, follow_slice};
 use super::slice_results::release_holds;
 use crate::batches::{LinePlace, Slice, SlicedLine};
 use crate::gateway::SlicedCall;
-use crate::provider::SliceBody;
-use crate::types::Name;
+use crate::provider::SliceWriter;
+use crate::types::{Money, Name};
 
 /// What is gathered is sent when it reaches any of these. The vendors take far more, but a slice is kept in memory.
 const MAX_LINES: u32 = 2000;
-const MAX_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4_000_000;
 const MAX_OPEN_SLICES: usize = 16;
 const MAX_TIME: Duration = Duration::from_mins(1);
 /// It is also sent once the next line has waited this long for room that is held, since these lines may be what hold it.
@@ -33,20 +32,19 @@ pub(super) struct Gathering<'a> {
     began: Instant,
     lines: u32,
     bytes: usize,
-    /// Whether the line that is being admitted waits for room that is held.
-    pub is_on_holds: Arc<AtomicBool>,
 }
 
 /// A slice has one provider, key, route and model.
 struct OpenSlice {
     slice: Slice,
     model: Name,
-    unsent: UnsentLines,
+    writer: SliceWriter,
+    memory: Vec<InMemory>,
 }
 
 impl<'a> Gathering<'a> {
     pub fn new(job: &'a Arc<Job>) -> Self {
-        Self { job, open: Vec::new(), began: Instant::now(), lines: 0, bytes: 0, is_on_holds: <_>::default() }
+        Self { job, open: Vec::new(), began: Instant::now(), lines: 0, bytes: 0 }
     }
 
     pub fn bytes(&self) -> usize {
@@ -85,15 +83,18 @@ impl<'a> Gathering<'a> {
                 vendor_file: None,
                 vendor_batch: None,
                 lines: Vec::new(),
+                held: Money::ZERO,
             };
-            let unsent = UnsentLines { body: SliceBody::new(api, outgoing.path), memory: Vec::new() };
-            self.open.push(OpenSlice { slice, model, unsent });
+            let writer = SliceWriter::new(api, outgoing.path, &slice.id);
+            self.open.push(OpenSlice { slice, model, writer, memory: Vec::new() });
         }
-        let OpenSlice { slice, unsent, .. } = &mut self.open[index];
+        let OpenSlice { slice, writer, memory: its_memory, .. } = &mut self.open[index];
         slice.lines.push(SlicedLine { place, hold: hold.id() });
-        unsent.body.push(hold.id(), &outgoing.body);
+        slice.held += hold.call().decision.hold;
+        self.job.shared.add_held(&self.job.batch.owner.user, hold.call().decision.hold);
+        writer.push(hold.id(), &outgoing.body);
         (self.lines, self.bytes) = (self.lines + 1, self.bytes + memory.bytes());
-        unsent.memory.push(memory);
+        its_memory.push(memory);
         if self.lines >= MAX_LINES || self.bytes >= MAX_BYTES || self.open.len() >= MAX_OPEN_SLICES || self.is_overdue()
         {
             self.send();
@@ -102,18 +103,18 @@ impl<'a> Gathering<'a> {
 
     /// Sends what has been gathered, if anything has.
     pub fn send(&mut self) {
-        (self.lines, self.bytes) = (0, 0);
-        self.open.drain(..).for_each(|open| follow_slice(self.job, open.slice, Some(open.unsent)));
+        for OpenSlice { slice, writer, memory, .. } in self.close() {
+            follow_slice(self.job, slice, Some(UnsentLines { body: writer.finish(), _memory: memory }));
+        }
     }
 
-    /// Awaits the feeder's next step, and sends what has been gathered if that takes long.
-    pub async fn during<T>(&mut self, step: impl Future<Output = T>) -> T {
+    /// Awaits the feeder's next step, and sends what has been gathered if that takes long, or `is_on_holds`.
+    pub async fn during<T>(&mut self, step: impl Future<Output = T>, is_on_holds: impl Fn() -> bool) -> T {
         let mut step = pin!(step);
-        self.is_on_holds.store(false, Relaxed);
         while !self.open.is_empty() {
             match timeout(PATIENCE_FOR_HOLDS, &mut step).await {
                 Ok(output) => return output,
-                Err(_) if self.is_on_holds.load(Relaxed) || self.is_overdue() => self.send(),
+                Err(_) if is_on_holds() || self.is_overdue() => self.send(),
                 Err(_) => {}
             }
         }
@@ -121,10 +122,17 @@ impl<'a> Gathering<'a> {
     }
 
     /// Ends the holds of the lines that will not be sent after all. If that fails, the batch's next worker does it.
-    pub async fn release(self) {
-        for open in self.open {
+    pub async fn release(mut self) {
+        for open in self.close() {
             release_holds(self.job, &open.slice.lines).await;
         }
+    }
+
+    fn close(&mut self) -> Vec<OpenSlice> {
+        let held = self.open.iter().map(|open| open.slice.held).sum();
+        self.job.shared.add_held(&self.job.batch.owner.user, Money::ZERO - held);
+        (self.lines, self.bytes) = (0, 0);
+        std::mem::take(&mut self.open)
     }
 
     fn is_overdue(&self) -> bool {

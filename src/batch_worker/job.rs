@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,19 +11,23 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::backoff::Backoff;
-use super::shared::Shared;
+use super::shared::{MAX_LINES_IN_FLIGHT, Shared};
 use crate::batches::{
-    Batch, BatchError, Batches, Claim, LinePlace, LineResult, Progress, RawLine, Unrun, Wait, WaitKind,
+    Batch, BatchError, Batches, Claim, LinePlace, LineResult, Progress, RawLine, Slice, Unrun, Wait, WaitKind,
 };
 use crate::gateway::LineCaller;
-use crate::shares::{Principal, Share};
+use crate::shares::{Principal, Share, pool_size_for};
 use crate::telemetry::ErrorLogLimiter;
-use crate::types::Time;
+use crate::types::{Money, Time};
 
 /// The bound on the lines of all batches that are in memory, unless four of `max_body` are more.
 const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
 /// Each line at a vendor has a hold, which the counters keep in memory.
-pub(super) const MAX_LINES_AT_VENDOR: u32 = 10_000;
+const MAX_LINES_AT_VENDOR: u32 = 10_000;
+/// How many lines may be in flight at first. Each that is answered adds one.
+const FIRST_WINDOW: usize = 8;
+/// A line that takes this long is too long for a call to wait behind.
+const SLOW_LINE: Duration = Duration::from_secs(2);
 
 pub(super) struct Job {
     pub shared: Arc<Shared>,
@@ -52,7 +57,7 @@ pub(super) struct State {
     is_done: Vec<bool>,
     pub unrecorded: Vec<LineResult>,
     pub version: u64,
-    /// Why the batch is stopping, with the sentence that its unrun lines get.
+    /// Why the batch is stopping, with the cause that its unrun lines are given.
     pub stop: Option<(Unrun, String)>,
     /// Lines to try again, after those that haven't been tried.
     pub again: VecDeque<PendingLine>,
@@ -62,8 +67,11 @@ pub(super) struct State {
     pub slices: usize,
     /// How many lines the vendor is thought to take at once. It is 0 if it has no batch API after all.
     pub vendor_room: u32,
-    /// While a provider or a store is failing, lines go one at a time, and none before `resume_at`.
-    pub setbacks: Backoff,
+    /// How many lines may be in flight.
+    pub window: usize,
+    pub are_lines_slow: bool,
+    /// While a provider or a store is failing, no line starts before `resume_at`.
+    setbacks: Backoff,
     pub resume_at: Option<Instant>,
     /// When the budget that it waits for resets.
     pub resets_at: Option<Time>,
@@ -95,7 +103,8 @@ impl Job {
     pub fn new(shared: Arc<Shared>, claim: Claim, batch: Batch, leave: CancellationToken) -> Arc<Self> {
         let (halt, (wake, limits_changed, is_dirty)) = (leave.child_token(), <_>::default());
         let progress = Progress { at_vendor: 0, ..batch.progress.clone() };
-        let state = Mutex::new(State { progress, vendor_room: MAX_LINES_AT_VENDOR, ..State::default() });
+        let state =
+            Mutex::new(State { progress, vendor_room: MAX_LINES_AT_VENDOR, window: FIRST_WINDOW, ..State::default() });
         let (caller, recorded) =
             (LineCaller::new(shared.gateway.clone(), &batch, halt.clone()), watch::Sender::new(Some(0)));
         Arc::new(Self { shared, claim, batch, caller, leave, halt, state, wake, limits_changed, is_dirty, recorded })
@@ -123,12 +132,19 @@ impl Job {
     /// Starts no more lines. `cause` completes "This request never ran, because …". The first reason to stop stands.
     pub fn stop(&self, why: Unrun, cause: &str) {
         let state = &mut *self.state.lock();
-        state.stop.get_or_insert_with(|| {
-            let wait = state.progress.waiting_for.as_ref().filter(|_| why == Unrun::Expired);
-            let wait = wait.map(|wait| format!(" It was waiting for {}.", wait.text)).unwrap_or_default();
-            (why, format!("This request never ran, because {cause}.{wait}"))
-        });
+        if state.stop.is_none() {
+            let wait = state.progress.waiting_for.take().filter(|_| why == Unrun::Expired);
+            let wait = wait.map(|wait| format!(". It was waiting for {}", wait.text)).unwrap_or_default();
+            state.stop = Some((why, format!("{cause}{wait}")));
+            self.is_dirty.notify_one();
+        }
         self.halt.cancel();
+    }
+
+    /// The result of a line that never ran, for this cause unless the batch is stopping for another.
+    pub fn unrun(&self, index: u32, custom_id: &str, (why, cause): (Unrun, &str)) -> LineResult {
+        let (why, cause) = self.state.lock().stop.clone().unwrap_or((why, cause.to_owned()));
+        LineResult::unrun(&self.batch, index, custom_id, why, &format!("This request never ran, because {cause}."))
     }
 
     pub fn cancel(&self) {
@@ -147,20 +163,68 @@ impl Job {
         }
     }
 
-    /// Slows the batch down, after a provider or a store has failed. Lines that fail together count once.
+    /// For a failure of a provider or a store. `cause` is a sentence.
     pub fn note_setback(&self, cause: &str) {
-        self.note_wait(Some((WaitKind::Recovery, format!("a provider or a store to recover ({})", clause(cause)))));
+        self.note_wait(WaitKind::Recovery, format!("a provider or a store to recover ({})", clause(cause)));
+        self.slow_down();
+    }
+
+    /// Has lines go one at a time, after a pause that grows. Lines that fail together count once.
+    pub fn slow_down(&self) {
         let state = &mut *self.state.lock();
+        state.window = 1;
         if state.resume_at.is_none_or(|resume_at| resume_at <= Instant::now()) {
             state.resume_at = Some(Instant::now() + state.setbacks.next());
         }
     }
 
-    pub fn note_wait(&self, wait: Option<(WaitKind, String)>) {
-        let wait = wait.map(|(kind, text)| Wait { kind, text });
+    pub fn note_line_answered(&self, took: Duration) {
+        self.end_wait(WaitKind::Recovery);
+        let state = &mut *self.state.lock();
+        (state.window, state.are_lines_slow) = ((state.window + 1).min(MAX_LINES_IN_FLIGHT), took >= SLOW_LINE);
+        state.setbacks = Backoff::default();
+    }
+
+    pub fn note_slice_collected(&self) {
+        let state = &mut *self.state.lock();
+        (state.vendor_room, state.setbacks) = ((2 * state.vendor_room).min(MAX_LINES_AT_VENDOR), Backoff::default());
+    }
+
+    pub fn note_wait(&self, kind: WaitKind, text: String) {
+        let wait = Some(Wait { kind, text });
         if std::mem::replace(&mut self.state.lock().progress.waiting_for, wait.clone()) != wait {
             self.is_dirty.notify_one();
         }
+    }
+
+    /// Says that the batch no longer waits, if it was for this kind of thing.
+    pub fn end_wait(&self, kind: WaitKind) {
+        if self.state.lock().progress.waiting_for.take_if(|wait| wait.kind == kind).is_some() {
+            self.is_dirty.notify_one();
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn waits_for(&self) -> Option<WaitKind> {
+        self.state.lock().progress.waiting_for.as_ref().map(|wait| wait.kind)
+    }
+
+    pub fn add_slice(&self, slice: &Slice) {
+        self.count_slice(slice.lines.len() as i32, slice.held);
+    }
+
+    pub fn remove_slice(&self, slice: &Slice) {
+        self.count_slice(-(slice.lines.len() as i32), Money::ZERO - slice.held);
+    }
+
+    fn count_slice(&self, lines: i32, held: Money) {
+        self.shared.add_held(&self.batch.owner.user, held);
+        self.shared.lines_at_vendors.fetch_add(lines.cast_unsigned(), Relaxed);
+        let state = &mut *self.state.lock();
+        state.slices = state.slices.wrapping_add_signed(lines.signum() as isize);
+        state.progress.at_vendor = state.progress.at_vendor.wrapping_add_signed(lines);
+        self.is_dirty.notify_one();
+        self.wake.notify_one();
     }
 
     /// Stores the results of lines that have none yet. Returns whether SQL has them, and all progress before them.
@@ -183,8 +247,7 @@ impl Job {
 
     /// `None` if the batch's user, or everyone, has too many lines in memory.
     pub fn keep_in_memory(self: &Arc<Self>, bytes: usize) -> Option<InMemory> {
-        let pool_size =
-            MAX_BYTES_IN_MEMORY.max(self.shared.gateway.settings.current().config.max_body.saturating_mul(4));
+        let pool_size = pool_size_for(MAX_BYTES_IN_MEMORY, self.shared.gateway.settings.current().config.max_body);
         let share = self.shared.memory.take(&self.principal(), bytes, pool_size)?;
         self.state.lock().bytes_in_memory += bytes;
         Some(InMemory { job: self.clone(), share })

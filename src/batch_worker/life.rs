@@ -12,7 +12,7 @@ use super::shared::Shared;
 use super::slice::follow_slice;
 use super::slice_results::{RESULTS_PER_GROUP, release_orphans};
 use crate::alerts::Trigger;
-use crate::batches::{Claim, Filter, InputLine, LineChecker, LineError, LinePlace, LineResult, Progress};
+use crate::batches::{Claim, Filter, InputLine, LineChecker, LineError, LinePlace, Progress, Unrun};
 
 /// The check of a file stops at this many faults.
 const MAX_ERRORS: usize = 100;
@@ -42,7 +42,7 @@ async fn run_lines(job: &Arc<Job>) -> Option<()> {
     }
     job.expire_if_due();
     if job.batch.progress.started_at.is_none() {
-        let checked = job.persist(|| check_file(job)).await?;
+        let checked = job.leave.run_until_cancelled(job.persist(|| check_file(job))).await??;
         let progress = &mut job.state.lock().progress;
         match checked {
             Ok(total) => (progress.total, progress.started_at) = (total, Some(job.now())),
@@ -91,15 +91,17 @@ async fn resume(job: &Arc<Job>) -> Option<HashSet<u32>> {
     Some(in_slices)
 }
 
-/// Returns whether they were all stored.
+/// Gives a result to each line that has none. Returns whether they were all stored.
 async fn record_unrun_lines(job: &Job) -> anyhow::Result<bool> {
-    let Some((why, reason)) = job.state.lock().stop.clone() else { return Ok(true) };
+    if job.state.lock().progress.left() == 0 {
+        return Ok(true);
+    }
     let _turn = job.shared.long_reads.take(&job.principal()).await;
     let (mut lines, mut results) = (job.batches().lines_from(&job.batch.input_file, LinePlace::default()), Vec::new());
     while let Some(line) = lines.next().await? {
         if !job.state.lock().is_done(line.place.index) {
             let custom_id = InputLine::parse(job.batch.api, &line.bytes).map(|it| it.custom_id).unwrap_or_default();
-            results.push(LineResult::unrun(&job.batch, line.place.index, &custom_id, why, &reason));
+            results.push(job.unrun(line.place.index, &custom_id, (Unrun::Cancelled, "the gateway lost track of it")));
         }
         if results.len() == RESULTS_PER_GROUP && !job.record(results.drain(..)).await {
             return Ok(false);

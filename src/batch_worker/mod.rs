@@ -9,6 +9,7 @@
 mod backoff;
 mod feeder;
 mod gathering;
+mod hooks;
 mod job;
 mod life;
 mod pace;

@@ -4,7 +4,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::job::Job;
 use super::pace::Pace;
-use crate::batches::WaitKind;
+use crate::batches::{Wait, WaitKind};
 
 /// Runs until `is_over`, or until the batch is left while SQL is failing.
 pub(super) async fn keep_recording(job: &Job, is_over: &CancellationToken) {
@@ -12,8 +12,8 @@ pub(super) async fn keep_recording(job: &Job, is_over: &CancellationToken) {
     while is_over.run_until_cancelled(job.is_dirty.notified()).await.is_some() {
         let (results, progress, version) = {
             let (now, state) = (job.now(), &mut *job.state.lock());
-            let is_moving = state.progress.waiting_for.as_ref().is_none_or(|wait| wait.kind == WaitKind::Turn);
-            if !is_moving || state.progress.started_at.is_none() || state.progress.at_vendor > 0 {
+            let is_moving = |wait: &Wait| matches!(wait.kind, WaitKind::Turn | WaitKind::Vendor);
+            if !state.progress.waiting_for.as_ref().is_none_or(is_moving) {
                 pace = Pace::starting(now, state.progress.done());
             }
             state.progress.estimated_end = pace.estimate(now, &state.progress);

@@ -39,7 +39,14 @@ impl Search {
         Self { began: now, has_all_candidates: false, candidates: Vec::new(), seen: HashSet::default() }
     }
 
-    pub async fn look(&mut self, client: BatchClient<'_>, slice: &Slice, now: Time) -> Result<Finding, BatchFailure> {
+    /// `others` are the vendors' ids of our other slices.
+    pub async fn look(
+        &mut self,
+        client: BatchClient<'_>,
+        slice: &Slice,
+        others: &[String],
+        now: Time,
+    ) -> Result<Finding, BatchFailure> {
         // No batch is made on OpenAI's API before its file's id is stored.
         if slice.api == BatchApi::OpenAi && slice.vendor_file.is_none() {
             return Ok(Finding::Absent);
@@ -48,6 +55,7 @@ impl Search {
             self.list_candidates(client, slice).await?;
             self.has_all_candidates = now.since(self.began) >= TIME_TO_APPEAR;
         }
+        self.candidates.retain(|id| others.iter().all(|other| other != id));
         for id in self.candidates.clone() {
             match is_the_slice(client, slice, &id).await {
                 Ok(Some(true)) => return Ok(Finding::Found(id)),

@@ -1,52 +1,51 @@
 //! One slice, from its sending to its end.
 //!
 //! It is stored before it is sent, and never sent while an earlier try may have arrived. So a crash neither loses a slice
-//! nor sends one twice.
+//! nor sends one twice. Each step returns `None` if the batch is left first, and the next worker then does it again.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::job::{InMemory, Job, MAX_LINES_AT_VENDOR, PendingLine};
+use super::job::{InMemory, Job, PendingLine};
 use super::search::{Finding, Search};
-use super::slice_results::{collect, give_up, release_holds};
-use crate::batches::Slice;
+use super::slice_results::{collect, give_up, has_open_holds, release_holds};
+use crate::batches::{Slice, WaitKind};
 use crate::config::Provider;
 use crate::provider::{BatchClient, BatchFailure, Endpoint, SliceBody, Unavailable, VendorBatch, VendorEnd};
-use crate::types::Name;
+use crate::types::{Name, Time};
 use crate::vendors::BatchApi;
 
 /// The pause between two requests about a slice is a tenth of the time that it has been followed, within these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
-/// A slice is given up if it is this old, or its vendor says that it has no such batch, for so many requests in a row.
+/// A slice is given up once its vendor has said for this long that there is no such batch or file.
+const MAX_TIME_MISSING: Duration = Duration::from_hours(1);
+/// It is also given up at this age. That takes a few requests, so that a long stop of the gateway gives none up.
 const MAX_AGE: Duration = Duration::from_hours(72);
-const MAX_FRUITLESS_REQUESTS: u32 = 8;
+const MAX_REQUESTS_PAST_MAX_AGE: u32 = 20;
+const NO_PROVIDER: BatchFailure = BatchFailure::Unavailable(Unavailable::Unreachable);
 
 /// A slice's lines, until the vendor has them.
 pub(super) struct UnsentLines {
     pub body: SliceBody,
-    pub memory: Vec<InMemory>,
+    pub _memory: Vec<InMemory>,
 }
 
-/// How a slice ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum End {
-    /// Each line has its result, and its hold has ended.
-    Collected,
-    /// No line ran. They are tried again, as plain calls if the vendor found fault with them.
-    Returned { must_be_plain: bool },
+    /// A line that has no result by now never ran, and is tried again.
+    Done,
+    /// The vendor found fault with the slice, so its lines are sent as plain calls.
+    TurnedDown,
     /// The lines may have run, but there will be no results.
     Lost,
 }
 
-/// What one request about a slice leads to.
-enum Step {
-    Ended(End),
-    Next,
-    Wait,
-}
+/// What a request about a slice leads to: its end, or another request after a pause.
+type Step = ControlFlow<End, Option<BatchFailure>>;
 
 struct Follower {
     job: Arc<Job>,
@@ -63,47 +62,52 @@ struct Follower {
 /// Follows the slice in a task of its own.
 pub(super) fn follow_slice(job: &Arc<Job>, slice: Slice, unsent: Option<UnsentLines>) {
     let search = (unsent.is_none() && slice.vendor_batch.is_none()).then(|| Search::new(job.now()));
+    job.add_slice(&slice);
     let follower = Follower { job: job.clone(), slice, unsent, search, has_cancelled: false, ended: None };
-    follower.count(1);
     job.shared.tasks.spawn(follower.follow());
 }
 
 impl Follower {
-    /// `None` if the batch is left first.
     async fn follow(mut self) -> Option<()> {
-        let (job, began, mut fruitless) = (self.job.clone(), Instant::now(), 0);
+        let (job, began) = (self.job.clone(), Instant::now());
+        let (mut last_failure, mut missing_since, mut past_max_age) = (None, None::<Time>, 0);
         loop {
-            let step = match self.provider() {
-                Some(provider) => self.step(&provider).await?,
-                None => Err(BatchFailure::Unavailable(Unavailable::Unreachable)),
+            let failure = match self.step().await? {
+                Break(end) => return self.end(end).await,
+                Continue(failure) => failure,
             };
-            let is_lost =
-                matches!(step, Err(BatchFailure::NotFound)) || job.now().since(self.slice.created_at) > MAX_AGE;
-            fruitless = if is_lost { fruitless + 1 } else { 0 };
-            match step {
-                Ok(Step::Ended(end)) => return self.end(end).await,
-                Ok(Step::Next) => continue,
-                _ if fruitless >= MAX_FRUITLESS_REQUESTS => return self.end(End::Lost).await,
-                Ok(Step::Wait) | Err(_) => {}
+            if std::mem::replace(&mut last_failure, failure) != failure {
+                self.report(failure);
+            }
+            let now = job.now();
+            missing_since = missing_since.or(Some(now)).filter(|_| failure == Some(BatchFailure::NotFound));
+            past_max_age += u32::from(now.since(self.slice.created_at) > MAX_AGE);
+            if missing_since.is_some_and(|since| now.since(since) >= MAX_TIME_MISSING)
+                || past_max_age > MAX_REQUESTS_PAST_MAX_AGE
+            {
+                self.warn("gave up on a slice, so its holds are at the provider's risk", "");
+                return self.end(End::Lost).await;
             }
             // A batch that begins to stop cuts the pause short, so that the vendor hears of it at once.
             let interruption = if job.halt.is_cancelled() { &job.leave } else { &job.halt };
-            let pause = (began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            interruption.run_until_cancelled(tokio::time::sleep(pause)).await;
-            if job.leave.is_cancelled() && (self.unsent.is_none() || self.search.is_some()) {
-                return None;
-            }
+            interruption.run_until_cancelled(sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))).await;
+            (!job.leave.is_cancelled()).then_some(())?;
         }
     }
 
-    async fn step(&mut self, provider: &Provider) -> Option<Result<Step, BatchFailure>> {
+    async fn step(&mut self) -> Option<Step> {
+        let is_surely_unsent = self.search.is_none() && self.slice.vendor_batch.is_none();
+        let Some(provider) = self.provider() else {
+            return Some(if is_surely_unsent { Break(End::Done) } else { Continue(Some(NO_PROVIDER)) });
+        };
         let job = &self.job.clone();
-        let client = client_for(job, provider, &self.slice);
+        let client = client_for(job, &provider, &self.slice);
         if let Some(search) = &mut self.search {
-            match job.leave.run_until_cancelled(search.look(client, &self.slice, job.now())).await? {
-                Ok(Finding::Found(id)) => return self.note_sent(id).await,
+            let others = job.persist(|| job.batches().vendor_batches()).await?;
+            match job.leave.run_until_cancelled(search.look(client, &self.slice, &others, job.now())).await? {
+                Ok(Finding::Found(id)) => self.note_sent(id).await?,
                 Ok(Finding::Absent) => self.search = None,
-                unknown => return Some(unknown.map(|_| Step::Wait)),
+                unknown => return Some(Continue(unknown.err())),
             }
         }
         match self.slice.vendor_batch.clone() {
@@ -112,104 +116,115 @@ impl Follower {
         }
     }
 
-    async fn send(&mut self, client: BatchClient<'_>) -> Option<Result<Step, BatchFailure>> {
-        let (job, returned) = (&self.job, |must_be_plain| Some(Ok(Step::Ended(End::Returned { must_be_plain }))));
-        let Some(UnsentLines { body, .. }) = self.unsent.as_ref().filter(|_| !job.halt.is_cancelled()) else {
-            return returned(false);
+    async fn send(&mut self, client: BatchClient<'_>) -> Option<Step> {
+        let job = &self.job.clone();
+        let failure = loop {
+            let Some(UnsentLines { body, .. }) = self.unsent.as_ref().filter(|_| !job.halt.is_cancelled()) else {
+                return Some(Break(End::Done));
+            };
+            // This also makes sure, just before each request, that no other replica has taken the batch.
+            if job.persist(|| job.batches().store_slice(&job.claim, &self.slice)).await.is_none() {
+                return Some(Break(End::Done));
+            }
+            let (id, file) = (&self.slice.id, self.slice.vendor_file.as_deref());
+            let needs_file = self.slice.api == BatchApi::OpenAi && file.is_none();
+            match if needs_file { client.upload(body).await } else { client.create(id, body, file).await } {
+                Ok(file) if needs_file => self.slice.vendor_file = Some(file),
+                Ok(batch) => return self.note_sent(batch).await.map(|()| Continue(None)),
+                Err(failure) => break failure,
+            }
         };
-        // This also makes sure, just before each request, that no other replica has taken the batch.
-        if job.persist(|| job.batches().store_slice(&job.claim, &self.slice)).await.is_none() {
-            return returned(false);
-        }
-        let (id, file) = (&self.slice.id, self.slice.vendor_file.as_deref());
-        let needs_file = self.slice.api == BatchApi::OpenAi && file.is_none();
-        let sent = if needs_file { client.upload(id, body).await } else { client.create(id, body, file).await };
-        match sent {
-            Ok(file) if needs_file => self.slice.vendor_file = Some(file),
-            Ok(batch) => return self.note_sent(batch).await,
-            Err(BatchFailure::Rejected) => return returned(true),
-            Err(BatchFailure::NotFound | BatchFailure::Forbidden) => {
-                let (provider, batch) = (self.slice.provider.as_str(), job.batch.public_id());
-                tracing::warn!(provider, %batch, "the provider's batch API is missing or closed to our key, so lines go as plain calls");
-                job.state.lock().vendor_room = 0;
-                return returned(true);
-            }
-            Err(failure) => {
+        match failure {
+            BatchFailure::NotFound | BatchFailure::Forbidden => job.state.lock().vendor_room = 0,
+            BatchFailure::Rejected => {}
+            BatchFailure::Unavailable(_) | BatchFailure::InDoubt => {
                 self.search = (failure == BatchFailure::InDoubt).then(|| Search::new(job.now()));
-                job.note_setback("The provider's batch API is not taking batches just now.");
-                return Some(Err(failure));
+                job.slow_down();
+                return Some(Continue(Some(failure)));
             }
         }
-        Some(Ok(Step::Next))
+        self.warn(
+            "the provider turned a slice down, so its lines go as plain calls, at the full price",
+            failure.describe(),
+        );
+        Some(Break(End::TurnedDown))
     }
 
-    async fn note_sent(&mut self, id: Name) -> Option<Result<Step, BatchFailure>> {
+    async fn note_sent(&mut self, id: Name) -> Option<()> {
         (self.slice.vendor_batch, self.unsent, self.search) = (Some(id), None, None);
         let job = &self.job;
-        job.state.lock().setbacks = <_>::default();
-        job.wake.notify_one();
-        job.persist(|| job.batches().store_slice(&job.claim, &self.slice)).await.map(|()| Ok(Step::Wait))
+        job.end_wait(WaitKind::Recovery);
+        job.persist(|| job.batches().store_slice(&job.claim, &self.slice)).await
     }
 
-    async fn poll(&mut self, client: BatchClient<'_>, id: &str) -> Option<Result<Step, BatchFailure>> {
-        let job = &self.job;
+    async fn poll(&mut self, client: BatchClient<'_>, id: &str) -> Option<Step> {
+        let job = &self.job.clone();
         let batch = match job.leave.run_until_cancelled(client.get(id)).await? {
             Ok(batch) => batch,
-            Err(failure) => return Some(Err(failure)),
+            Err(failure) => return self.after_failure(failure).await,
         };
         let end = match batch.end() {
             None if !self.has_cancelled && job.state.lock().stop.is_some() => {
-                self.has_cancelled = job.leave.run_until_cancelled(client.cancel(id)).await?.is_ok();
-                return Some(Ok(if self.has_cancelled { Step::Next } else { Step::Wait }));
+                let cancelled = job.leave.run_until_cancelled(client.cancel(id)).await?;
+                self.has_cancelled = cancelled.is_ok();
+                return Some(Continue(cancelled.err()));
             }
-            None => return Some(Ok(Step::Wait)),
-            Some(VendorEnd::Failed(code)) => End::Returned { must_be_plain: !self.make_slices_smaller(&code) },
+            None => return Some(Continue(None)),
+            Some(VendorEnd::Failed(code)) => self.after_failed_batch(&code),
             Some(end) => {
                 if let Err(failure) = collect(job, client, &self.slice, (&batch, end)).await? {
-                    return Some(Err(failure));
+                    return self.after_failure(failure).await;
                 }
-                let room = &mut job.state.lock().vendor_room;
-                *room = (*room + room.div_ceil(8)).min(MAX_LINES_AT_VENDOR);
-                End::Collected
+                job.note_slice_collected();
+                End::Done
             }
         };
         self.ended = Some(batch);
-        Some(Ok(Step::Ended(end)))
+        Some(Break(end))
     }
 
-    /// OpenAI fails a batch that would pass the tokens that an account may have queued. Returns whether this is such a
-    /// failure, and fewer lines at a time may help.
-    fn make_slices_smaller(&self, code: &str) -> bool {
-        let may_help = {
-            let state = &mut *self.job.state.lock();
-            let may_help = code.contains("exceeded") && state.progress.at_vendor > 1;
-            state.vendor_room = state.vendor_room.min(if may_help { state.progress.at_vendor / 2 } else { u32::MAX });
-            may_help
-        };
-        let (provider, batch) = (self.slice.provider.as_str(), self.job.batch.public_id());
-        tracing::warn!(provider, %batch, code, may_help, "the provider failed a slice, so its lines are tried again");
-        may_help
+    /// What is missing may be what an earlier worker deleted, once it had ended every hold.
+    async fn after_failure(&self, failure: BatchFailure) -> Option<Step> {
+        let is_done = failure == BatchFailure::NotFound && !has_open_holds(&self.job, &self.slice.lines).await?;
+        Some(if is_done { Break(End::Done) } else { Continue(Some(failure)) })
+    }
+
+    /// OpenAI fails a batch that would pass the tokens that an account may have queued, or that has too many inputs.
+    fn after_failed_batch(&self, code: &str) -> End {
+        let is_queue_full = code == "token_limit_exceeded";
+        if !(is_queue_full || code.contains("exceeded") && self.slice.lines.len() > 1) {
+            self.warn("the provider failed a slice, so its lines go as plain calls, at the full price", code);
+            return End::TurnedDown;
+        }
+        self.warn("the provider failed a slice for its size, so fewer lines are sent at a time", code);
+        self.job.note_setback("The provider's queue of batches is full.");
+        let state = &mut *self.job.state.lock();
+        state.vendor_room = state.vendor_room.min((state.progress.at_vendor / 2).max(1));
+        End::Done
     }
 
     async fn end(self, end: End) -> Option<()> {
         let (job, slice) = (&self.job, &self.slice);
-        match end {
-            End::Collected => {}
-            End::Returned { .. } => release_holds(job, &slice.lines).await?,
-            End::Lost => give_up(job, &slice.lines).await?,
+        if end == End::Lost { give_up(job, &slice.lines).await } else { release_holds(job, &slice.lines).await }?;
+        if let Some(provider) = self.provider() {
+            let client = client_for(job, &provider, slice);
+            let clean_up = async {
+                // If it is running after all, that would be billed with no hold.
+                if let (End::Lost, Some(id)) = (end, &slice.vendor_batch) {
+                    let _ = client.cancel(id).await;
+                }
+                client.delete(slice.vendor_file.as_ref(), self.ended.as_ref()).await;
+            };
+            job.leave.run_until_cancelled(clean_up).await?;
         }
         // The lines may go into another slice only once this one is gone.
         job.persist(|| job.batches().delete_slice(&job.claim, slice)).await?;
-        if let End::Returned { must_be_plain } = end {
-            let again = slice.lines.iter().map(|line| PendingLine { place: line.place, failures: 0, must_be_plain });
-            job.state.lock().again.extend(again);
+        let state = &mut *job.state.lock();
+        for line in &slice.lines {
+            let pending = PendingLine { place: line.place, failures: 0, must_be_plain: end == End::TurnedDown };
+            state.again.extend((!state.is_done(line.place.index)).then_some(pending));
         }
-        let provider = self.provider()?;
-        job.leave
-            .run_until_cancelled(
-                client_for(job, &provider, slice).delete(slice.vendor_file.as_ref(), self.ended.as_ref()),
-            )
-            .await
+        Some(())
     }
 
     /// `None` if it has left the config.
@@ -217,22 +232,27 @@ impl Follower {
         self.job.shared.gateway.settings.current().config.providers.get(&self.slice.provider).cloned()
     }
 
-    /// Counts the slice in, with 1, or out, with -1.
-    fn count(&self, sign: i32) {
-        let (job, lines) = (&self.job, sign * self.slice.lines.len() as i32);
-        job.shared.lines_at_vendors.fetch_add(lines.cast_unsigned(), Relaxed);
-        let state = &mut *job.state.lock();
-        state.slices = state.slices.wrapping_add_signed(sign as isize);
-        state.progress.at_vendor = state.progress.at_vendor.wrapping_add_signed(lines);
-        job.is_dirty.notify_one();
-        job.wake.notify_one();
+    /// Tells the log and the batch's watchers that requests about the slice are failing, or no longer are.
+    fn report(&self, failure: Option<BatchFailure>) {
+        match failure.map(BatchFailure::describe) {
+            Some(cause) => {
+                self.warn("a request to the provider's batch API failed, and will be tried again", cause);
+                self.job.note_wait(WaitKind::Recovery, format!("the provider's batch API to recover ({cause})"));
+            }
+            None => self.job.end_wait(WaitKind::Recovery),
+        }
+    }
+
+    fn warn(&self, message: &str, cause: &str) {
+        let (provider, batch) = (self.slice.provider.as_str(), self.job.batch.public_id());
+        tracing::warn!(provider, %batch, vendor_batch = self.slice.vendor_batch.as_deref(), cause, "{message}");
     }
 }
 
 impl Drop for Follower {
     fn drop(&mut self) {
         self.job.leave_unless(!std::thread::panicking());
-        self.count(-1);
+        self.job.remove_slice(&self.slice);
     }
 }
 

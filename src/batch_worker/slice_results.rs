@@ -72,7 +72,7 @@ pub(super) async fn give_up(job: &Job, lines: &[SlicedLine]) -> Option<()> {
     end_lines(job, None, lines.iter().map(|line| (*line, None)).collect()).await
 }
 
-/// Ends the holds of lines that never ran, with no charge and no result.
+/// Ends any holds that these lines still have, with no charge and no result.
 pub(super) async fn release_holds(job: &Job, lines: &[SlicedLine]) -> Option<()> {
     for lines in lines.chunks(RESULTS_PER_GROUP) {
         release(job, open_holds(job, lines.iter()).await?.into_values()).await?;
@@ -80,7 +80,11 @@ pub(super) async fn release_holds(job: &Job, lines: &[SlicedLine]) -> Option<()>
     Some(())
 }
 
-/// The same for the batch's holds that are in no slice. A worker that died while it was gathering has left those.
+pub(super) async fn has_open_holds(job: &Job, lines: &[SlicedLine]) -> Option<bool> {
+    Some(!open_holds(job, lines.iter()).await?.is_empty())
+}
+
+/// Releases the batch's holds that are in no slice. A worker that died while it was gathering has left those.
 pub(super) async fn release_orphans(job: &Job, in_slices: &HashSet<RowId>) -> Option<()> {
     let (db, user) = (job.shared.gateway.meter.ledger.db.for_reports(), Subject::User(job.batch.owner.user.clone()));
     let (db, user, id) = (&db, &user, Some(job.batch.public_id()));
@@ -110,11 +114,7 @@ async fn end_lines(job: &Job, source: Option<(&Slice, BatchClient<'_>)>, mut lin
             let custom_id = input.as_ref().map_or("", |input| &input.custom_id);
             let answered =
                 |(settlement, reply)| (settlement, LineResult::of_reply(&job.batch, place.index, custom_id, reply));
-            let unrun = |why, cause: &str| {
-                let (why, reason) =
-                    job.state.lock().stop.clone().unwrap_or((why, format!("This request never ran, because {cause}.")));
-                (never_ran(&hold), LineResult::unrun(&job.batch, place.index, custom_id, why, &reason))
-            };
+            let unrun = |why, cause| (never_ran(&hold), job.unrun(place.index, custom_id, (why, cause)));
             let (settlement, result) = match outcome.zip(source) {
                 Some((VendorOutcome::Answered(answer), (slice, client))) => {
                     let (sent, request) =

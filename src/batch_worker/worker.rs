@@ -84,11 +84,11 @@ fn look_after<'a>(gateway: &Gateway, jobs: impl Iterator<Item = &'a Arc<Job>>, h
     let (now, mut waits, mut lines_left) = (gateway.clock.now(), Vec::new(), 0);
     for job in jobs.filter(|job| !job.leave.is_cancelled()) {
         job.expire_if_due();
+        waits.push(job.waits_for());
         let state = &mut *job.state.lock();
         if state.resets_at.take_if(|reset| *reset <= now).is_some() || has_changed {
             job.limits_changed.notify_one();
         }
-        waits.push(state.progress.waiting_for.as_ref().map(|wait| wait.kind));
         lines_left += i64::from(state.progress.left());
     }
     for kind in WaitKind::ALL.map(Some).into_iter().chain([None]) {

@@ -59,12 +59,15 @@ pub struct Submission {
     pub endpoint: Name,
     pub key_hash: [u8; 32],
     pub key: Name,
+    /// Whether the key is from the config, and not from the database.
+    pub is_key_configured: bool,
     pub task: Name,
     /// Only those that label a call, or that go on to a provider.
     pub headers: Vec<(Name, Name)>,
     pub address: Name,
     pub metadata: Option<BTreeMap<String, String>>,
-    /// How long its results are kept after it ends.
+    /// How long it is kept after it ends, and how long its results are.
+    pub kept_for: Duration,
     pub results_kept_for: Duration,
 }
 

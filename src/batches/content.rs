@@ -74,14 +74,15 @@ impl<Reader: AsyncBufRead + Unpin> Lines<Reader> {
             }
             let place = self.next;
             (self.number, self.next.offset) = (self.number + 1, place.offset + length);
-            if text_of(&line).is_empty() {
+            let is_too_long = length > self.max_bytes;
+            if text_of(&line).is_empty() && !is_too_long {
                 // A file may be nothing but blank lines.
                 tokio::task::consume_budget().await;
                 continue;
             }
             self.next.index += 1;
             let line = Bytes::from(line);
-            let (bytes, is_too_long) = (line.slice_ref(text_of(&line)), length > self.max_bytes);
+            let bytes = line.slice_ref(text_of(&line));
             return Ok(Some(RawLine { place, number: self.number, bytes, is_too_long }));
         }
     }

@@ -189,6 +189,7 @@ mod tests {
             (GOOD.replace("POST", "GET"), "invalid_method"),
             (GOOD.replace("embeddings", "responses"), "mismatched_endpoint"),
             (" ".repeat(130) + GOOD, "request_too_large"),
+            (" ".repeat(300), "request_too_large"),
         ] {
             assert_eq!(faults(format!("{GOOD}\n\n{line}\n").as_bytes()).await[0], (Some(3), code.to_owned()), "{line}");
         }

@@ -62,7 +62,7 @@ pub enum WaitKind {
     Turn,
     /// A top-up or a reset.
     Budget,
-    /// A change to its user, key or task, such as the end of a block.
+    /// A change to its user, key or task, such as the end of a block, or room to store its results.
     Account,
     /// The end of an outage, of a provider or of one of our stores.
     Recovery,

@@ -49,7 +49,7 @@ impl Batches {
         let query = db::query_as("UPDATE batches SET ended_at = $2, progress = $3 WHERE id = $1 RETURNING *");
         let batch: Batch =
             query.bind(&*claim.batch).bind(now).bind(to_json(progress)?).fetch_one(&mut *write.sql).await?;
-        let (kept_until, is_openai) = (now + batch.submission.results_kept_for, batch.api == BatchApi::OpenAi);
+        let (kept_until, is_openai) = (now + batch.submission.kept_for, batch.api == BatchApi::OpenAi);
         let query = db::query("UPDATE batches SET kept_until = $2 WHERE id = $1").bind(&*batch.id).bind(kept_until);
         query.execute(&mut *write.sql).await?;
         // An empty file stays hidden. It is kept all the same, so that the batch counts against its owner's storage.
@@ -59,7 +59,7 @@ impl Batches {
         .bind(&*batch.output_file)
         .bind(&*batch.error_file)
         .bind(is_openai.then_some(Purpose::Results.as_str()))
-        .bind(kept_until)
+        .bind(now + batch.submission.results_kept_for)
         .execute(&mut *write.sql)
         .await?;
         // Anthropic's API has no way to read a batch's requests back, so they needn't be kept.

@@ -7,7 +7,7 @@ use super::content::LinePlace;
 use super::store::{BatchError, Batches};
 use crate::db::{self, DbError, from_json, to_json};
 use crate::facts::Route;
-use crate::types::{Name, RowId, Time};
+use crate::types::{Money, Name, RowId, Time};
 use crate::vendors::BatchApi;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Slice {
     /// The vendor's id of the batch. Without one, it may or may not have been sent.
     pub vendor_batch: Option<Name>,
     pub lines: Vec<SlicedLine>,
+    /// The sum of their holds.
+    pub held: Money,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -40,11 +42,18 @@ impl Batches {
         query.try_map(|row| from_json(&row.get::<String>(0)?)).fetch_all(self.long_reads.pool()).await
     }
 
+    /// The vendors' ids of all slices that are known to have been sent.
+    pub async fn vendor_batches(&self) -> Result<Vec<String>, DbError> {
+        let query = db::query_scalar("SELECT vendor_batch FROM batch_slices WHERE vendor_batch IS NOT NULL");
+        query.fetch_all(self.long_reads.pool()).await
+    }
+
     pub async fn store_slice(&self, claim: &Claim, slice: &Slice) -> Result<(), BatchError> {
         let mut write = self.write_under(claim).await?;
-        let query =
-            db::query("INSERT INTO batch_slices VALUES ($1, $2, $3) ON CONFLICT (batch, id) DO UPDATE SET slice = $3");
-        query.bind(&*claim.batch).bind(&*slice.id).bind(to_json(slice)?).execute(&mut *write.sql).await?;
+        let statement = "INSERT INTO batch_slices VALUES ($1, $2, $3, $4)
+            ON CONFLICT (batch, id) DO UPDATE SET vendor_batch = $3, slice = $4";
+        let query = db::query(statement).bind(&*claim.batch).bind(&*slice.id).bind(slice.vendor_batch.as_deref());
+        query.bind(to_json(slice)?).execute(&mut *write.sql).await?;
         Ok(write.commit().await?)
     }
 

@@ -34,7 +34,7 @@ pub struct BatchSummary {
     #[schema(value_type = f64)]
     pub cost_usd: Money,
     pub waiting_for: Option<String>,
-    /// At its recent pace. There is none while it waits for a budget, an account or a vendor.
+    /// At its recent pace. There is none while it waits for a budget, an account or a recovery.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub estimated_finish: Option<Time>,
     #[schema(value_type = String, format = DateTime)]

@@ -26,7 +26,7 @@ const MAX_WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 /// they may hold a batch's prompts.
 const WRITER_SETTINGS: &str = "PRAGMA busy_timeout = 10000; PRAGMA page_size = 8192; PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 67108864;";
-const READER_SETTINGS: &str = "PRAGMA busy_timeout = 10000;";
+const WAIT_FOR_LOCKS: &str = "PRAGMA busy_timeout = 10000;";
 
 pub fn database_file(data_dir: &Path) -> PathBuf {
     data_dir.join("spendgate.db")
@@ -64,8 +64,8 @@ pub(super) async fn open(data_dir: &Path) -> anyhow::Result<Pools> {
     migrate_sqlite(&mut connection).await?;
     let writes = pool(1, WRITER_SETTINGS).connect_with(options.clone()).await?;
     connection.close().await?;
-    let calls = pool(MAX_CALL_READERS, READER_SETTINGS).connect_with(options.clone()).await?;
-    let reports = pool(MAX_REPORT_READERS, READER_SETTINGS).connect_lazy_with(options);
+    let calls = pool(MAX_CALL_READERS, WAIT_FOR_LOCKS).connect_with(options.clone()).await?;
+    let reports = pool(MAX_REPORT_READERS, WAIT_FOR_LOCKS).connect_lazy_with(options);
     Ok(Pools { calls: Pool::Sqlite(calls), reports: Pool::Sqlite(reports), writes: Pool::Sqlite(writes) })
 }
 
@@ -117,7 +117,7 @@ pub(super) async fn try_emptying_log(writer: &Pool) -> Result<bool, DbError> {
     let statements = "PRAGMA busy_timeout = 50; PRAGMA wal_checkpoint(TRUNCATE)";
     let mut connection = writer.acquire().await?;
     let answers = query_scalar::<i64>(statements).persistent(false).fetch_all(&mut connection).await;
-    query(READER_SETTINGS).execute(&mut connection).await?;
+    query(WAIT_FOR_LOCKS).execute(&mut connection).await?;
     Ok(answers?.last() == Some(&0))
 }
 

@@ -61,7 +61,7 @@ async fn admit_for_deployment(
         may_be_too_large: *may_be_too_large,
         degrade_off: context.degrade_off,
         hangup: &context.hangup,
-        on_line_wait: context.on_line_wait.as_deref(),
+        line: context.line.as_ref().map(|line| &*line.hooks),
     };
     let mut pending = PendingAdmission::new(&context.gateway.meter, asked);
     let denied = |denial| Failure::denied(denial, &identity.caller);

@@ -15,7 +15,7 @@ use super::decoding::Decoding;
 use super::failure::Failure;
 use crate::compression::{Coding, UnknownCoding};
 use crate::dialect::Request;
-use crate::shares::{KeyedLocks, MAX_BYTES_IN_PLACE, Pool, Principal, Share, TextWork, Turns};
+use crate::shares::{KeyedLocks, MAX_BYTES_IN_PLACE, Pool, Principal, Share, TextWork, Turns, pool_size_for};
 use crate::types::Name;
 
 const MAX_SILENCE: Duration = Duration::from_secs(10);
@@ -224,7 +224,7 @@ impl Upload<'_> {
     }
 
     fn pool_size(&self) -> usize {
-        MAX_BYTES_IN_FLIGHT.max(self.max_bytes.saturating_mul(4))
+        pool_size_for(MAX_BYTES_IN_FLIGHT, self.max_bytes)
     }
 }
 

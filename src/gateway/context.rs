@@ -13,6 +13,7 @@ use super::agent::ErrorShape;
 use super::failure::Failure;
 use super::headers;
 use super::labels::{self, Labels};
+use super::line_state::LineState;
 use super::reply::{self, Answer, Response};
 use super::room::Peer;
 use super::state::Gateway;
@@ -20,7 +21,7 @@ use crate::config::{SecretHash, Settings};
 use crate::dialect::{PathFields, Request};
 use crate::events::{Attribution, Outcome, Row};
 use crate::facts::Route;
-use crate::meter::{CallDraft, Credential, Identity, OnLineWait, Permit};
+use crate::meter::{CallDraft, Credential, Identity, Permit};
 use crate::policy::{DEFAULT_TASK, unknown_name};
 use crate::shares::{MAX_BYTES_IN_PLACE, Principal};
 use crate::telemetry::Span;
@@ -51,7 +52,7 @@ pub(super) struct RequestContext {
     pub error_shape: ErrorShape,
     pub degrade_off: bool,
     /// Set for a line of a batch.
-    pub on_line_wait: Option<Arc<OnLineWait>>,
+    pub line: Option<Box<LineState>>,
     /// How often a provider was asked to count the call's input.
     pub counts_asked: AtomicUsize,
     sampled: Option<Sampled>,
@@ -115,7 +116,7 @@ impl RequestContext {
             draft,
             error_shape,
             degrade_off: false,
-            on_line_wait: None,
+            line: None,
             counts_asked: 0.into(),
             work_bytes: 0.into(),
             credential,

@@ -26,7 +26,6 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_RETRIED_WAIT: Duration = Duration::from_secs(60);
 /// Nginx's status for a caller who left. Nobody is there to receive it.
 const CALLER_LEFT: u16 = 499;
-const BLOCKED: &str = "This account is blocked.";
 
 pub(super) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static ERROR_CODE: HeaderName = HeaderName::from_static("x-spendgate-error");
@@ -52,6 +51,8 @@ enum Cure {
     Rewrite,
     /// Whatever the client makes of the provider's own code, such as a compaction.
     ClientsChoice,
+    /// An operator's lifting of a block.
+    Unblocking,
     /// Nothing that a client does by itself.
     Nothing,
 }
@@ -94,7 +95,7 @@ impl Failure {
     }
 
     pub fn blocked() -> Self {
-        Self::forbidden(BLOCKED)
+        Self::forbidden("This account is blocked.").cured_by(Cure::Unblocking)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
@@ -296,7 +297,7 @@ impl Failure {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.message() == BLOCKED
+        self.0.cure == Some(Cure::Unblocking)
     }
 
     /// Whether the same call, unchanged, may be served after a wait.
@@ -348,7 +349,7 @@ impl Failure {
         shape.agent.filter(|&agent| match self.cure() {
             Cure::Retry | Cure::ClientsChoice => false,
             Cure::Rewrite => agent != Agent::ClaudeCode,
-            Cure::Nothing => true,
+            Cure::Unblocking | Cure::Nothing => true,
         })
     }
 

@@ -123,6 +123,13 @@ async fn make_attempts(
                 return Ok(Some(Reply::Unavailable { why, retry_after }));
             }
         };
+        // A line that the provider has failed keeps its place, so that its failures are counted.
+        if let Some(line) = context.line.as_ref().filter(|_| !choice.is_ready)
+            && !line.sit_down()
+            && !matches!(after.cause, Some(Unavailable::Failed(_) | Unavailable::NoAnswer))
+        {
+            return Ok(Some(Reply::Withdrawn));
+        }
         let began = (!choice.is_ready).then(Instant::now);
         let turn = providers.wait_for_turn(&upstream, &mut failover.router, &choice, has_others).await;
         failover.waited += began.map(|began| began.elapsed()).unwrap_or_default();
@@ -133,6 +140,7 @@ async fn make_attempts(
         };
         // The wait for a turn can be long, and the key may have been revoked meanwhile.
         permit.check().await.map_err(|denial| refused(Failure::denied(denial, &call.identity.caller)))?;
+        context.line.iter().for_each(|line| line.stand_up());
         (after.attempts, after.key) = (after.attempts + 1, choice.key);
         let attempted = {
             let mut attempt = pin!(providers.send(&upstream, &mut failover.router, &choice, turn, may_reuse));

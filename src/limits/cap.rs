@@ -100,7 +100,7 @@ pub(super) fn choose_cap(cx: &Context<'_>, variant: &Variant<'_>, levels: &Ladde
     };
     if takes_cap && !keeps_cap(cx, variant, buys) {
         let fair = affordable.iter().map(|it| fair_cap(cx, it)).min().unwrap_or_default().max(useful);
-        let was_cut = cx.limits.now < cx.limit_usage.user.larger_cap_until;
+        let was_cut = !cx.is_line() && cx.limits.now < cx.limit_usage.user.larger_cap_until;
         let most = if was_cut { fair.max(busiest.unheld_buys.unwrap_or(0)) } else { fair };
         cap.tokens = variant.cap_within(most.min(buys));
         cap.follows_cut = cap.tokens != variant.cap_within(fair.min(buys));
@@ -129,9 +129,10 @@ fn keeps_cap(cx: &Context<'_>, variant: &Variant<'_>, buys: u64) -> bool {
     is_free || keeps
 }
 
-/// The cap for a call that asks for a large one or none. It is limited so that one call can't lock out the next.
+/// The cap for a call that asks for a large one or none. It is limited so that one call can't lock out the next. A line
+/// of a batch waits for other holds instead, so that its cap doesn't depend on its place in the file.
 fn fair_cap(cx: &Context<'_>, affordable: &Affordable) -> u64 {
-    let unheld = affordable.unheld_buys.unwrap_or_default();
+    let unheld = if cx.is_line() { affordable.buys } else { affordable.unheld_buys }.unwrap_or_default();
     (unheld / u64::from(cx.share_divisor(affordable.budget))).max(GENEROUS_CAP).min(unheld / 2)
 }
 

@@ -2,7 +2,7 @@
 
 use super::decision::DecisionInput;
 use super::{EffectiveLimits, LimitUsage};
-use crate::policy::Mode;
+use crate::policy::{Measure, Mode};
 use crate::pricing::Model;
 use crate::types::Scope;
 
@@ -33,15 +33,21 @@ impl Context<'_> {
 
     /// One call's share of a budget is the room that no call holds, divided by this.
     pub fn share_divisor(&self, budget: usize) -> u8 {
-        if self.is_pooled(budget) { 100 } else { 10 }
+        if self.is_pooled(budget) || self.is_line() { 100 } else { 10 }
     }
 
-    /// The part of a budget's room that lines of batches leave unheld, since a slice may hold the rest for hours.
+    pub fn is_line(&self) -> bool {
+        self.call.facts.batching.is_line()
+    }
+
+    /// The part of a budget's room that a line of a batch leaves unheld, since a slice may hold the rest for hours. Of a
+    /// pooled budget, a user's slices leave as much as they hold, so there is always some for the next user's.
     pub fn reserve(&self, budget: usize, room: i64) -> i64 {
-        match self.call.facts.batching.is_line() {
-            true if self.is_pooled(budget) => room / 2,
-            true => room / 10,
-            false => 0,
+        match self.limits.budgets[budget].rule.measure {
+            _ if !self.is_line() => 0,
+            _ if !self.is_pooled(budget) => room / 10,
+            Measure::Usd => self.limits.held_in_slices.nanodollars().max(room / 10),
+            _ => room / 2,
         }
     }
 

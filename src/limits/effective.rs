@@ -56,6 +56,8 @@ pub struct EffectiveLimits {
     pub user: Option<Subject>,
     /// For a call, how much its user may have at the provider's risk before their calls are paused.
     pub provider_risk_limit: Option<Money>,
+    /// For a line of a batch, what its user's lines in slices hold.
+    pub held_in_slices: Money,
     pub budgets: Vec<EffectiveBudget>,
     pub governors: Vec<EffectiveGovernor>,
     pub concurrency: Vec<EffectiveConcurrency>,

@@ -160,7 +160,9 @@ fn variant_on_model<'a>(
 
     let text = shortened_text(cx, &model, levels, options, &mut changes)?;
     let (input_bound, quote, expected) = price_input(cx, &model, &text.input)?;
-    let smallest_cap = floor.min(wanted_cap.unwrap_or(largest));
+    // A line of a batch can wait for a top-up, which is better than an answer that is cut.
+    let smallest_cap =
+        if cx.is_line() { floor.max(USEFUL_CAP).min(largest) } else { floor }.min(wanted_cap.unwrap_or(largest));
     Ok(Variant { model, edits, wanted_cap, smallest_cap, text, input_bound, quote, expected, changes })
 }
 

@@ -10,10 +10,11 @@ use super::error::Denial;
 use super::hold::HoldGuard;
 use super::identity::Identity;
 use super::limit_headers::LimitHeaders;
+use super::line::LineHooks;
 use super::permit::Permit;
 use super::state::Meter;
 use super::throttles::{CountTurn, read_throttles};
-use super::waiter::{OnLineWait, Waiter};
+use super::waiter::Waiter;
 use crate::config::LiveSettings;
 use crate::counters::StoreError;
 use crate::dialect::{BadRequest, Request, Untranslatable, can_be_counted};
@@ -46,7 +47,7 @@ pub struct AdmissionRequest<'a> {
     pub degrade_off: bool,
     pub hangup: &'a CancellationToken,
     /// Given for a line of a batch.
-    pub on_line_wait: Option<&'a OnLineWait>,
+    pub line: Option<&'a dyn LineHooks>,
 }
 
 /// The formats that a request can't be put in. They are found at most once, as that takes a pass over its body.
@@ -97,7 +98,7 @@ impl<'a> PendingAdmission<'a> {
     pub fn new(meter: &'a Arc<Meter>, asked: AdmissionRequest<'a>) -> Self {
         let permit = Permit::new(&meter.identifier, asked.live, asked.identity, Some(&asked.model.name));
         let (model, bytes) = (&asked.model.name, asked.request.body().len());
-        let waiter = Waiter::new(&meter.queues, permit, asked.hangup, model, bytes, asked.on_line_wait);
+        let waiter = Waiter::new(&meter.queues, permit, asked.hangup, model, bytes, asked.line);
         Self { meter, asked, waiter, counting: Counting::NotAsked }
     }
 
@@ -119,9 +120,12 @@ impl<'a> PendingAdmission<'a> {
             let purpose = Purpose::Call { task: &task.name };
             let mut limits = meter.identifier.limits(&settings.policy, caller, purpose, now).await?;
             limits.provider_risk_limit = Some(settings.config.provider_risk_limit);
-            // A call that waits on another replica can't go ahead of this one's lines.
-            if facts.batching.is_line() && meter.counters.is_shared() {
-                limits.spare_a_slot(&settings.policy);
+            if let Some(line) = self.asked.line {
+                limits.held_in_slices = line.held_in_slices();
+                // A call that waits on another replica can't go ahead of this one's lines.
+                if line.are_lines_slow() || meter.counters.is_shared() {
+                    limits.spare_a_slot(&settings.policy);
+                }
             }
             // A call that has a turn to be counted must not queue behind calls that are waiting for that turn.
             let has_waited_to_count = matches!(self.counting, Counting::Waited { .. });

@@ -157,7 +157,7 @@ impl Engine {
             may_be_too_large: false,
             degrade_off: false,
             hangup: &CancellationToken::new(),
-            on_line_wait: None,
+            line: None,
         };
         match PendingAdmission::new(&self.meter, asked).advance(request.facts(), &[], &mut draft).await {
             Ok(Progress::Admitted(guard, _)) => Some((draft, guard)),

@@ -7,30 +7,19 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::error::Denial;
+use super::line::{LineHooks, LineWait};
 use super::permit::Permit;
 use super::queues::{QueueEntry, QueueName, Ticket, WaitQueues};
 use crate::counters::StoreError;
 use crate::limits::{Cause, EffectiveLimits, LimitExceeded};
 use crate::policy::Task;
 use crate::shares::Principal;
-use crate::types::{Name, Scope};
+use crate::types::Scope;
 
 /// How soon a call that sleeps learns that it may no longer be sent. It is always asked again before it is.
 const PERMIT_PERIOD: Duration = Duration::from_secs(1);
 /// A line tries again at least this often, since a top-up, a reset or a new policy wakes no queue.
 const LONGEST_SLEEP_OF_A_LINE: Duration = Duration::from_secs(5);
-
-/// What a line of a batch is waiting for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LineWait {
-    /// Its turn on a governor, a pace or a concurrency cap.
-    Throttle(Name),
-    /// Room in a budget that other calls hold.
-    HeldRoom(Name),
-}
-
-/// Is told each time that a line has to wait.
-pub type OnLineWait = dyn Fn(LineWait) + Send + Sync;
 
 pub(super) struct Waiter<'a> {
     pub permit: Permit<'a>,
@@ -41,7 +30,7 @@ pub(super) struct Waiter<'a> {
     model: &'a str,
     body_bytes: usize,
     /// Set for a line of a batch, which waits until `hangup` whatever its task's `max_wait`.
-    on_line_wait: Option<&'a OnLineWait>,
+    line: Option<&'a dyn LineHooks>,
     queued: Option<Box<Queued<'a>>>,
     /// The call will wait no longer.
     pub is_last_try: bool,
@@ -62,11 +51,11 @@ impl<'a> Waiter<'a> {
         hangup: &'a CancellationToken,
         model: &'a str,
         body_bytes: usize,
-        on_line_wait: Option<&'a OnLineWait>,
+        line: Option<&'a dyn LineHooks>,
     ) -> Self {
         let task = &*permit.identity.task;
         let is_last_try = task.max_wait.is_zero();
-        Self { permit, queues, task, hangup, model, body_bytes, on_line_wait, queued: None, is_last_try }
+        Self { permit, queues, task, hangup, model, body_bytes, line, queued: None, is_last_try }
     }
 
     pub fn leave_admitted(&mut self) {
@@ -82,8 +71,8 @@ impl<'a> Waiter<'a> {
 
     /// Before its first try, a call of a background task goes behind the waiting calls of its class. Returns whether it waited.
     pub async fn let_others_go_first(&mut self, limits: &EffectiveLimits) -> Result<bool, Denial> {
-        if let Some(on_wait) = self.on_line_wait {
-            return Box::pin(self.go_behind_all_others(limits, on_wait)).await;
+        if let Some(line) = self.line {
+            return Box::pin(self.go_behind_all_others(limits, line)).await;
         }
         if !self.task.background || self.is_last_try || self.queued.is_some() {
             return Ok(false);
@@ -98,7 +87,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Before its first try, a line goes behind whatever waits on one of its throttles.
-    async fn go_behind_all_others(&mut self, limits: &EffectiveLimits, on_wait: &OnLineWait) -> Result<bool, Denial> {
+    async fn go_behind_all_others(&mut self, limits: &EffectiveLimits, line: &dyn LineHooks) -> Result<bool, Denial> {
         let mut busy = None;
         for (subject, name, _) in limits.throttles_with_filters().filter(|(.., filter)| filter.has_model(self.model)) {
             self.queues.note_line(subject, name);
@@ -107,7 +96,7 @@ impl<'a> Waiter<'a> {
         }
         let Some((queue, name)) = busy else { return Ok(false) };
         self.queued().and_then(|queued| queued.join_queues(queue, None)).ok_or(Denial::QueueFull)?;
-        on_wait(LineWait::Throttle(name.clone()));
+        line.note_wait(LineWait::Throttle(name.clone()));
         self.wait_for_turn().await.map(|()| true)
     }
 
@@ -121,18 +110,18 @@ impl<'a> Waiter<'a> {
             Cause::TooFast { .. } | Cause::TooManyAtOnce
                 if self.task.background || self.queues.is_used_by_lines(&subject, &refusal.limit) =>
             {
-                let class = self.on_line_wait.is_none().then(|| self.class(limits));
+                let class = self.line.is_none().then(|| self.class(limits));
                 (QueueName::Throttle(subject, refusal.limit.clone()), class)
             }
             _ => return Err(Denial::Refused(refusal)),
         };
-        if let Some(on_wait) = self.on_line_wait {
-            on_wait(if refusal.cause == Cause::Busy { LineWait::HeldRoom } else { LineWait::Throttle }(
+        if let Some(line) = self.line {
+            line.note_wait(if refusal.cause == Cause::Busy { LineWait::HeldRoom } else { LineWait::Throttle }(
                 refusal.limit.clone(),
             ));
         }
         match self.queued().and_then(|queued| queued.join_queues(queue, class)) {
-            None if self.on_line_wait.is_some() => return Err(Denial::QueueFull),
+            None if self.line.is_some() => return Err(Denial::QueueFull),
             None => self.is_last_try = true,
             // What it waits for may have come just before it joined, so a newcomer to a queue tries again first.
             Some(true) => {}
@@ -167,7 +156,7 @@ impl<'a> Waiter<'a> {
     /// Until it is notified, the end of `span` or the end of `max_wait`, whichever is first.
     async fn sleep(&mut self, span: Option<Duration>) -> Result<(), Denial> {
         let Some(queued) = &self.queued else { return Ok(()) };
-        let is_line = self.on_line_wait.is_some();
+        let is_line = self.line.is_some();
         let deadline =
             if is_line { Instant::now() + LONGEST_SLEEP_OF_A_LINE } else { queued.since + self.task.max_wait };
         let notify = queued.ticket.notify.clone();
@@ -192,7 +181,7 @@ impl<'a> Waiter<'a> {
     fn queued(&mut self) -> Option<&mut Queued<'a>> {
         if self.queued.is_none() {
             let caller = &self.permit.identity.caller;
-            let org_of_line = self.on_line_wait.and_then(|_| caller.subject(Scope::Org));
+            let org_of_line = self.line.and_then(|_| caller.subject(Scope::Org));
             let ticket = self.queues.ticket(Principal::of(caller), self.body_bytes, org_of_line)?;
             self.queued =
                 Some(Box::new(Queued { class: None, at_limit: None, ticket, since: Instant::now(), reported_ms: 0 }));

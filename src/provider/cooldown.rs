@@ -15,7 +15,7 @@ const LONGEST_CLOSURE: Duration = Duration::from_secs(300);
 const COLD_RATE: f64 = 16.0;
 /// The pace is dropped once it has grown this many times over.
 const WIDE_OPEN: f64 = 64.0;
-/// Even with no 429 in sight, background calls leave this far apart, so a batch isn't all in flight before the first.
+/// Even with no 429 in sight, background calls leave this far apart, so a flood isn't all in flight before the first.
 const BACKGROUND_GAP: Duration = Duration::from_millis(2);
 /// Timers are coarser than a fast pace, so a late call may make up this much lost time.
 const CATCH_UP: Duration = Duration::from_millis(4);
@@ -104,12 +104,12 @@ impl Cooldown {
     }
 
     /// Takes a turn for a call that may go now. The error is when to look again.
-    pub fn take_turn(&mut self, tokens: u64, is_background: bool, now: Instant) -> Result<(), Instant> {
+    pub fn take_turn(&mut self, tokens: u64, is_spaced: bool, now: Instant) -> Result<(), Instant> {
         let pause = self.pause(tokens, now);
         if !pause.is_zero() {
             return Err(now + pause);
         }
-        if let Some(gap) = self.gap(tokens, now).or(is_background.then_some(BACKGROUND_GAP)) {
+        if let Some(gap) = self.gap(tokens, now).or(is_spaced.then_some(BACKGROUND_GAP)) {
             let due = self.next_call.unwrap_or(now);
             if now < due {
                 return Err(due);

@@ -29,7 +29,8 @@ mod wire;
 
 pub use self::attempt::{MAX_REPLY_BYTES, Reply, Stream};
 pub use self::batch_api::{
-    BatchClient, BatchFailure, SliceBody, VendorAnswer, VendorBatch, VendorEnd, VendorOutcome, VendorResult,
+    BatchClient, BatchFailure, SliceBody, SliceWriter, VendorAnswer, VendorBatch, VendorEnd, VendorOutcome,
+    VendorResult,
 };
 pub use self::breaker::FAILURES_TO_OPEN;
 pub use self::client::vertex_version;

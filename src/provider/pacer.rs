@@ -199,7 +199,7 @@ impl State {
         if !wait.is_zero() {
             return Err(now + wait);
         }
-        self.cooldown.take_turn(call.tokens, call.is_background, now)?;
+        self.cooldown.take_turn(call.tokens, call.is_background && !call.is_line, now)?;
         let tokens = self.limits.most_taken(call.tokens, now);
         Ok(Ticket { at: now, sent: self.sent.add(tokens), tokens })
     }

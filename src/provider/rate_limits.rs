@@ -36,6 +36,8 @@ const OUTPUT_TOKENS: usize = 4;
 /// What a call is expected to take from a provider's limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct CallSize {
+    /// A line of a batch is background work whose batch bounds how many are in flight.
+    pub is_line: bool,
     pub tokens: u64,
     /// Background calls give way to the others.
     pub is_background: bool,
@@ -254,7 +256,9 @@ mod tests {
         let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let (mut limits, now) = (RateLimits::default(), Instant::now());
         limits.note(&Reported::read(&headers).unwrap(), Sent::default(), now, now);
-        limits.wait(CallSize { tokens, is_background: false }, 0, Sent::default(), None, now).as_millis()
+        limits
+            .wait(CallSize { tokens, is_background: false, is_line: false }, 0, Sent::default(), None, now)
+            .as_millis()
     }
 
     #[test]

@@ -50,6 +50,8 @@ pub struct Demand {
 /// One call's choices, and what it has met.
 pub struct Router {
     pub demand: Demand,
+    /// Whether the call is a line of a batch.
+    pub is_line: bool,
     pub(super) user: u64,
     affinity: Affinity,
     home: Option<Box<Home>>,
@@ -118,6 +120,7 @@ impl Router {
         let user = XxHash3_64::oneshot(user.as_bytes());
         Self {
             demand: Demand::default(),
+            is_line: false,
             user,
             affinity: Affinity::new(user, run),
             home,
@@ -136,7 +139,7 @@ impl Router {
             Debit::InputAndCap => input.saturating_add(cap),
             Debit::UncachedInput => input.saturating_sub(cached_input),
         };
-        CallSize { tokens, is_background: self.may_wait_until.is_some() }
+        CallSize { tokens, is_background: self.may_wait_until.is_some(), is_line: self.is_line }
     }
 
     pub fn is_bound_to_home(&self) -> bool {

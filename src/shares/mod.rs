@@ -12,7 +12,7 @@ mod weak_map;
 
 pub use self::keyed_locks::KeyedLocks;
 pub use self::pacing::RefusalPacer;
-pub use self::pool::{Pool, Share};
+pub use self::pool::{Pool, Share, pool_size_for};
 pub use self::principal::Principal;
 pub use self::rates::Rates;
 pub use self::text_work::{MAX_BYTES_IN_PLACE, TextWork};

@@ -37,6 +37,11 @@ pub struct Share {
     amount: usize,
 }
 
+/// The size of a pool of bodies: its usual one, or more if that is needed for a few of the largest.
+pub fn pool_size_for(usual: usize, max_body: usize) -> usize {
+    usual.max(max_body.saturating_mul(4))
+}
+
 impl Pool {
     /// Returns an empty share, which can then grow.
     pub fn share(&self, principal: Principal) -> Share {

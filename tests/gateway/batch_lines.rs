@@ -195,3 +195,69 @@ async fn the_shipped_saas_policy_gets_400_documents_through_on_every_plan() {
         rig.pass_seconds(60);
     }
 }
+
+#[tokio::test]
+async fn few_lines_keep_their_holds_while_the_provider_is_busy() {
+    let rig = start(roomy()).await;
+    rig.provider().always(Reply::error(429, "rate_limit_exceeded").header("retry-after", 30));
+    let batch = rig.submit(&chat_lines(50)).await;
+    rig.batch_waiting_for(&batch, "its turn at the provider").await;
+    eventually("the others to give up their holds", async || rig.running.meter.levels().holds == 3).await;
+    rig.cancel(&batch).await;
+    assert_eq!((rig.results(&batch).await.len(), rig.ledger().await.len()), (50, 0));
+}
+
+#[tokio::test]
+async fn slow_lines_leave_a_slot_for_calls() {
+    let (rig, first, rest) = (start(workers("limit: 2")).await, Gate::default(), Gate::default());
+    // Replicas leave one from the start.
+    let filled = if rig.running.meter.counters.is_shared() { 1 } else { 2 };
+    rig.provider().script((0..filled).map(|_| Reply::default().behind(&first)));
+    rig.provider().script([Reply::default().behind(&rest)]);
+    let batch = rig.submit(&chat_lines(4)).await;
+    rig.provider_has(filled).await;
+    rig.pass_seconds(60);
+    first.open();
+    rig.batch_when(&batch, "the slow lines", |seen| seen["succeeded"] == filled).await;
+    rig.provider_has(filled + 1).await;
+    rig.waiting(1).await;
+    assert_eq!((rig.chat().status().await, rig.provider().call_count()), (200, filled + 2));
+    rest.open();
+    assert_eq!(rig.results(&batch).await.len(), 4);
+}
+
+#[tokio::test]
+async fn a_line_waits_for_a_top_up_rather_than_have_its_answer_cut() {
+    let rig = start(budget("limit: $0.015")).await;
+    rig.batch_when(&rig.submit(&chat_lines(2)).await, "it to be stuck", |seen| {
+        seen["waiting_for"].to_string().contains("top-up")
+    })
+    .await;
+    assert_eq!(rig.sent_caps(), [Some(100)]);
+}
+
+#[tokio::test]
+async fn a_key_in_the_config_is_waited_for_and_may_be_rotated() {
+    const ROTATED: &str = "sg-rotated-0123456789abcdef";
+    let mut rig = start(budget("limit: $0.01")).await;
+    let batch = rig.submit(&chat_lines(2)).await;
+    rig.batch_waiting_for(&batch, "top-up").await;
+    let key_name = rig.batch_when(&batch, "it", |_| true).await["key"].take();
+    rig.site.change_config(json!({ "keys": [{ "name": "typo", "secret": APP_KEY }] }));
+    rig.running.reload().await;
+    rig.batch_waiting_for(&batch, "is not in the config").await;
+    rig.site.change_config(json!({ "keys": [{ "name": key_name, "secret": ROTATED }] }));
+    rig.running.reload().await;
+    rig.administer("POST /admin/users/ada/grants", json!({ "budget": "monthly", "amount": "$1" })).await;
+    rig.batch_when(&batch, "its end", |seen| seen["status"] == "completed").await;
+}
+
+#[tokio::test]
+async fn results_cannot_fill_the_storage_of_all_users() {
+    let mut config = without_batch_api();
+    config["batches"] = json!({ "max_stored_per_user": "60KB", "max_stored": "1MB" });
+    let rig = Rig::configured(roomy(), config).await;
+    let batch = rig.submit(&chat_lines(300).replace(":100,", ":500,")).await;
+    assert!(rig.batch_waiting_for(&batch, "room to store").await["succeeded"].as_u64() < Some(300));
+    assert_eq!(rig.upload("{}").user("bob").status().await, 200);
+}

@@ -186,7 +186,42 @@ async fn a_slice_that_the_vendor_has_lost_is_at_the_providers_risk() {
     let batch = rig.submit(&chat_lines(2)).await;
     vendor_has(&rig, 1).await;
     rig.provider().without_batch_api();
+    rig.batch_waiting_for(&batch, "no such route").await;
+    rig.pass_seconds(3600);
     assert_eq!(rig.results(&batch).await[0]["response"]["status_code"], 502);
     let rows = rig.rows(2).await;
     assert_eq!((total(&rows), rows[0].at_risk.provider.usd), (usd("0"), usd("0.005")));
+}
+
+#[tokio::test]
+async fn a_lines_cap_does_not_depend_on_its_place_in_the_file() {
+    let rig = start(budget("limit: $10")).await;
+    rig.provider().always(Reply::tokens(1));
+    rig.results(&rig.submit(&chat_lines(20).replace("\"max_tokens\":100,", "")).await).await;
+    assert_eq!(rig.sent_caps(), [None; 20]);
+}
+
+#[tokio::test]
+async fn one_users_slices_leave_room_in_a_pooled_budget_for_the_next_users() {
+    let rig = start(roomy().and("global: { budgets: { all: { limit: $0.40, resets: daily } } }")).await;
+    rig.provider().hold_batches();
+    for (earlier, user) in ["ada", "bob", "eve"].into_iter().enumerate() {
+        rig.submit_as(user, &chat_lines(100), |call| call).await;
+        vendor_has(&rig, earlier + 1).await;
+    }
+    assert_eq!((rig.provider().batch_sizes(), rig.chat().user("zoe").status().await), (vec![40, 20, 10], 200));
+}
+
+#[tokio::test]
+async fn an_unsent_slice_follows_its_model_to_another_provider() {
+    let mut rig = start(roomy()).await;
+    (0..100).for_each(|_| rig.provider().fault_next_batch(BatchFault::Status(529)));
+    let batch = rig.submit(&lines_of("claude", 2)).await;
+    rig.batch_waiting_for(&batch, "it is busy").await;
+    rig.site.change_config(json!({ "providers": { "anthropic": { "batches": false } } }));
+    let config = std::fs::read_to_string(rig.site.config_file()).unwrap().replace("\"anthropic\"", "\"renamed\"");
+    std::fs::write(rig.site.config_file(), config.replace("\"kind\": \"renamed\"", "\"kind\": \"anthropic\"")).unwrap();
+    rig.running.reload().await;
+    assert_eq!(rig.ended(&batch).await["request_counts"]["completed"], 2);
+    assert_settled(&rig, "0.02").await;
 }

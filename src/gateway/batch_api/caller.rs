@@ -14,7 +14,7 @@ use crate::gateway::ownership::claim_user;
 use crate::gateway::reply::{self, Response};
 use crate::meter::Identity;
 use crate::provider::{check_forwarded_headers, is_option};
-use crate::shares::Share;
+use crate::shares::{Share, pool_size_for};
 use crate::types::{Money, Name, Time};
 use crate::vendors::BatchApi;
 
@@ -102,7 +102,7 @@ impl<'a> BatchCaller<'a> {
 
     /// Raises an upload's share of memory to `bytes`.
     pub fn grow(&self, share: &mut Share, bytes: usize) -> Result<(), Failure> {
-        let pool_size = MAX_BYTES_OF_UPLOADS.max(self.context.settings.config.max_body.saturating_mul(4));
+        let pool_size = pool_size_for(MAX_BYTES_OF_UPLOADS, self.context.settings.config.max_body);
         let has_room = share.grow(bytes.saturating_sub(share.amount()), pool_size);
         has_room
             .then_some(())
@@ -120,7 +120,7 @@ impl<'a> BatchCaller<'a> {
 
     /// What a new batch keeps of this call.
     pub fn submission(&self, route: Route, endpoint: &str, results_kept_for: Duration) -> Result<Submission, Failure> {
-        let RequestContext { headers, key, .. } = self.context;
+        let RequestContext { headers, key, settings, .. } = self.context;
         check_forwarded_headers(headers).map_err(Failure::invalid)?;
         let kept = headers.iter().filter(|(name, _)| is_label(name) || is_option(name));
         let headers = Vec::from_iter(
@@ -136,10 +136,12 @@ impl<'a> BatchCaller<'a> {
             endpoint: endpoint.into(),
             key_hash: self.identity.credential.hash.0,
             key: key.name.clone(),
+            is_key_configured: settings.config.keys.iter().any(|it| it.hash == self.identity.credential.hash),
             task: self.identity.task.name.clone(),
             headers,
             address: self.identity.caller.ip.clone().unwrap_or_default(),
             metadata: None,
+            kept_for: self.storage().retention,
             results_kept_for,
         })
     }

@@ -12,14 +12,14 @@ pub enum Obstacle {
     Budget(Box<LimitExceeded>),
     /// No line can run until the user, the key or the policy changes.
     Account(String),
-    /// The key that made the batch is no longer valid.
+    /// The key that made the batch has been revoked, or has expired.
     Revoked,
     /// A provider or a store is away or busy.
     Outage(String),
     /// The provider failed this line, and may fail it every time.
     Failed(String),
-    /// The batch is stopping, or the gateway is.
-    Halted,
+    /// It gave up a wait: the batch or the gateway is stopping, or it had no seat.
+    Withdrawn,
 }
 
 impl Obstacle {
@@ -29,7 +29,7 @@ impl Obstacle {
             Some(refusal) if matches!(refusal.cause, Cause::Spent | Cause::TooExpensive { .. }) => {
                 Self::Budget(refusal.clone().into())
             }
-            _ if failure.is_caller_left() => Self::Halted,
+            _ if failure.is_caller_left() => Self::Withdrawn,
             _ if failure.is_bad_key() => Self::Revoked,
             _ if failure.is_blocked() => Self::Account(failure.message().to_owned()),
             _ if failure.may_pass() => Self::Outage(failure.message().to_owned()),
@@ -40,7 +40,7 @@ impl Obstacle {
     /// For a line that was admitted. `None` if it has a result, or may have been billed.
     pub(super) fn of_sent(sent: &Sent, attempts: u32, is_last_try: bool) -> Option<Self> {
         match sent {
-            Ok(Reply::Withdrawn) => Some(Self::Halted),
+            Ok(Reply::Withdrawn) => Some(Self::Withdrawn),
             Ok(Reply::Unavailable { why: Unavailable::TooLarge, .. }) => None,
             &Ok(Reply::Unavailable { why, .. }) => {
                 let text = Failure::unavailable(why, None).message().to_owned();

@@ -6,11 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::{BodyExt, Either};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::obstacle::Obstacle;
 use crate::batches::{Batch, LineReply};
-use crate::config::{Provider, SecretHash};
+use crate::config::{Provider, SecretHash, Settings};
 use crate::dialect::{Outgoing, Request};
 use crate::events::{Charge, Hold, Outcome};
 use crate::facts::{Batching, Feature, Route};
@@ -21,6 +22,7 @@ use crate::gateway::failover::Failover;
 use crate::gateway::failure::Failure;
 use crate::gateway::flight::{InFlightCall, Sent};
 use crate::gateway::headers::request_id_in;
+use crate::gateway::line_state::{LineState, SEATS_OF_A_BATCH};
 use crate::gateway::read::{ParsedCall, examine};
 use crate::gateway::relay::{Relayed, relay};
 use crate::gateway::reply::Response;
@@ -28,10 +30,10 @@ use crate::gateway::room::Peer;
 use crate::gateway::send::{prepare, send};
 use crate::gateway::settle::settle;
 use crate::gateway::state::Gateway;
-use crate::meter::{Identity, OnLineWait};
+use crate::meter::{Identity, LineHooks};
 use crate::policy::Task;
 use crate::provider::Router;
-use crate::types::Name;
+use crate::types::{Key, Name};
 use crate::vendors::BatchApi;
 
 /// A line keeps its hold while it waits for a provider, so after this long it gives that up and starts again.
@@ -44,7 +46,10 @@ pub struct LineCaller {
     user: Name,
     route: Route,
     key_hash: SecretHash,
+    /// The key's name, if it is from the config.
+    configured_key: Option<Name>,
     peer: Peer,
+    seats: Arc<Semaphore>,
     pub headers: HeaderMap,
     /// Ends every wait. A line that has been sent runs on.
     halt: CancellationToken,
@@ -88,6 +93,8 @@ impl LineCaller {
             user: batch.owner.user.clone(),
             route: submission.route,
             key_hash: SecretHash(submission.key_hash),
+            configured_key: submission.is_key_configured.then(|| submission.key.clone()),
+            seats: Arc::new(Semaphore::new(SEATS_OF_A_BATCH)),
             peer: Peer::without_connection(submission.address.clone()),
             headers: submission.headers.iter().filter_map(header).collect(),
             halt,
@@ -99,15 +106,18 @@ impl LineCaller {
         &self,
         body: Bytes,
         batching: Batching,
-        on_wait: Arc<OnLineWait>,
+        hooks: Arc<dyn LineHooks>,
     ) -> Result<AdmittedLine, Obstacle> {
+        let seated = self.halt.run_until_cancelled(LineState::seated(hooks, self.seats.clone())).await;
+        let line = seated.ok_or(Obstacle::Withdrawn)?;
         let (mut context, identity) = self.authenticate().await?;
-        context.on_line_wait = Some(on_wait);
+        context.line = Some(line);
         let (mut call, prompt, router) = match self.read(&mut context, identity, body, batching).await {
             Ok(read) => read,
             Err(failure) => return refuse(context, &failure).await.map(|reply| AdmittedLine::Refused(reply.into())),
         };
         let mut failover = Failover::new(router);
+        failover.router.is_line = true;
         let admitted = match admit(&mut context, &mut call, &prompt.request, &mut failover).await {
             Ok(admitted) => admitted,
             Err(failure) => return refuse(context, &failure).await.map(|reply| AdmittedLine::Refused(reply.into())),
@@ -124,13 +134,12 @@ impl LineCaller {
         let of_batch =
             |failure: Failure| Obstacle::of(&failure).unwrap_or(Obstacle::Account(failure.message().to_owned()));
         let (gateway, settings) = (self.gateway.clone(), self.gateway.settings.current());
-        let key = gateway.meter.identifier.authenticate(self.key_hash, &settings).await;
+        let key = gateway.meter.identifier.authenticate(self.current_key_hash(&settings)?, &settings).await;
         let key = key.map_err(|error| of_batch(Failure::store(error)))?.ok_or(Obstacle::Revoked)?;
         let (headers, peer, hangup) = (self.headers.clone(), self.peer.clone(), self.halt.clone());
         let arrival = Arrival { gateway, headers, path_fields: <_>::default(), peer, hangup, error_shape: self.route };
         let mut context = RequestContext::new(arrival, settings, key, self.route.into());
         let mut identity = context.identify(None).await.map_err(of_batch)?;
-        // A reload may have given the secret to someone else.
         if context.user() != self.user {
             return Err(Obstacle::Revoked);
         }
@@ -140,6 +149,15 @@ impl LineCaller {
         identity.task =
             Arc::new(Task { background: true, max_wait: MAX_WAIT_FOR_PROVIDER, ..Task::clone(&identity.task) });
         Ok((context, identity))
+    }
+
+    /// A key in the config goes on under its name when its secret is rotated, and is waited for while it is missing.
+    fn current_key_hash(&self, settings: &Settings) -> Result<SecretHash, Obstacle> {
+        let Some(name) = &self.configured_key else { return Ok(self.key_hash) };
+        let is_it = |key: &Key| key.name == name && key.user.as_ref().is_none_or(|user| *user == self.user);
+        let named = settings.config.keys.iter().filter(|configured| is_it(&configured.key));
+        let hash = named.map(|configured| configured.hash).max_by_key(|hash| *hash == self.key_hash);
+        hash.ok_or_else(|| Obstacle::Account(format!("The key `{name}` is not in the config.")))
     }
 
     /// No line counts as a loop, since a file may well ask one thing many times.
@@ -214,7 +232,7 @@ impl PlainLine {
             Err(given_up) => given_up,
         };
         // A durable hold ends only with a row, so it is settled even if the line is to be tried again.
-        let (obstacle, mut refusal) = (Obstacle::of(&given_up.1), Err(Obstacle::Halted));
+        let (obstacle, mut refusal) = (Obstacle::of(&given_up.1), Err(Obstacle::Withdrawn));
         finish(flight, prompt, Err(given_up), |reply| {
             refusal = obstacle.map_or(Ok(AdmittedLine::Refused(reply.into())), Err);
             std::future::ready(())
@@ -239,7 +257,7 @@ async fn finish<Recorded: Future<Output = ()>>(
                 record(reply_of(response, charge.clone()).await).await;
             }
             settle(flight, charge).await;
-            if was_cut { Err(Obstacle::Halted) } else { Ok(()) }
+            if was_cut { Err(Obstacle::Withdrawn) } else { Ok(()) }
         }
         // The provider streamed unasked. The stream settles the line as it is read.
         Relayed::Continuing(response) => {

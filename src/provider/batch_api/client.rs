@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::format::{SliceBody, VendorBatch};
+use super::format::{BOUNDARY, SliceBody, VendorBatch};
 use crate::config::Api;
 use crate::dialect::ProviderFailure;
 use crate::provider::attempt::MAX_ERROR_BYTES;
@@ -25,9 +25,9 @@ use crate::types::Name;
 use crate::vendors::BatchApi;
 
 const MAX_OBJECT_BYTES: usize = 16 << 20;
+/// Unlike other 5xx statuses, it is given before any work.
+const ANTHROPIC_OVERLOADED: u16 = 529;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-/// No line of JSON starts with a hyphen, so no slice can contain it.
-const BOUNDARY: &str = "spendgate-slice";
 
 #[derive(Clone, Copy)]
 pub struct BatchClient<'a> {
@@ -52,6 +52,20 @@ pub enum BatchFailure {
     Rejected,
 }
 
+impl BatchFailure {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Unavailable(Unavailable::Unreachable) => "it can't be reached, or has left the config",
+            Self::Unavailable(Unavailable::KeyRefused) | Self::Forbidden => "it refuses our key",
+            Self::Unavailable(Unavailable::NoCredit) => "our account has no credit",
+            Self::Unavailable(_) => "it is busy",
+            Self::InDoubt => "it gave no usable reply",
+            Self::NotFound => "it has no such route, batch or file",
+            Self::Rejected => "it found fault with the request",
+        }
+    }
+}
+
 #[derive(Deserialize)]
 struct Created {
     id: Name,
@@ -59,14 +73,8 @@ struct Created {
 
 impl BatchClient<'_> {
     /// Uploads the file that a batch on OpenAI's API is made from, and returns its id.
-    pub async fn upload(&self, slice: &str, body: &SliceBody) -> Result<Name, BatchFailure> {
-        let part = format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=");
-        let before = format!(
-            "{part}\"purpose\"\r\n\r\nbatch\r\n{part}\"file\"; filename=\"spendgate-{slice}.jsonl\"\r\n\
-             Content-Type: application/jsonl\r\n\r\n"
-        );
-        let form = [before.as_bytes(), &body.lines, format!("\r\n--{BOUNDARY}--\r\n").as_bytes()].concat();
-        let content = (&*format!("multipart/form-data; boundary={BOUNDARY}"), form.into());
+    pub async fn upload(&self, body: &SliceBody) -> Result<Name, BatchFailure> {
+        let content = (&*format!("multipart/form-data; boundary={BOUNDARY}"), body.request.clone());
         Ok(read_json::<Created>(self.send(Method::POST, "files", "", Some(content)).await?).await?.id)
     }
 
@@ -77,11 +85,11 @@ impl BatchClient<'_> {
                 let (endpoint, metadata) = (format!("/v1/{}", body.path), json!({ "spendgate_slice": slice }));
                 json!({ "input_file_id": file, "endpoint": endpoint, "completion_window": "24h", "metadata": metadata })
                     .to_string()
-                    .into_bytes()
+                    .into()
             }
-            None => [br#"{"requests":["#, &body.lines[..], b"]}"].concat(),
+            None => body.request.clone(),
         };
-        let sent = self.send(Method::POST, self.route(), "", Some(("application/json", request.into()))).await?;
+        let sent = self.send(Method::POST, self.route(), "", Some(("application/json", request))).await?;
         Ok(read_json::<Created>(sent).await?.id)
     }
 
@@ -173,6 +181,9 @@ impl BatchClient<'_> {
             Meaning::Refused(_) if status == StatusCode::CONFLICT => BatchFailure::Rejected,
             Meaning::Refused(refused) if refused.why == Unavailable::KeyRefused && !refused.is_certain => {
                 BatchFailure::Forbidden
+            }
+            Meaning::Refused(_) if status.as_u16() == ANTHROPIC_OVERLOADED => {
+                BatchFailure::Unavailable(Unavailable::Overloaded)
             }
             Meaning::Refused(_) if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => {
                 BatchFailure::InDoubt

@@ -7,17 +7,40 @@ use serde_json::value::RawValue;
 use crate::types::{Name, RowId, Time};
 use crate::vendors::BatchApi;
 
-/// The lines of a slice, as its vendor takes them: a file's contents, or the items of a list.
-pub struct SliceBody {
+/// No line of JSON starts with a hyphen, so no slice can contain it.
+pub(super) const BOUNDARY: &str = "spendgate-slice";
+
+/// Writes the request that carries a slice's lines: the form that uploads their file, or Anthropic's list of them.
+pub struct SliceWriter {
     api: BatchApi,
-    /// The lines' route, under the provider's base URL.
-    pub(super) path: &'static str,
-    pub(super) lines: Vec<u8>,
+    path: &'static str,
+    request: Vec<u8>,
+    has_lines: bool,
 }
 
-impl SliceBody {
-    pub fn new(api: BatchApi, path: &'static str) -> Self {
-        Self { api, path, lines: Vec::new() }
+pub struct SliceBody {
+    /// The lines' route, under the provider's base URL.
+    pub(super) path: &'static str,
+    pub(super) request: Bytes,
+}
+
+impl SliceWriter {
+    pub fn new(api: BatchApi, path: &'static str, slice: &str) -> Self {
+        let part = format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=");
+        let start = match api {
+            BatchApi::OpenAi => format!(
+                "{part}\"purpose\"\r\n\r\nbatch\r\n{part}\"file\"; filename=\"spendgate-{slice}.jsonl\"\r\n\
+                 Content-Type: application/jsonl\r\n\r\n"
+            ),
+            BatchApi::Anthropic => r#"{"requests":["#.to_owned(),
+        };
+        Self { api, path, request: start.into(), has_lines: false }
+    }
+
+    pub fn finish(mut self) -> SliceBody {
+        let end = if self.api == BatchApi::OpenAi { &format!("\r\n--{BOUNDARY}--\r\n") } else { "]}" };
+        self.request.extend_from_slice(end.as_bytes());
+        SliceBody { path: self.path, request: self.request.into() }
     }
 
     pub fn push(&mut self, custom_id: RowId, request: &[u8]) {
@@ -26,11 +49,11 @@ impl SliceBody {
                 (format!(r#"{{"custom_id":"{custom_id}","method":"POST","url":"/v1/{}","body":"#, self.path), "}\n")
             }
             BatchApi::Anthropic => {
-                let comma = if self.lines.is_empty() { "" } else { "," };
+                let comma = if std::mem::replace(&mut self.has_lines, true) { "," } else { "" };
                 (format!(r#"{comma}{{"custom_id":"{custom_id}","params":"#), "}")
             }
         };
-        [before.as_bytes(), request, after.as_bytes()].iter().for_each(|part| self.lines.extend_from_slice(part));
+        [before.as_bytes(), request, after.as_bytes()].iter().for_each(|part| self.request.extend_from_slice(part));
     }
 }
 

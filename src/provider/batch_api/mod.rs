@@ -4,4 +4,4 @@ mod client;
 mod format;
 
 pub use self::client::{BatchClient, BatchFailure};
-pub use self::format::{SliceBody, VendorAnswer, VendorBatch, VendorEnd, VendorOutcome, VendorResult};
+pub use self::format::{SliceBody, SliceWriter, VendorAnswer, VendorBatch, VendorEnd, VendorOutcome, VendorResult};

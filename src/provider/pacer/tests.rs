@@ -9,7 +9,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn call(is_background: bool) -> CallSize {
-    CallSize { tokens: 100, is_background }
+    CallSize { tokens: 100, is_background, is_line: false }
 }
 
 fn until(limit: Instant) -> Patience {
