@@ -18,7 +18,7 @@ use crate::gateway::{AdmittedLine, Obstacle, PlainLine};
 use crate::limits::LimitExceeded;
 
 /// No line starts while this much of the batch is in flight, or in slices that are being sent.
-const MAX_BYTES_BEING_SENT: usize = 4 << 20;
+const MAX_BYTES_BEING_SENT: usize = 4_000_000;
 /// A line that the provider fails this often gets the failure as its result.
 const MAX_FAILURES: u8 = 3;
 /// A line that doesn't fit a budget is put aside, since the next may be smaller. After so many in a row the batch waits.
@@ -60,6 +60,7 @@ impl Feeder<'_> {
     /// Tries one line, or waits until there may be one to try. `None` when the feeding is over.
     async fn step(&mut self) -> Option<()> {
         let job = self.job;
+        job.shared.keep_pace_with_ledger().await;
         self.wait_for_storage().await?;
         self.wait_for_room().await?;
         let Some((pending, line)) = self.next_line().await? else { return self.wait_for_lines_under_way().await };

@@ -85,7 +85,7 @@ impl<'a> Gathering<'a> {
                 lines: Vec::new(),
                 held: Money::ZERO,
             };
-            let writer = SliceWriter::new(api, outgoing.path, &slice.id);
+            let writer = SliceWriter::new(api, outgoing.path, &slice.id, MAX_BYTES + MAX_BYTES / 4);
             self.open.push(OpenSlice { slice, model, writer, memory: Vec::new() });
         }
         let OpenSlice { slice, writer, memory: its_memory, .. } = &mut self.open[index];

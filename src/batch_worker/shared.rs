@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use crate::types::{Money, Name};
 
 /// The lines that one user may have in flight as plain calls. An org may have twice as many, and everyone three times.
 pub(super) const MAX_LINES_IN_FLIGHT: usize = 64;
+const LINES_PER_FLUSH: u32 = 1024;
 
 pub(super) struct Shared {
     pub gateway: Arc<Gateway>,
@@ -26,13 +28,22 @@ pub(super) struct Shared {
     pub lines_at_vendors: AtomicU32,
     /// What each user's lines in slices hold.
     held: Mutex<HashMap<Name, Money>>,
+    lines_started: AtomicU32,
 }
 
 impl Shared {
     pub fn new(gateway: Arc<Gateway>) -> Arc<Self> {
-        let (tasks, memory, lines_at_vendors, held) = <_>::default();
+        let (tasks, memory, lines_at_vendors, held, lines_started) = <_>::default();
         let (lines_in_flight, long_reads) = (Turns::new(MAX_LINES_IN_FLIGHT), Turns::new(2));
-        Arc::new(Self { gateway, tasks, lines_in_flight, long_reads, memory, lines_at_vendors, held })
+        Arc::new(Self { gateway, tasks, lines_in_flight, long_reads, memory, lines_at_vendors, held, lines_started })
+    }
+
+    /// Has the ledger catch up every so often, so that however fast lines go, their rows don't pile up in memory.
+    pub async fn keep_pace_with_ledger(&self) {
+        if self.lines_started.fetch_add(1, Relaxed) % LINES_PER_FLUSH == LINES_PER_FLUSH - 1 {
+            // The ledger logs a failure, and tries again by itself.
+            let _ = self.gateway.meter.ledger.flush_to_sql().await;
+        }
     }
 
     pub fn held_by(&self, user: &Name) -> Money {

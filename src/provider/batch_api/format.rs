@@ -25,7 +25,8 @@ pub struct SliceBody {
 }
 
 impl SliceWriter {
-    pub fn new(api: BatchApi, path: &'static str, slice: &str) -> Self {
+    /// Room for `capacity` bytes takes no memory until it is written to, and growing would copy them.
+    pub fn new(api: BatchApi, path: &'static str, slice: &str, capacity: usize) -> Self {
         let part = format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=");
         let start = match api {
             BatchApi::OpenAi => format!(
@@ -34,7 +35,9 @@ impl SliceWriter {
             ),
             BatchApi::Anthropic => r#"{"requests":["#.to_owned(),
         };
-        Self { api, path, request: start.into(), has_lines: false }
+        let mut request = Vec::with_capacity(capacity);
+        request.extend_from_slice(start.as_bytes());
+        Self { api, path, request, has_lines: false }
     }
 
     pub fn finish(mut self) -> SliceBody {
