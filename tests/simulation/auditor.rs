@@ -22,7 +22,7 @@ use crate::world::World;
 #[derive(Default)]
 pub struct Auditor {
     pub failure: Option<String>,
-    /// The settlements of the durable holds, for any replica to make.
+    /// The settlements of the durable holds that are in no batch, for any replica to make.
     pub durable: Vec<(Settlement, EffectiveLimits)>,
     calls: BTreeMap<RowId, Call>,
     /// How many replicas were dismissed while a rebuild waited for them.
@@ -61,6 +61,9 @@ impl Auditor {
     }
 
     pub fn note_offer(&mut self, machine: usize, event: &Event) {
+        if matches!(event, Event::Hold(hold) if hold.call().is_durable && !hold.takes.slots.is_empty()) {
+            self.fail("a line for a slice fills a slot".to_owned());
+        }
         let call = self.calls.entry(event.id()).or_insert_with(|| Call {
             who: event.who().clone(),
             is_credit: matches!(event, Event::Credit(_)),
@@ -110,6 +113,10 @@ fn booked(world: &World, id: RowId) -> Option<([i64; 2], bool)> {
     Some(([cost + more, at_risk + more_at_risk], is_estimate && correction.is_none()))
 }
 
+pub fn is_booked_at_its_bill(world: &World, id: RowId) -> bool {
+    booked(world, id) == world.auditor.calls[&id].bill.map(|bill| ([bill, 0], false))
+}
+
 pub fn note_dismissal(world: &mut World, replica: &str) {
     let fleet = world.store.records.get("_fleet").map_or("", |record| &record.text);
     let fleet: serde_json::Value = serde_json::from_str(fleet).unwrap_or_default();
@@ -122,7 +129,12 @@ pub fn note_dismissal(world: &mut World, replica: &str) {
 /// The provider has taken a call, and will bill what `event` says. The first promise is checked here, since nothing
 /// else adds to a bill.
 pub fn note_bill(world: &mut World, process: &Process, event: &Event, limits: &EffectiveLimits) {
-    let (id, machine, [bill, _]) = (event.id(), process.link.machine, amounts(event));
+    note_bill_of(world, process, event, amounts(event)[0], limits);
+}
+
+/// The same, for a provider that works out its own bill.
+pub fn note_bill_of(world: &mut World, process: &Process, event: &Event, bill: i64, limits: &EffectiveLimits) {
+    let (id, machine) = (event.id(), process.link.machine);
     world.note("call", (machine, event.who().user.clone(), bill));
     let is_on_allowance = process.replica.is_on_allowance(id);
     let call = world.auditor.calls.get_mut(&id).unwrap();

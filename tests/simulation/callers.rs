@@ -4,9 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use spendgate::counters::{Commit, MAX_TRIES};
 use spendgate::events::{
-    AdmittedCall, Attribution, CallResult, CreditSpend, Decision, Event, Hold, Outcome, Settlement,
+    AdmittedCall, Attribution, CallResult, CreditSpend, Decision, Event, Hold, Outcome, RequestRecord, Settlement,
 };
-use spendgate::facts::CallFacts;
+use spendgate::facts::{Batching, CallFacts};
 use spendgate::limits::{
     Admission, Caller, DecisionInput, EffectiveLimits, Ending, LimitUsage, Purpose, Verdict, apportion, charge, decide,
     decide_credit, earmark,
@@ -14,18 +14,21 @@ use spendgate::limits::{
 use spendgate::policy::Policy;
 use spendgate::pricing::{Catalogue, Model, Per, Prices, Rate};
 use spendgate::types::{Account, Grant, Money, Name, RowId, Time, Unit, Usage};
+use spendgate::vendors::BatchApi;
 use tokio::time::sleep;
 
 use crate::auditor;
 use crate::process::Process;
+use crate::world::World;
 
 pub const CENT: i64 = 10_000_000;
 
-/// Input is free, and 1,000 tokens of output cost a cent.
+/// Input is free, and 1,000 tokens of output cost a cent. The provider has a batch API.
 static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     let rate = |cents| Some(Rate::listed(Money::from_nanodollars(cents * CENT), Per::Million));
     let prices = Prices { input: rate(0), output: rate(1000), ..Prices::default() };
-    Catalogue::new([Model { prices, max_output_tokens: Some(8000), ..Model::new("m".into(), "p".into()) }], |_| true)
+    let (max_output_tokens, batch_api) = (Some(8000), Some(BatchApi::OpenAi));
+    Catalogue::new([Model { prices, max_output_tokens, batch_api, ..Model::new("m".into(), "p".into()) }], |_| true)
 });
 
 /// Users come in pairs that share an org. Every third has a grant.
@@ -59,6 +62,19 @@ pub struct HeldCall {
 }
 
 impl HeldCall {
+    /// How much the provider writes.
+    pub fn draw_output(&self, world: &mut World) -> u64 {
+        let most = self.admission.output_bound;
+        if world.random.bool() { most } else { world.random.u64(..=most) }
+    }
+
+    /// Has the provider take the call.
+    pub fn bill(&self, world: &mut World, process: &Process) -> Settlement {
+        let settlement = self.settlement(self.draw_output(world));
+        auditor::note_bill(world, process, &Event::Settlement(Arc::new(settlement.clone())), &self.limits);
+        settlement
+    }
+
     /// The settlement once the provider has written so much.
     pub fn settlement(&self, output_tokens: u64) -> Settlement {
         let ending = Ending::Reported(Usage { output_tokens, ..Usage::default() });
@@ -100,27 +116,43 @@ async fn read_and_audit(process: &Process, limits: &EffectiveLimits) -> Option<L
     Some(usage)
 }
 
-pub async fn admit(process: &Process, user: usize, cap: Option<u64>, is_durable: bool) -> Option<HeldCall> {
+pub async fn admit(process: &Process, user: usize, cap: Option<u64>) -> Option<HeldCall> {
+    admit_line(process, user, cap, Batching::Off, None).await
+}
+
+pub async fn admit_line(
+    process: &Process,
+    user: usize,
+    cap: Option<u64>,
+    batching: Batching,
+    batch: Option<usize>,
+) -> Option<HeldCall> {
     let (policy, id) = (process.link.world.lock().policy.clone(), process.clock.new_id());
-    let limits = limits_of_call(&policy, user, id.time());
-    let facts = CallFacts { model: "m".into(), cap, n: 1, ..CallFacts::default() };
+    let mut limits = limits_of_call(&policy, user, id.time());
+    if batching.is_line() {
+        limits.spare_a_slot(&policy);
+    }
+    let facts = CallFacts { model: "m".into(), cap, n: 1, batching, ..CallFacts::default() };
     let who = attribution(&caller(&policy, user));
     let hold = |usage: &LimitUsage| {
         let admission = admission(&policy, &facts, &limits, usage)?;
         let (model, cap) = (Some("m".into()), admission.edits.cap);
         let decision = Decision { model, hold: admission.hold, cap, ..Decision::default() };
-        let call = Arc::new(AdmittedCall { id, who: who.clone(), decision, is_durable, ..AdmittedCall::default() });
+        let is_durable = admission.model.is_sliced(&facts);
+        let mut call = AdmittedCall { id, who: who.clone(), decision, is_durable, ..AdmittedCall::default() };
+        call.request.record =
+            batch.map(|batch| RequestRecord { batch: Some(batch.to_string().into()), batching, ..<_>::default() });
         let result = CallResult { outcome: Outcome::Interrupted, attempts: 1, ..CallResult::default() };
         let charge = charge(Ending::Died, &admission, &facts, id.time());
-        let if_interrupted = Settlement::new(call, charge, result);
+        let if_interrupted = Settlement::new(Arc::new(call), charge, result);
         let mut hold = Hold { if_interrupted, takes: admission.taken.clone() };
-        // A batch waits its turn elsewhere, and fills no slot.
-        hold.takes.slots.retain(|_| !is_durable);
         earmark(&mut hold, &limits, usage);
         let hold = Arc::new(hold);
         Some((Event::Hold(hold.clone()), (hold, admission)))
     };
     let (hold, admission) = decide_and_commit(process, &limits, hold).await?;
+    // The auditor wants the plan's own limits, with no slot spared.
+    let limits = limits_of_call(&policy, user, id.time());
     Some(HeldCall { hold, limits, admission, facts })
 }
 
@@ -140,7 +172,8 @@ fn admission(policy: &Policy, facts: &CallFacts, limits: &EffectiveLimits, usage
     if let Verdict::Admit(admission) = decide(&input, limits, usage) { Some(admission) } else { None }
 }
 
-/// One call, from its arrival to its settlement. A durable one is left for `settle_durable`.
+/// One call, from its arrival to its settlement. A durable one is left for `settle_durable`, so that replicas race to
+/// end it far more often than they do for a batch's.
 pub async fn call(process: Arc<Process>, user: usize) {
     let world = &process.link.world;
     let (cap, is_durable, falls_back, settles_twice, duration) = {
@@ -149,18 +182,13 @@ pub async fn call(process: Arc<Process>, user: usize) {
         let longest = if world.one_in(4) { 6000 } else { 400 };
         (cap, world.one_in(15), world.one_in(8), world.one_in(8), world.millis(0..longest))
     };
-    let Some(held) = admit(&process, user, cap, is_durable).await else { return };
+    let batching = if is_durable { Batching::InSlice } else { Batching::Off };
+    let Some(held) = admit_line(&process, user, cap, batching, None).await else { return };
     if falls_back && !is_durable {
         sleep(duration).await;
         return process.replica.release(&held.hold).await;
     }
-    let settlement = {
-        let (mut world, most) = (world.lock(), held.admission.output_bound);
-        let output_tokens = if world.random.bool() { most } else { world.random.u64(..=most) };
-        let settlement = held.settlement(output_tokens);
-        auditor::note_bill(&mut world, &process, &Event::Settlement(Arc::new(settlement.clone())), &held.limits);
-        settlement
-    };
+    let settlement = held.bill(&mut world.lock(), &process);
     if is_durable {
         return world.lock().auditor.durable.push((settlement, held.limits));
     }

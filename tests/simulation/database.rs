@@ -9,6 +9,8 @@ use spendgate::events::Event;
 use spendgate::types::{Name, RowId, Subject};
 use tokio::time::Instant;
 
+use crate::batches::Batch;
+
 #[derive(Clone, Default)]
 pub struct Database {
     pub events: BTreeMap<RowId, Event>,
@@ -17,6 +19,7 @@ pub struct Database {
     pub missed: BTreeSet<RowId>,
     /// Each with when it last checked in.
     pub replicas: BTreeMap<Name, Instant>,
+    pub batches: Vec<Batch>,
     pub epoch: i64,
     store: String,
 }

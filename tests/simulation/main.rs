@@ -1,7 +1,7 @@
 //! A deterministic simulation of three replicas, their stores, the provider and its callers, in virtual time.
 //!
-//! The replicas run the real protocol, state machine and `decide()`. Disks, SQL, the counter store and the network are
-//! models, and one seed picks all that they do. For more seeds, or one again:
+//! The replicas run the real protocol, state machine and `decide()`. Disks, SQL, the counter store, the network and
+//! the batch worker are models, and one seed picks all that they do. For more seeds, or one again:
 //!
 //! ```sh
 //! SEEDS=0..10000 cargo test --release --test simulation -- --nocapture every_seed
@@ -9,12 +9,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod auditor;
+mod batches;
 mod callers;
 mod database;
 mod faults;
 mod network;
 mod process;
 mod run;
+mod worker;
 mod world;
 
 use std::collections::BTreeMap;
@@ -52,7 +54,9 @@ fn every_seed_keeps_the_promises() {
 
     // A simulation in which nothing happens would pass too.
     let rare = ["correction", "refund", "on the allowance", "written through", "lost with the store", "late delivery"];
-    for what in rare.into_iter().filter(|_| reports.len() >= 200) {
+    let of_batches =
+        ["slice taken over", "slice found", "orphan hold", "line expired at the vendor", "plain line sent again"];
+    for what in rare.into_iter().chain(of_batches).filter(|_| reports.len() >= 200) {
         assert!(seen.contains_key(what), "no seed had: {what}");
     }
 }

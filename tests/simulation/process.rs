@@ -74,6 +74,7 @@ impl Process {
                 let _ = process.ledger.flush().await;
             }
         });
+        process.spawn(crate::worker::run_batches);
         Some(process)
     }
 

@@ -18,11 +18,11 @@ use tokio::time::{Instant, sleep};
 use crate::callers::{self, CENT};
 use crate::faults::Fleet;
 use crate::world::{MACHINES, START, Sabotage, Server, Shared, World};
-use crate::{auditor, database};
+use crate::{auditor, batches, database};
 
 const BUSY_TIME: Duration = Duration::from_secs(12);
-/// For the last fault and call to end, a lease to lapse, and the repairs to be made.
-const MAX_CALM_TIME: Duration = Duration::from_secs(40);
+/// For the last fault, call and batch to end, a lease to lapse, and the repairs to be made.
+const MAX_CALM_TIME: Duration = Duration::from_secs(60);
 /// Each pair of users is busy for this long, so that some budget is always near its end.
 const TURN: Duration = Duration::from_secs(3);
 
@@ -67,10 +67,10 @@ pub fn rebuilds_beside_a_sick_replica(calls: usize) -> bool {
         }
         let [sick, healthy] = [0, 1].map(|machine| fleet.process(machine).unwrap());
         sleep(lease).await;
-        assert!(callers::admit(&sick, 1, Some(1), false).await.is_some());
+        assert!(callers::admit(&sick, 1, Some(1)).await.is_some());
         fleet.world.lock().machines[0].cut_until[Server::Database as usize] = Some(Instant::now() + 100 * lease);
         for _ in 0..calls {
-            assert!(callers::admit(&sick, 1, Some(1), false).await.is_some());
+            assert!(callers::admit(&sick, 1, Some(1)).await.is_some());
         }
         fleet.world.lock().store = <_>::default();
         sleep(4 * lease).await;
@@ -96,6 +96,7 @@ fn new_world(seed: u64, sabotage: Option<Sabotage>) -> Shared {
         store: <_>::default(),
         store_run: 1,
         database: <_>::default(),
+        vendor: <_>::default(),
         auditor: <_>::default(),
         digest: <_>::default(),
         counts: <_>::default(),
@@ -112,6 +113,9 @@ async fn be_busy(fleet: &Arc<Fleet>) {
             }
             // Calls come in bursts, to all replicas at once.
             let user = 2 * (began.elapsed().as_secs() / TURN.as_secs()) as usize + world.random.usize(..2);
+            if world.one_in(10) {
+                batches::submit(world, user);
+            }
             let key = world.random.bool().then(|| format!("{user}:{}", world.random.u8(..3)).into());
             let (kind, burst) = (world.random.u8(..10), if world.one_in(4) { 5 } else { 1 });
             for process in (0..burst).filter_map(|_| fleet.process(world.random.usize(..MACHINES))) {
@@ -128,7 +132,7 @@ async fn be_busy(fleet: &Arc<Fleet>) {
     fleet.world.lock().trouble = 0;
 }
 
-/// Waits until nothing is left to happen, settling the durable holds meanwhile.
+/// Waits until nothing is left to happen, settling the durable holds that are in no batch meanwhile.
 async fn calm_down(fleet: &Fleet) {
     let began = Instant::now();
     sleep(Duration::from_secs(6)).await;
@@ -137,20 +141,24 @@ async fn calm_down(fleet: &Fleet) {
         {
             let world = fleet.world.lock();
             let holds = world.database.holds.values().map(|(_, hold)| hold).filter(|hold| database::is_durable(hold));
-            for (hold, process) in holds.zip(processes.iter().cycle()) {
+            for (hold, process) in holds.filter(|hold| batches::batch_of(hold).is_none()).zip(processes.iter().cycle())
+            {
                 let (settlement, limits) = end_of_durable(&world, hold);
                 process.spawn(|process| async move { process.replica.settle(settlement.into(), &limits).await });
             }
             let is_whole = world.database.replicas.len() == MACHINES && processes.len() == MACHINES;
             let is_stored = world.store.entries.is_empty() && world.database.holds.is_empty();
             let is_idle = processes.iter().all(|process| process.replica.is_idle() && process.ledger.is_flushed());
-            if is_whole && is_stored && is_idle && world.database.missed.is_empty() {
+            let have_batches_ended = world.database.batches.iter().all(|batch| batch.has_ended);
+            if is_whole && have_batches_ended && is_stored && is_idle && world.database.missed.is_empty() {
                 return;
             }
         }
         sleep(Duration::from_millis(700)).await;
     }
-    fleet.world.lock().auditor.fail("the fleet never came to rest".to_owned());
+    let world = &mut *fleet.world.lock();
+    let (holds, unended) = (world.database.holds.len(), world.database.batches.iter().filter(|it| !it.has_ended));
+    world.auditor.fail(format!("the fleet never came to rest, with {holds} holds and {} batches", unended.count()));
 }
 
 /// A durable hold whose call was never sent is settled with no charge, as its owner would on finding it.
@@ -163,6 +171,7 @@ fn end_of_durable(world: &World, hold: &Event) -> (Settlement, EffectiveLimits) 
 }
 
 async fn audit(fleet: &Fleet) {
+    batches::check_end(&mut fleet.world.lock());
     auditor::check_end(&mut fleet.world.lock());
     let (policy, users) = (fleet.world.lock().policy.clone(), 2 * (BUSY_TIME.as_secs() / TURN.as_secs()) as usize);
     for (user, now) in (0..users).flat_map(|user| [START, START + BUSY_TIME].map(|now| (user, now))) {

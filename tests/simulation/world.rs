@@ -15,6 +15,7 @@ use spendgate::types::{Name, Time};
 use tokio::time::Instant;
 
 use crate::auditor::Auditor;
+use crate::batches::Vendor;
 use crate::database::Database;
 
 pub const MACHINES: usize = 3;
@@ -36,6 +37,7 @@ pub struct World {
     /// Goes up when the store's server restarts or fails over.
     pub store_run: u32,
     pub database: Database,
+    pub vendor: Vendor,
     /// Of 1,000 messages, how many are lost, repeated or slow.
     pub trouble: u32,
     pub auditor: Auditor,
@@ -51,7 +53,7 @@ pub struct Machine {
     pub is_disk_full: bool,
     pub skew_ms: i64,
     /// Until when it is cut off from each `Server`.
-    pub cut_until: [Option<Instant>; 2],
+    pub cut_until: [Option<Instant>; 3],
     /// Until when its messages are slow, which lets the other replicas act between any two of its steps.
     pub slow_until: Option<Instant>,
 }
@@ -60,9 +62,11 @@ pub struct Machine {
 pub enum Server {
     Store,
     Database,
+    /// The provider's batch API.
+    Vendor,
 }
 
-/// A rule of the protocol to break on purpose, between a replica and its stores.
+/// A rule of the protocol to break on purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     /// A hold is placed however far the counters have moved since it was decided.
@@ -75,11 +79,22 @@ pub enum Sabotage {
     SkipWriteThrough,
     /// A dismissed replica's holds aren't booked.
     SkipBooking,
+    /// A batch's new worker sends the stored slices again.
+    ResendSlices,
+    /// A worker ends the holds that it takes for orphans, without making sure that the batch is still its own.
+    ReleaseWithoutClaim,
 }
 
 impl Sabotage {
-    pub const ALL: [Self; 5] =
-        [Self::IgnorePreconditions, Self::IgnoreStages, Self::SkipRepair, Self::SkipWriteThrough, Self::SkipBooking];
+    pub const ALL: [Self; 7] = [
+        Self::IgnorePreconditions,
+        Self::IgnoreStages,
+        Self::SkipRepair,
+        Self::SkipWriteThrough,
+        Self::SkipBooking,
+        Self::ResendSlices,
+        Self::ReleaseWithoutClaim,
+    ];
 }
 
 impl World {
