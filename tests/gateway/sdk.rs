@@ -1,5 +1,7 @@
 //! The vendors' official packages, pointed at the gateway with only a base URL and a key.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -34,6 +36,12 @@ async fn drive(program: &str, script: &str, refusals: usize) -> Rig {
 
     let mut command = Command::new(program);
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sdk").join(script));
+    run_against(&rig, command, refusals).await;
+    rig
+}
+
+/// Returns what the command printed.
+async fn run_against(rig: &Rig, mut command: Command, refusals: usize) -> String {
     command.env("OPENAI_BASE_URL", format!("http://{}/v1", rig.address)).env("OPENAI_API_KEY", APP_KEY);
     command.env("ANTHROPIC_BASE_URL", format!("http://{}", rig.address)).env("ANTHROPIC_API_KEY", APP_KEY);
     command.env("GOOGLE_GEMINI_BASE_URL", format!("http://{}", rig.address)).env("GEMINI_API_KEY", APP_KEY);
@@ -44,7 +52,7 @@ async fn drive(program: &str, script: &str, refusals: usize) -> Rig {
     assert_eq!(total(&rows), rig.provider().bill());
     let refused = rows.iter().filter(|row| row.outcome == Outcome::Refused);
     assert_eq!(refused.count(), refusals, "the SDK must not retry a refusal");
-    rig
+    finished.stdout
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -73,6 +81,34 @@ async fn every_package_finishes_a_tool_loop_on_every_format() {
     for path in ["/chat/completions", "/responses", "/messages", "enerateContent"] {
         assert_eq!(calls.iter().filter(|call| call.path.contains(path)).count(), 16, "{path}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs `python3` with the packages in tests/sdk/requirements.txt"]
+async fn both_batch_apis_for_python() {
+    let rig = drive("python3", "batch_clients.py", 0).await;
+    assert!(!rig.provider().batch_sizes().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs `python3` with the packages in tests/sdk/requirements.txt"]
+async fn the_recipe_in_the_docs_imports_400_documents_under_the_saas_policy() {
+    let (root, site) = (Path::new(env!("CARGO_MANIFEST_DIR")), Site::new(roomy(), json!({})).await);
+    fs::copy(root.join("policies/saas.yaml"), site.path("policy.yaml")).unwrap();
+    fs::create_dir(site.path("documents")).unwrap();
+    let names = BTreeSet::from_iter((0..400).map(|number| format!("{number}.txt")));
+    for name in &names {
+        fs::write(site.path("documents").join(name), format!("This is {name}.\n").repeat(100)).unwrap();
+    }
+    let rig = Rig::open(site, Clock::system()).await;
+
+    let (docs, mut command) = (fs::read_to_string(root.join("docs/batches.md")).unwrap(), Command::new("python3"));
+    command.args(["-c", between(&docs, "```python\n", "```")]).current_dir(rig.site.folder.path());
+    let printed = run_against(&rig, command, 0).await;
+
+    let answered = printed.lines().filter(|line| line.contains("'choices'")).filter_map(|line| line.split(' ').next());
+    assert_eq!(BTreeSet::from_iter(answered.map(str::to_owned)), names, "{printed}");
+    assert_eq!((printed.lines().count(), rig.ledger().await.len()), (400, 400));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,9 +2,11 @@
 // The package finds the gateway by OPENAI_BASE_URL and OPENAI_API_KEY, as an unchanged app would.
 
 import assert from "node:assert/strict";
+import { Blob } from "node:buffer";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
-import OpenAI from "openai";
+import OpenAI, { toFile } from "openai";
 
 const ANSWER = " word".repeat(20);
 const messages = [{ role: "user", content: "Say hello." }];
@@ -45,4 +47,18 @@ test("a spent budget", async () => {
   const ask = () => client("spender", "tiny").chat.completions.create({ model: "standard", messages });
   await ask();
   await assert.rejects(ask, { status: 402, code: "budget_exceeded" });
+});
+
+test("an upload and a batch", { timeout: 30_000 }, async () => {
+  const { files, batches } = client();
+  const endpoint = "/v1/chat/completions";
+  const line = JSON.stringify({ custom_id: "a", method: "POST", url: endpoint, body: { model: "standard", messages } });
+  const file = await files.create({ file: await toFile(new Blob([line]), "lines.jsonl"), purpose: "batch" });
+  let batch = await batches.create({ input_file_id: file.id, endpoint, completion_window: "24h" });
+  while (["validating", "in_progress"].includes(batch.status)) {
+    await setTimeout(50);
+    batch = await batches.retrieve(batch.id);
+  }
+  const result = await (await files.content(batch.output_file_id)).json();
+  assert.deepEqual([result.custom_id, result.response.body.choices[0].message.content], ["a", ANSWER]);
 });
