@@ -20,6 +20,7 @@ max_body: 32MB
 drain: 25s                        # how long a shutdown waits for calls in flight
 # provider_risk_limit: $25        # a user whose calls time out for this much in an hour is paused
 # retention: 400days              # of the ledger's rows and rotated cost logs; totals stay
+# batches: { retention: 7days }   # of batches' prompts and answers; 30days by default
 # tls: { cert: cert.pem, key: key.pem }   # `admin` takes one too
 
 ## Webhooks for alerts. A Slack incoming webhook works as it is.

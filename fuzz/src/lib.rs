@@ -3,6 +3,7 @@
 //! `tests/commands/fuzzing.rs` runs the same checks on `seeds/`, so they stay in step with the code.
 
 pub mod amount;
+pub mod batch;
 pub mod journal;
 mod providers;
 pub mod request;

@@ -93,7 +93,12 @@ pub(super) async fn release_orphans(job: &Job, in_slices: &HashSet<RowId>) -> Op
     let is_orphan = |hold: &Arc<Hold>| {
         hold.call().request.record.as_ref().is_some_and(|record| record.batch == id) && !in_slices.contains(&hold.id())
     };
-    release(job, holds.into_iter().filter_map(as_hold).filter(is_orphan)).await
+    let orphans = Vec::from_iter(holds.into_iter().filter_map(as_hold).filter(is_orphan));
+    if !orphans.is_empty() {
+        // A write proves that the batch is still this worker's. Otherwise these may be the live holds of the next.
+        job.record([]).await.then_some(())?;
+    }
+    release(job, orphans.into_iter()).await
 }
 
 async fn release(job: &Job, holds: impl Iterator<Item = Arc<Hold>>) -> Option<()> {

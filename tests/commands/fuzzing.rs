@@ -29,4 +29,4 @@ macro_rules! targets {
     )+};
 }
 
-targets!(amount, journal, request, schedule, stream);
+targets!(amount, batch, journal, request, schedule, stream);
