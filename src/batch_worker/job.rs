@@ -1,6 +1,5 @@
-//! One batch while this process works on it: the state that its tasks share.
+//! One batch while this process works on it: what its tasks share, and how they tell each other of changes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::backoff::Backoff;
 use super::shared::{MAX_LINES_IN_FLIGHT, Shared};
+use super::state::{MAX_LINES_AT_VENDOR, State};
 use crate::batches::{
     Batch, BatchError, Batches, Claim, LinePlace, LineResult, Progress, RawLine, Slice, Unrun, Wait, WaitKind,
 };
@@ -22,10 +22,6 @@ use crate::types::{Money, Time};
 
 /// The bound on the lines of all batches that are in memory, unless four of `max_body` are more.
 const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
-/// Each line at a vendor has a hold, which the counters keep in memory.
-const MAX_LINES_AT_VENDOR: u32 = 10_000;
-/// How many lines may be in flight at first. Each that is answered adds one.
-const FIRST_WINDOW: usize = 8;
 /// A line that takes this long is too long for a call to wait behind.
 const SLOW_LINE: Duration = Duration::from_secs(2);
 
@@ -50,43 +46,6 @@ pub(super) struct Job {
     pub recorded: watch::Sender<Option<u64>>,
 }
 
-#[derive(Default)]
-pub(super) struct State {
-    pub progress: Progress,
-    /// By index, whether a line has its result.
-    is_done: Vec<bool>,
-    pub unrecorded: Vec<LineResult>,
-    pub version: u64,
-    /// Why the batch is stopping, with the cause that its unrun lines are given.
-    pub stop: Option<(Unrun, String)>,
-    /// Lines to try again, after those that haven't been tried.
-    pub again: VecDeque<PendingLine>,
-    pub lines_in_flight: usize,
-    /// Of the lines that are in flight, or in slices that haven't been sent yet.
-    pub bytes_in_memory: usize,
-    pub slices: usize,
-    /// How many lines the vendor is thought to take at once. It is 0 if it has no batch API after all.
-    pub vendor_room: u32,
-    /// How many lines may be in flight.
-    pub window: usize,
-    pub are_lines_slow: bool,
-    /// While a provider or a store is failing, no line starts before `resume_at`.
-    setbacks: Backoff,
-    pub resume_at: Option<Instant>,
-    /// When the budget that it waits for resets.
-    pub resets_at: Option<Time>,
-}
-
-/// A line that has no result yet.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct PendingLine {
-    pub place: LinePlace,
-    /// How often the provider has failed it.
-    pub failures: u8,
-    /// Its vendor turned down a slice that it was in.
-    pub must_be_plain: bool,
-}
-
 /// Counts a line's bytes as in memory, until it is dropped.
 pub(super) struct InMemory {
     job: Arc<Job>,
@@ -102,9 +61,7 @@ pub(super) struct Running {
 impl Job {
     pub fn new(shared: Arc<Shared>, claim: Claim, batch: Batch, leave: CancellationToken) -> Arc<Self> {
         let (halt, (wake, limits_changed, is_dirty)) = (leave.child_token(), <_>::default());
-        let progress = Progress { at_vendor: 0, ..batch.progress.clone() };
-        let state =
-            Mutex::new(State { progress, vendor_room: MAX_LINES_AT_VENDOR, window: FIRST_WINDOW, ..State::default() });
+        let state = Mutex::new(State::new(Progress { at_vendor: 0, ..batch.progress.clone() }));
         let (caller, recorded) =
             (LineCaller::new(shared.gateway.clone(), &batch, halt.clone()), watch::Sender::new(Some(0)));
         Arc::new(Self { shared, claim, batch, caller, leave, halt, state, wake, limits_changed, is_dirty, recorded })
@@ -271,11 +228,6 @@ impl Job {
         self.batches().lines_from(&self.batch.input_file, place).next().await
     }
 
-    /// Sleeps, unless the batch is left first. Returns whether it is still this process's.
-    pub async fn pause(&self, span: Duration) -> bool {
-        self.leave.run_until_cancelled(sleep(span)).await.is_some()
-    }
-
     /// Tries a read or a write until the store does it. `None` if the batch is left first, or turns out to be gone.
     pub async fn persist<T, Tried: Future<Output = Result<T, impl Into<anyhow::Error>>>>(
         &self,
@@ -288,21 +240,8 @@ impl Job {
                 Err(error) if matches!(error.downcast_ref(), Some(BatchError::Gone)) => self.leave.cancel(),
                 Err(error) => errors.note(Err(error)),
             }
-            self.pause(backoff.next()).await.then_some(())?;
+            self.leave.run_until_cancelled(sleep(backoff.next())).await?;
         }
-    }
-}
-
-impl State {
-    pub fn is_done(&self, index: u32) -> bool {
-        self.is_done.get(index as usize) == Some(&true)
-    }
-
-    /// Returns whether the line had no result before.
-    pub fn mark_done(&mut self, index: u32) -> bool {
-        let index = index as usize;
-        self.is_done.resize(self.is_done.len().max(index + 1), false);
-        !std::mem::replace(&mut self.is_done[index], true)
     }
 }
 

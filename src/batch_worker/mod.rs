@@ -18,6 +18,7 @@ mod search;
 mod shared;
 mod slice;
 mod slice_results;
+mod state;
 mod worker;
 
 pub use self::worker::run_batches;

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::job::{InMemory, Job, PendingLine};
+use super::job::{InMemory, Job};
 use super::search::{Finding, Search};
 use super::slice_results::{collect, give_up, has_open_holds, release_holds};
+use super::state::PendingLine;
 use crate::batches::{Slice, WaitKind};
 use crate::config::Provider;
 use crate::provider::{BatchClient, BatchFailure, Endpoint, SliceBody, Unavailable, VendorBatch, VendorEnd};

@@ -3,8 +3,8 @@
 use sqlx::AssertSqlSafe;
 
 use super::batch::{Maker, Viewer};
+use super::order::Order;
 use super::store::{BatchError, Batches};
-use super::table::Order;
 use crate::config::BatchStorage;
 use crate::db::{self, Connection, DbError, FromRow, SqlRow};
 use crate::types::{Name, Time};

@@ -4,6 +4,7 @@ use sqlx::AssertSqlSafe;
 
 use super::batch::{Batch, COMPLETION_WINDOW, Maker, Submission, Viewer, api_name};
 use super::files::StoredFile;
+use super::order::Order;
 use super::progress::Progress;
 use super::store::{BatchError, Batches};
 use crate::db::{self, Connection, DbError, to_json};
@@ -29,27 +30,6 @@ pub struct Filter<'a> {
     pub org: Option<&'a str>,
     pub api: Option<BatchApi>,
     pub only_unended: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    NewestFirst,
-    OldestFirst,
-}
-
-impl Order {
-    /// The SQL that takes the rows after the id in `parameter`, in this order.
-    pub(super) fn after(self, parameter: &str) -> String {
-        match self {
-            Self::NewestFirst => format!("id < {parameter} ORDER BY id DESC"),
-            Self::OldestFirst => format!("id > {parameter} ORDER BY id"),
-        }
-    }
-
-    /// That parameter's value. For a first page it is one that comes before every id.
-    pub(super) fn start(self, after: Option<&str>) -> &str {
-        after.unwrap_or(if self == Self::NewestFirst { "g" } else { "" })
-    }
 }
 
 impl Viewer {

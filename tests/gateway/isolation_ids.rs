@@ -105,7 +105,8 @@ async fn no_route_passes_on_a_stored_id_without_asking_who_owns_it() {
 
         // The same requests do get through for the owner, unless the gateway answers the route itself.
         join_all(requests_naming(&rig, route, "resp_of_ada").into_iter().map(Call::status)).await;
-        let is_local = route.0 == "GET" && route.1.starts_with("models") || route.1.starts_with("spendgate/");
+        let is_local = route.0 == "GET" && route.1.starts_with("models")
+            || ["spendgate/", "files", "batches", "messages/batches"].iter().any(|start| route.1.starts_with(start));
         assert_eq!(reached_provider(&rig, "resp_of_ada") == before, is_local, "{route:?}");
     }
 }

@@ -92,7 +92,7 @@ async fn the_model_list_has_only_what_can_be_called() {
 #[tokio::test]
 async fn an_unmetered_route_is_never_forwarded() {
     let rig = Rig::start(roomy()).await;
-    for route in ["batches", "files", "responses/compact", "chat/completions/extra"] {
+    for route in ["uploads", "threads/runs", "responses/compact", "chat/completions/extra"] {
         let answer = rig.post(route, json!({ "model": "standard" })).await;
         assert_eq!(answer.status, 404, "{route}");
         assert!(answer.error()["message"].as_str().unwrap().contains("meter"), "{answer:?}");

@@ -31,9 +31,7 @@ async fn every_route_of_the_router_is_stopped_by_a_limit() {
         };
         assert_eq!(call.status().await, 402, "{path}");
     }
-    for path in
-        ["batches", "files", "fine_tuning/jobs", "realtime/client_secrets", "responses/compact", "messages/batches"]
-    {
+    for path in ["uploads", "threads/runs", "fine_tuning/jobs", "realtime/client_secrets", "responses/compact"] {
         assert_eq!([rig.post(path, json!({})).status().await, rig.get(path).status().await], [404; 2], "{path}");
     }
     assert!(rig.rows(METERED_ROUTES.len() as u64).await.iter().all(|row| row.outcome == Outcome::Refused));
@@ -157,7 +155,7 @@ async fn an_azure_deployment_names_the_model() {
     }
     assert_eq!(rig.sent_models(), ["cheap", "embedder", "standard", "standard"]);
     assert_eq!(azure(rig.get(""), "models").await.json()["object"], "list");
-    azure(rig.get(""), "deployments/cheap/files").await.fails_with(404, "not_found");
+    azure(rig.get(""), "deployments/cheap/assistants").await.fails_with(404, "not_found");
 
     rig.provider().always(Reply::json(&json!({ "text": "Hello." })));
     assert_eq!(
@@ -197,7 +195,7 @@ async fn anthropics_clients_page_through_the_models() {
 
     let model = get("models/cheap%5B1m%5D").await.json();
     assert_eq!(json!([model["id"], model["type"], model["max_tokens"]]), json!(["cheap", "model", 16_384]));
-    for (path, status) in [("models/reader", 404), ("models?limit=x", 400), ("files", 404)] {
+    for (path, status) in [("models/reader", 404), ("models?limit=x", 400), ("skills", 404)] {
         let answer = get(path).await;
         assert_eq!((answer.status, &answer.json()["type"]), (status, &json!("error")));
     }
