@@ -164,6 +164,8 @@ impl Feeder<'_> {
     async fn wait_out(&mut self, pending: PendingLine, obstacle: Obstacle) -> Option<()> {
         let job = self.job;
         let wait = match &obstacle {
+            // The rest of the file may have lines of other models.
+            Obstacle::Budget(refusal) if refusal.is_for_model && self.untried.is_some() => None,
             Obstacle::Budget(refusal) => {
                 self.misfits += 1;
                 let has_others = self.untried.is_some() || self.misfits as usize <= job.state.lock().again.len();
@@ -204,14 +206,14 @@ impl Feeder<'_> {
         }
         let bounds =
             BatchStorage { max_bytes_per_user: bounds.max_bytes_per_user.saturating_mul(RESULTS_PAST_BOUND), ..bounds };
-        while let Err(BatchError::Full(_)) = job.batches().check_room(&job.batch.owner.user, 0, bounds).await {
-            self.wait_for_change(
-                WaitKind::Account,
-                "room to store its results, once some files are deleted".to_owned(),
-            )
-            .await?;
+        while job.state.lock().has_lines_to_start() {
+            let Err(BatchError::Full(_)) = job.batches().check_room(&job.batch.owner.user, 0, bounds).await else {
+                self.stored_when_checked = stored;
+                break;
+            };
+            let text = "room to store its results, once some files are deleted";
+            self.wait_for_change(WaitKind::Account, text.to_owned()).await?;
         }
-        self.stored_when_checked = stored;
         Some(())
     }
 
@@ -265,6 +267,7 @@ fn meet(job: &Job, mut pending: PendingLine, obstacle: Obstacle) {
 fn note_stuck(job: &Job, refusal: &LimitExceeded) -> (WaitKind, String) {
     job.state.lock().resets_at = refusal.resets_at;
     job.shared.gateway.meter.alerts.note(&Trigger::BatchStuck { batch: &job.current(), refusal });
-    let reset = refusal.resets_at.map(|reset| format!(", or its reset at {reset}")).unwrap_or_default();
+    let helpful_reset = refusal.resets_at.filter(|_| refusal.used > 0);
+    let reset = helpful_reset.map(|reset| format!(", or its reset at {reset}")).unwrap_or_default();
     (WaitKind::Budget, format!("a top-up of the budget `{}`{reset}", refusal.limit))
 }

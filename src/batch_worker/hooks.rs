@@ -48,6 +48,6 @@ impl LineHooks for Hooks {
     }
 
     fn are_lines_slow(&self) -> bool {
-        self.job.state.lock().are_lines_slow
+        self.job.state.lock().slow_for_lines > 0
     }
 }

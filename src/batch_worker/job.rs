@@ -24,6 +24,8 @@ use crate::types::{Money, Time};
 const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
 /// A line that takes this long is too long for a call to wait behind.
 const SLOW_LINE: Duration = Duration::from_secs(2);
+/// After a slow line, a batch's lines count as slow until this many in a row have been quick.
+const QUICK_LINES_AFTER_SLOW: u32 = 16;
 
 pub(super) struct Job {
     pub shared: Arc<Shared>,
@@ -138,7 +140,9 @@ impl Job {
     pub fn note_line_answered(&self, took: Duration) {
         self.end_wait(WaitKind::Recovery);
         let state = &mut *self.state.lock();
-        (state.window, state.are_lines_slow) = ((state.window + 1).min(MAX_LINES_IN_FLIGHT), took >= SLOW_LINE);
+        state.window = (state.window + 1).min(MAX_LINES_IN_FLIGHT);
+        state.slow_for_lines =
+            if took >= SLOW_LINE { QUICK_LINES_AFTER_SLOW } else { state.slow_for_lines.saturating_sub(1) };
         state.setbacks = Backoff::default();
     }
 

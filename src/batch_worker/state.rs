@@ -32,7 +32,8 @@ pub(super) struct State {
     pub vendor_room: u32,
     /// How many lines may be in flight.
     pub window: usize,
-    pub are_lines_slow: bool,
+    /// How many more lines must be answered quickly before its lines count as quick again.
+    pub slow_for_lines: u32,
     /// While a provider or a store is failing, no line starts before `resume_at`.
     pub setbacks: Backoff,
     pub resume_at: Option<Instant>,
@@ -53,6 +54,11 @@ pub(super) struct PendingLine {
 impl State {
     pub fn new(progress: Progress) -> Self {
         Self { progress, vendor_room: MAX_LINES_AT_VENDOR, window: FIRST_WINDOW, ..Self::default() }
+    }
+
+    /// Whether some line has no result, and is neither in flight nor at a vendor.
+    pub fn has_lines_to_start(&self) -> bool {
+        self.progress.left() as usize > self.lines_in_flight + self.progress.at_vendor as usize
     }
 
     pub fn is_done(&self, index: u32) -> bool {

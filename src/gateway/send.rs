@@ -123,12 +123,10 @@ async fn make_attempts(
                 return Ok(Some(Reply::Unavailable { why, retry_after }));
             }
         };
-        // A line that the provider has failed keeps its place, so that its failures are counted.
-        if let Some(line) = context.line.as_ref().filter(|_| !choice.is_ready)
-            && !line.sit_down()
-            && !matches!(after.cause, Some(Unavailable::Failed(_) | Unavailable::NoAnswer))
-        {
-            return Ok(Some(Reply::Withdrawn));
+        if context.line.as_ref().is_some_and(|line| !choice.is_ready && !line.sit_down()) {
+            // It gives up its hold. If the provider has failed it, that counts as one of its tries.
+            let failure = after.cause.filter(|why| matches!(why, Unavailable::Failed(_) | Unavailable::NoAnswer));
+            return Ok(Some(failure.map_or(Reply::Withdrawn, |why| Reply::Unavailable { why, retry_after: None })));
         }
         let began = (!choice.is_ready).then(Instant::now);
         let turn = providers.wait_for_turn(&upstream, &mut failover.router, &choice, has_others).await;

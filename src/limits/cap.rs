@@ -5,9 +5,7 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::ladder::LadderLevels;
 use super::usage::Headroom;
-use super::variant::{USEFUL_CAP, Variant};
-use crate::policy::Measure;
-use crate::types::Money;
+use super::variant::{USEFUL_CAP, Variant, affordable_output};
 
 /// A cap that almost no answer reaches. A caller's cap of this size or less is kept, if it fits.
 const GENEROUS_CAP: u64 = 16_384;
@@ -99,7 +97,7 @@ pub(super) fn choose_cap(cx: &Context<'_>, variant: &Variant<'_>, levels: &Ladde
         return Sizing { fit: Fit::TooBig { budget: tightest.budget }, short };
     };
     if takes_cap && !keeps_cap(cx, variant, buys) {
-        let fair = affordable.iter().map(|it| fair_cap(cx, it)).min().unwrap_or_default().max(useful);
+        let fair = affordable.iter().map(|it| fair_cap(cx, variant, it)).min().unwrap_or_default().max(useful);
         let was_cut = !cx.is_line() && cx.limits.now < cx.limit_usage.user.larger_cap_until;
         let most = if was_cut { fair.max(busiest.unheld_buys.unwrap_or(0)) } else { fair };
         cap.tokens = variant.cap_within(most.min(buys));
@@ -130,10 +128,12 @@ fn keeps_cap(cx: &Context<'_>, variant: &Variant<'_>, buys: u64) -> bool {
 }
 
 /// The cap for a call that asks for a large one or none. It is limited so that one call can't lock out the next. A line
-/// of a batch waits for other holds instead, so that its cap doesn't depend on its place in the file.
-fn fair_cap(cx: &Context<'_>, affordable: &Affordable) -> u64 {
+/// of a batch waits for other holds instead, so that its cap doesn't depend on its place in the file. One that asks for a
+/// cap gets up to half of the room, since nobody is there to send a cut line again.
+fn fair_cap(cx: &Context<'_>, variant: &Variant<'_>, affordable: &Affordable) -> u64 {
     let unheld = if cx.is_line() { affordable.buys } else { affordable.unheld_buys }.unwrap_or_default();
-    (unheld / u64::from(cx.share_divisor(affordable.budget))).max(GENEROUS_CAP).min(unheld / 2)
+    let divisor = if cx.is_line() && variant.wanted_cap.is_some() { 2 } else { cx.share_divisor(affordable.budget) };
+    (unheld / u64::from(divisor)).max(GENEROUS_CAP).min(unheld / 2)
 }
 
 /// Lowers a cap of ours to fit the context window. Many providers refuse a call whose prompt and cap together pass it.
@@ -151,7 +151,7 @@ fn within_window(cx: &Context<'_>, variant: &Variant<'_>, cap: Cap) -> Cap {
     let left = window.saturating_sub(estimate);
     let likely_free = if input.counted.is_some() { left.saturating_sub(estimate / 100) } else { left / 2 };
     // Never go very low: a provider's refusal is free, which is better than paying for the prompt to get a few words.
-    let free = surely_free.max(likely_free).max(USEFUL_CAP.min(window / 32)).max(variant.smallest_cap);
+    let free = surely_free.max(likely_free).max(USEFUL_CAP.min(window / 32)).max(variant.models_floor);
     Cap { tokens: Some(tokens.min(free)), is_for_window: free < tokens, ..cap }
 }
 
@@ -169,26 +169,9 @@ pub(super) fn rooms(
         .map(move |(index, (budget, budget_usage))| {
             let fully_degraded = grace && !cx.call.degrade_off && levels[index] == budget.rule.degrade.len();
             let room = budget.room(budget_usage, fully_degraded);
-            let reserve = if budget_usage.held > 0 { cx.reserve(index, room.expected) } else { 0 };
+            let reserve = if budget_usage.held > 0 { cx.reserve(index, room.expected, budget_usage.held) } else { 0 };
             (index, room, room.unheld(budget_usage).less(reserve, reserve))
         })
-}
-
-/// The output tokens for each answer that `room` of this budget pays for. `None` if the input alone is too much.
-fn affordable_output(cx: &Context<'_>, variant: &Variant<'_>, budget: usize, room: Headroom) -> Option<u64> {
-    let uncapped = || variant.model.uncapped_output(cx.call.facts);
-    let tokens = match cx.limits.budgets[budget].rule.measure {
-        Measure::Usd => {
-            let on_a_hit = variant.expected.output_tokens_within(Money::from_nanodollars(room.expected))?;
-            match variant.expected == variant.quote {
-                true => on_a_hit,
-                false => on_a_hit.min(variant.quote.output_tokens_within(Money::from_nanodollars(room.worst))?),
-            }
-        }
-        Measure::Tokens => room.expected.unsigned_abs().checked_sub(variant.input_bound)?.checked_sub(uncapped())?,
-        Measure::Requests | Measure::Credit(_) => (room.expected >= 1).then_some(u64::MAX)?,
-    };
-    Some(if tokens == u64::MAX { tokens } else { tokens / cx.call.facts.n })
 }
 
 /// The most output that a call with this cap can be billed for.

@@ -37,6 +37,8 @@ pub struct LimitExceeded {
     pub resets_at: Option<Time>,
     /// Whether the call would have fitted with a shorter prompt.
     pub is_for_input: bool,
+    /// Whether it is by a budget that counts only some models, so that a call to another might pass.
+    pub is_for_model: bool,
     /// How long a governor or a pace takes to refill what this call wanted.
     pub refill_per_call: Duration,
 }
@@ -65,6 +67,7 @@ impl LimitExceeded {
             asked: 0,
             resets_at: budget.window.resets_at(),
             is_for_input: false,
+            is_for_model: budget.rule.filter.models.is_some(),
             refill_per_call: Duration::ZERO,
         })
     }
@@ -87,6 +90,7 @@ impl LimitExceeded {
             asked: 0,
             resets_at: None,
             is_for_input: false,
+            is_for_model: false,
             refill_per_call: Duration::ZERO,
         })
     }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::context::Context;
 use super::decision::{Change, Measured, Measurement, Stop};
 use super::ladder::{LadderLevels, StepValue, smallest_step_value, swap_candidates};
+use super::usage::Headroom;
 use crate::facts::{Edits, Effort, Input, Shortened, Shortening};
 use crate::policy::Measure;
 use crate::pricing::{Model, Quote};
-use crate::types::Usage;
+use crate::types::{Money, Usage};
 
 /// The smallest cap that few answers reach. Later ladder steps are tried before a call is given less.
 pub(super) const USEFUL_CAP: u64 = 4096;
@@ -36,6 +37,9 @@ pub(super) struct Variant<'a> {
     pub edits: Edits,
     /// The caller's cap, as lowered by a step or by another model's maximum.
     pub wanted_cap: Option<u64>,
+    /// The smallest cap that the model can answer within, or the wanted cap if that is smaller.
+    pub models_floor: u64,
+    /// The smallest cap that the budgets must pay for. Only a line of a batch has it above `models_floor`.
     pub smallest_cap: u64,
     pub text: PromptText,
     pub input_bound: u64,
@@ -160,10 +164,45 @@ fn variant_on_model<'a>(
 
     let text = shortened_text(cx, &model, levels, options, &mut changes)?;
     let (input_bound, quote, expected) = price_input(cx, &model, &text.input)?;
-    // A line of a batch can wait for a top-up, which is better than an answer that is cut.
-    let smallest_cap =
-        if cx.is_line() { floor.max(USEFUL_CAP).min(largest) } else { floor }.min(wanted_cap.unwrap_or(largest));
-    Ok(Variant { model, edits, wanted_cap, smallest_cap, text, input_bound, quote, expected, changes })
+    let models_floor = floor.min(wanted_cap.unwrap_or(largest));
+    let smallest_cap = models_floor;
+    let mut variant =
+        Variant { model, edits, wanted_cap, models_floor, smallest_cap, text, input_bound, quote, expected, changes };
+    if cx.is_line() {
+        variant.smallest_cap = smallest_cap_of_line(cx, &variant);
+    }
+    Ok(variant)
+}
+
+/// A line of a batch can wait for a top-up or a reset, which is better than an answer that is cut. But one with no cap, or
+/// a large one, needs only a tenth of what a whole budget buys. Otherwise it could never spend a small budget.
+fn smallest_cap_of_line(cx: &Context<'_>, variant: &Variant<'_>) -> u64 {
+    let budgets = cx.limits.budgets.iter().enumerate();
+    budgets
+        .filter(|_| variant.wanted_cap.is_none_or(|cap| cap > USEFUL_CAP))
+        .filter(|&(index, budget)| cx.refuses(index) && budget.rule.filter.has_model(&variant.model.name))
+        .filter_map(|(index, budget)| affordable_output(cx, variant, index, budget.room(&<_>::default(), false)))
+        // A budget whose own limit buys no answer is paid for by top-ups.
+        .filter(|&buys| buys >= variant.models_floor)
+        .map(|buys| (buys / 10).max(variant.models_floor))
+        .fold(variant.useful_cap(), u64::min)
+}
+
+/// The output tokens for each answer that `room` of this budget pays for. `None` if the input alone is too much.
+pub(super) fn affordable_output(cx: &Context<'_>, variant: &Variant<'_>, budget: usize, room: Headroom) -> Option<u64> {
+    let uncapped = || variant.model.uncapped_output(cx.call.facts);
+    let tokens = match cx.limits.budgets[budget].rule.measure {
+        Measure::Usd => {
+            let on_a_hit = variant.expected.output_tokens_within(Money::from_nanodollars(room.expected))?;
+            match variant.expected == variant.quote {
+                true => on_a_hit,
+                false => on_a_hit.min(variant.quote.output_tokens_within(Money::from_nanodollars(room.worst))?),
+            }
+        }
+        Measure::Tokens => room.expected.unsigned_abs().checked_sub(variant.input_bound)?.checked_sub(uncapped())?,
+        Measure::Requests | Measure::Credit(_) => (room.expected >= 1).then_some(u64::MAX)?,
+    };
+    Some(if tokens == u64::MAX { tokens } else { tokens / cx.call.facts.n })
 }
 
 /// The same variant, priced for another input.

@@ -261,3 +261,54 @@ async fn results_cannot_fill_the_storage_of_all_users() {
     assert!(rig.batch_waiting_for(&batch, "room to store").await["succeeded"].as_u64() < Some(300));
     assert_eq!(rig.upload("{}").user("bob").status().await, 200);
 }
+
+/// One line on `standard`, with this prompt and cap.
+fn line_with(prompt: &str, cap: Option<u64>) -> String {
+    let mut line = chat_line("standard", 0);
+    (line["body"]["messages"][0]["content"], line["body"]["max_tokens"]) = (prompt.into(), cap.into());
+    line.to_string()
+}
+
+#[tokio::test]
+async fn a_line_gets_the_cap_that_a_call_would_get() {
+    let small_window = json!({ "max_input_tokens": 8192, "max_output_tokens": 8192 });
+    let long_answers = json!({ "max_input_tokens": 400_000, "max_output_tokens": 128_000 });
+    for (limit, model, words, cap) in
+        [("$1", small_window, 6000, None), ("$100", long_answers, 1, Some(64_000)), ("$0.30", json!({}), 1, None)]
+    {
+        let mut config = without_batch_api();
+        config["models"] = json!({ "standard": model });
+        let (rig, prompt) = (Rig::configured(budget(&format!("limit: {limit}")), config).await, " word".repeat(words));
+        rig.provider().always(Reply::tokens(1));
+        rig.chat().user("bob").prompt(&prompt).uncapped().set("max_tokens", cap).await;
+        rig.ended(&rig.submit(&line_with(&prompt, cap)).await).await;
+        let caps = rig.sent_caps();
+        assert!(caps[0].is_some() && caps[1] == caps[0], "{limit}: {caps:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_reset_that_cannot_help_is_not_offered() {
+    let rig = start(budget("limit: $0.005")).await;
+    let stuck = rig.batch_waiting_for(&rig.submit(&chat_lines(1)).await, "top-up").await;
+    assert_eq!(stuck["waiting_for"], "a top-up of the budget `monthly`");
+}
+
+#[tokio::test]
+async fn lines_of_other_models_pass_any_number_that_a_models_budget_stops() {
+    let rig = start(budget("limit: $0, models: [standard]")).await;
+    let batch = rig.submit(&format!("{}{}", chat_lines(100), chat_line("cheap", 100))).await;
+    assert_eq!(rig.batch_waiting_for(&batch, "top-up").await["lines"], 101);
+    rig.batch_when(&batch, "the last line", |seen| seen["succeeded"] == 1).await;
+}
+
+#[tokio::test]
+async fn few_lines_keep_their_holds_while_the_provider_fails() {
+    let (rig, gate) = (start(roomy()).await, Gate::default());
+    rig.provider().always(Reply::error(500, "server_error").header("retry-after", 30).behind(&gate));
+    let batch = rig.submit(&chat_lines(50)).await;
+    rig.provider_has(8).await;
+    gate.open();
+    eventually("the others to give up their holds", async || rig.running.meter.levels().holds <= 3).await;
+    assert_eq!(rig.batch(&batch).await["request_counts"]["failed"], 0);
+}

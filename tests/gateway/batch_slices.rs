@@ -225,3 +225,28 @@ async fn an_unsent_slice_follows_its_model_to_another_provider() {
     assert_eq!(rig.ended(&batch).await["request_counts"]["completed"], 2);
     assert_settled(&rig, "0.02").await;
 }
+
+#[tokio::test]
+async fn slices_of_other_models_add_nothing_to_a_pooled_budgets_reserve() {
+    let rig =
+        start(roomy().and("global: { budgets: { small: { limit: $0.10, resets: daily, models: [cheap] } } }")).await;
+    rig.provider().hold_batches();
+    for (earlier, model) in ["standard", "cheap"].into_iter().enumerate() {
+        rig.submit(&lines_of(model, 50)).await;
+        vendor_has(&rig, earlier + 1).await;
+    }
+    assert_eq!(rig.provider().batch_sizes(), [50, 50]);
+}
+
+#[tokio::test]
+async fn a_batch_that_is_paid_for_ends_though_storage_is_full() {
+    let rig =
+        Rig::configured(roomy(), json!({ "batches": { "max_stored_per_user": "100KB", "max_stored": "120KB" } })).await;
+    rig.provider().hold_batches();
+    let batch = rig.submit(&chat_lines(100)).await;
+    vendor_has(&rig, 1).await;
+    assert_eq!(rig.upload(&chat_lines(400)).user("bob").status().await, 200);
+    rig.provider().release_batches();
+    assert_eq!(rig.results(&batch).await.len(), 100);
+    rig.upload("{}").user("eve").await.fails_with(413, "storage_full");
+}
