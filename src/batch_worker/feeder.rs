@@ -19,7 +19,7 @@ use crate::gateway::{AdmittedLine, Obstacle, PlainLine};
 use crate::limits::LimitExceeded;
 
 /// No line starts while this much of the batch is in flight, or in slices that are being sent.
-const MAX_BYTES_BEING_SENT: usize = 4_000_000;
+const MAX_BYTES_BEING_SENT: usize = 2_000_000;
 /// A line that the provider fails this often gets the failure as its result.
 const MAX_FAILURES: u8 = 3;
 /// A line that doesn't fit a budget is put aside, since the next may be smaller. After so many in a row the batch waits.

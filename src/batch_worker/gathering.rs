@@ -17,7 +17,7 @@ use crate::types::{Money, Name};
 
 /// What is gathered is sent when it reaches any of these. The vendors take far more, but a slice is kept in memory.
 const MAX_LINES: u32 = 2000;
-const MAX_BYTES: usize = 4_000_000;
+const MAX_BYTES: usize = 2_000_000;
 const MAX_OPEN_SLICES: usize = 16;
 const MAX_TIME: Duration = Duration::from_mins(1);
 /// It is also sent once the next line has waited this long for room that is held, since these lines may be what hold it.
