@@ -52,7 +52,10 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
     let live = LiveSettings::new(settings);
     let settings = live.current();
     let (key, credential) =
-        meter.identifier.authenticate(SecretHash::of(b"sg-0123456789abcdef"), &settings).await.unwrap().unwrap();
+        spendgate::meter::authenticate(&meter.identifier.accounts, SecretHash::of(b"sg-0123456789abcdef"), &settings)
+            .await
+            .unwrap()
+            .unwrap();
     let caller = meter.identifier.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
     let task = settings.policy.tasks["default"].clone();
     let request = Request::read(Route::Chat, BODY.into()).unwrap();

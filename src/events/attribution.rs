@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::policy::Percent;
 use crate::types::{Name, Scope, Subject};
 
 /// Who caused an event, for what task, and under which policy.
@@ -11,8 +12,12 @@ pub struct Attribution {
     /// Absent from an adjustment to an org, and from a refusal that stands for several users.
     pub user: Option<Name>,
     pub org: Option<Name>,
+    /// The orgs above `org` at the time, nearest first.
+    pub parents: Vec<Name>,
     pub run: Option<Name>,
     pub plan: Option<Name>,
+    /// What the plan added to a cost at the time, to make its price.
+    pub markup: Percent,
     pub task: Option<Name>,
     pub tags: BTreeMap<Name, Name>,
     /// The policy's version.

@@ -112,9 +112,24 @@ impl Charge {
 }
 
 fn bare_row(id: RowId, who: &Attribution) -> Row {
-    let Attribution { key, user, org, run, plan, task, tags, policy } = who.clone();
-    let (time, usage_source) = (id.time(), UsageSource::None);
-    Row { id, time, count: 1, key, user, org, run, plan, task, tags, policy, usage_source, ..Row::default() }
+    let Attribution { key, user, org, parents, run, plan, markup, task, tags, policy } = who.clone();
+    Row {
+        id,
+        time: id.time(),
+        count: 1,
+        key,
+        user,
+        org,
+        parents,
+        run,
+        plan,
+        markup_percent: markup,
+        task,
+        tags,
+        policy,
+        usage_source: UsageSource::None,
+        ..Row::default()
+    }
 }
 
 fn add_call(row: &mut Row, request: &RequestInfo, decision: &Decision, result: &CallResult) {
@@ -210,8 +225,10 @@ fn take_attribution(row: &mut Row) -> Attribution {
         key: row.key.take(),
         user: row.user.take(),
         org: row.org.take(),
+        parents: std::mem::take(&mut row.parents),
         run: row.run.take(),
         plan: row.plan.take(),
+        markup: row.markup_percent,
         task: row.task.take(),
         tags: std::mem::take(&mut row.tags),
         policy: std::mem::take(&mut row.policy),

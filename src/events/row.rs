@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::RequestRecord;
+use crate::policy::Percent;
 use crate::types::{AtRisk, Decimal, Money, Name, RowId, Scope, Subject, Time, Unit, Units, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
@@ -112,7 +113,10 @@ pub struct Row {
     /// Absent only from an adjustment to an org.
     pub user: Option<Name>,
     pub org: Option<Name>,
+    /// The orgs above `org` at the time, nearest first.
+    pub parents: Vec<Name>,
     pub plan: Option<Name>,
+    pub markup_percent: Percent,
     pub task: Option<Name>,
     pub tags: BTreeMap<Name, Name>,
     /// A `Route`, or `credit` or `adjustment`.
@@ -182,6 +186,11 @@ impl Row {
     /// The most that the provider may have billed.
     pub fn most_usd(&self) -> Money {
         self.cost_usd + self.at_risk.total().usd
+    }
+
+    /// What the customer pays: the cost, with the plan's markup.
+    pub fn price_usd(&self) -> Money {
+        Money::from_nanodollars(self.markup_percent.added_to(self.cost_usd.nanodollars()))
     }
 
     /// The subject that this row counts toward in a scope.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
 
 use super::{GrantDraw, NotReturned, Outcome, PassedOver, RequestRecord, Row, UsageSource, WouldHave};
+use crate::policy::Percent;
 use crate::types::{AtRisk, Decimal, Money, Name, RowId, Scope, Time, Unit, Units, is_default};
 
 const FORMAT_VERSION: u32 = 1;
@@ -56,6 +57,8 @@ impl Row {
         fields!(always: input_tokens, cached_input_tokens, cache_write_tokens, output_tokens, reasoning_tokens);
         fields!(columns: cost_usd);
         if is_whole {
+            out.extend_from_slice(b",\"price_usd\":");
+            self.price_usd().write(out);
             out.extend_from_slice(b",\"at_risk_usd\":");
             self.at_risk.total().usd.write(out);
         }
@@ -67,6 +70,7 @@ impl Row {
         fields!(where_set: provider_request_id, service_tier, units, request, scope, limit_amount, used, held);
         fields!(where_set: would_have, grant_draws, credit, budget, amount, unit, not_returned, reason, idempotency);
         fields!(where_set: at_risk, expected_usd, corrects, releases, grant_draws_estimated, deployment, passed_over);
+        fields!(where_set: parents, markup_percent);
         match out.get_mut(start) {
             Some(first_comma) => *first_comma = b'{',
             None => out.push(b'{'),
@@ -114,7 +118,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
             first_byte_ms, duration_ms, policy, run, provider_request_id, service_tier, units,
             request, scope, limit_amount, used, held, would_have, grant_draws, credit, budget,
             amount, unit, not_returned, reason, idempotency, at_risk, expected_usd, corrects, releases,
-            grant_draws_estimated, deployment, passed_over
+            grant_draws_estimated, deployment, passed_over, parents, markup_percent
         }
         Ok(())
     }
@@ -152,6 +156,7 @@ values! {
     u16, u32, u64 => |number, out| out.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
     Decimal => |number, out| number.each_piece(|piece| out.extend_from_slice(piece.as_bytes()));
     Money => |money, out| money.dollars().write(out);
+    Percent => |share, out| Decimal::from(*share).write(out);
     RowId => |id, out| plain_text(id.encode(&mut [0; _]), out);
     Outcome, UsageSource => |word, out| plain_text(word.as_str(), out);
     Name => |name, out| match name.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {

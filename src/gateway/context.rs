@@ -81,7 +81,9 @@ async fn find_key(
     let mut problem = "No API key was given. Send a spendgate key as the API key.";
     for secret in labels::secrets(headers) {
         if let Some(key) =
-            gateway.meter.identifier.authenticate(SecretHash::of(secret), settings).await.map_err(Failure::store)?
+            crate::meter::authenticate(&gateway.meter.identifier.accounts, SecretHash::of(secret), settings)
+                .await
+                .map_err(Failure::store)?
         {
             return Ok(key);
         }
@@ -135,8 +137,8 @@ impl RequestContext {
             self.gateway.meter.identifier.identify(policy, self.key.clone(), &named, &self.peer.address).await?;
         tags.extend(self.key.tags.clone());
         let who = &mut self.draft.call_mut().who;
-        (who.user, who.org, who.run) = (caller.user.clone(), caller.org.clone(), caller.run.clone());
-        (who.plan, who.tags) = (Some(caller.plan.name.clone()), tags);
+        caller.attribute(who);
+        who.tags = tags;
 
         let allowed = self.key.tasks.as_deref();
         let name = task.as_ref().or(allowed.and_then(<[Name]>::first)).map_or(DEFAULT_TASK, Name::as_str);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::events::Attribution;
 use crate::policy::{Plan, Policy};
 use crate::types::{Account, Key, Name, Override, Scope, Subject, Time, allows_model};
 
@@ -22,6 +23,12 @@ impl Caller {
     /// A caller of whom only the plan is known.
     pub fn on_plan(plan: Arc<Plan>) -> Self {
         Self { key: None, user: None, org: None, run: None, ip: None, user_account: None, org_account: None, plan }
+    }
+
+    /// Puts an event down to this caller.
+    pub fn attribute(&self, who: &mut Attribution) {
+        (who.user, who.org, who.run) = (self.user.clone(), self.org.clone(), self.run.clone());
+        who.plan = Some(self.plan.name.clone());
     }
 
     /// The plan that the key or an account names. It wins over any that the call names.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::credential::Credential;
 use super::error::{Denial, MeterError};
 use crate::accounts::{Accounts, Membership, Owners};
 use crate::alerts::{Alerts, Trigger};
-use crate::config::{SecretHash, Settings};
+use crate::config::Settings;
 use crate::counters::StoreError;
 use crate::db::DbError;
 use crate::events::{Attribution, Outcome, Row};
@@ -22,13 +23,6 @@ pub struct CallerLabels {
     pub plan: Option<Name>,
     pub run: Option<Name>,
     pub ip: Option<Name>,
-}
-
-/// Shows that a key was valid at some moment, and finds it again.
-#[derive(Clone, Copy, Debug)]
-pub struct Credential {
-    pub hash: SecretHash,
-    pub(super) accounts_version: u64,
 }
 
 /// Who is calling and for what, and all that this was worked out from.
@@ -73,22 +67,12 @@ impl Identity {
 /// Works out who is calling, and which limits bear on them.
 pub struct Identifier {
     pub owners: Owners,
-    pub(super) accounts: Arc<Accounts>,
+    pub accounts: Arc<Accounts>,
     pub(super) alerts: Arc<Alerts>,
     pub(super) clock: Clock,
 }
 
 impl Identifier {
-    /// `None` unless the hash is that of the secret of a key which is neither revoked nor expired.
-    pub async fn authenticate(
-        &self,
-        hash: SecretHash,
-        settings: &Settings,
-    ) -> Result<Option<(Arc<Key>, Credential)>, DbError> {
-        let credential = Credential { hash, accounts_version: self.accounts.version() };
-        Ok(self.accounts.key(credential.hash, &settings.config).await?.map(|key| (key, credential)))
-    }
-
     /// A number that changes whenever a key or an account does.
     pub fn accounts_version(&self) -> u64 {
         self.accounts.version()

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::credential::Credential;
 use super::error::{Denial, MeterError};
-use super::identity::{Credential, Identifier, Identity};
+use super::identity::{Identifier, Identity};
 use crate::config::LiveSettings;
 use crate::counters::StoreError;
 use crate::types::Key;

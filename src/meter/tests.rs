@@ -127,13 +127,11 @@ impl Engine {
     async fn identity(&self, user: &str) -> (Identity, CallDraft) {
         let (named, settings) =
             (CallerLabels { user: Some(user.into()), ..CallerLabels::default() }, self.settings.clone());
-        let (key, credential) = self
-            .meter
-            .identifier
-            .authenticate(SecretHash::of(b"sg-0123456789abcdef"), &settings)
-            .await
-            .unwrap()
-            .unwrap();
+        let (key, credential) =
+            super::authenticate(&self.meter.identifier.accounts, SecretHash::of(b"sg-0123456789abcdef"), &settings)
+                .await
+                .unwrap()
+                .unwrap();
         let caller = self.meter.identifier.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
         let identity = Identity { caller, task: settings.policy.tasks["default"].clone(), credential, named, settings };
         let mut draft = CallDraft::default();

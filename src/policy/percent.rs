@@ -3,13 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::number::ParsedNumber;
 use crate::types::Decimal;
 
 const WHOLE: u32 = 1_000_000;
 const MAX_PERCENT: u32 = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// In JSON it is the number before the sign: `30` for 30%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Decimal", into = "Decimal")]
 pub struct Percent {
     millionths: u32,
 }
@@ -29,6 +33,23 @@ impl Percent {
         }
         let share = (i128::from(amount) * i128::from(self.millionths)).div_euclid(WHOLE.into());
         share.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    /// `amount` with this share added. It rounds toward zero, so that a negative amount undoes a positive one.
+    pub fn added_to(self, amount: i64) -> i64 {
+        if self.millionths == 0 {
+            return amount;
+        }
+        amount.saturating_add(amount.signum() * self.of(amount.saturating_abs()))
+    }
+
+    /// The largest amount that is within `total`, which is not negative, once this share is added.
+    pub fn taken_out_of(self, total: i64) -> i64 {
+        if self.millionths == 0 {
+            return total;
+        }
+        let most = ((i128::from(total) + 1) * i128::from(WHOLE) - 1) / i128::from(WHOLE + self.millionths);
+        most as i64
     }
 
     /// Whether `used` is at least this share of `of`. A limit of zero has reached every share.
@@ -55,6 +76,20 @@ impl FromStr for Percent {
 
 impl fmt::Display for Percent {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}%", Decimal::from_billionths(i128::from(self.millionths) * 100_000))
+        write!(out, "{}%", Decimal::from(*self))
+    }
+}
+
+impl From<Percent> for Decimal {
+    fn from(share: Percent) -> Self {
+        Self::from_billionths(i128::from(share.millionths) * 100_000)
+    }
+}
+
+impl TryFrom<Decimal> for Percent {
+    type Error = String;
+
+    fn try_from(number: Decimal) -> Result<Self, String> {
+        format!("{number}%").parse()
     }
 }

@@ -134,7 +134,12 @@ impl LineCaller {
         let of_batch =
             |failure: Failure| Obstacle::of(&failure).unwrap_or(Obstacle::Account(failure.message().to_owned()));
         let (gateway, settings) = (self.gateway.clone(), self.gateway.settings.current());
-        let key = gateway.meter.identifier.authenticate(self.current_key_hash(&settings)?, &settings).await;
+        let key = crate::meter::authenticate(
+            &gateway.meter.identifier.accounts,
+            self.current_key_hash(&settings)?,
+            &settings,
+        )
+        .await;
         let key = key.map_err(|error| of_batch(Failure::store(error)))?.ok_or(Obstacle::Revoked)?;
         let (headers, peer, hangup) = (self.headers.clone(), self.peer.clone(), self.halt.clone());
         let arrival = Arrival { gateway, headers, path_fields: <_>::default(), peer, hangup, error_shape: self.route };

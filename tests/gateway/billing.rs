@@ -1,0 +1,1 @@
+//! Rollover, markups and taking grants back.

@@ -1,0 +1,1 @@
+//! Narrowing, comparing and rolling up reports.

@@ -1,0 +1,1 @@
+//! Tokens from an issuer, and minted ones, in place of keys.
