@@ -15,11 +15,17 @@ pub(super) trait NeededRole {
 }
 
 pub(super) enum Read {}
+#[allow(dead_code)]
+pub(super) enum Policy {}
 pub(super) enum Billing {}
 pub(super) enum Admin {}
 
 impl NeededRole for Read {
     const ROLE: Role = Role::Read;
+}
+
+impl NeededRole for Policy {
+    const ROLE: Role = Role::Policy;
 }
 
 impl NeededRole for Billing {
@@ -30,7 +36,7 @@ impl NeededRole for Admin {
     const ROLE: Role = Role::Admin;
 }
 
-/// Proof that a request has an admin token with at least the role `Needed`.
+/// Proof that a request has an admin token whose role covers `Needed`.
 pub(super) struct Authorized<Needed> {
     token: AdminToken,
     needed: PhantomData<Needed>,
@@ -48,10 +54,10 @@ impl<Needed> Authorized<Needed> {
 }
 
 pub(super) fn require(token: &AdminToken, role: Role) -> Result<(), ApiError> {
-    if token.role >= role {
+    if token.role.covers(role) {
         return Ok(());
     }
-    let (has, needs) = (role_name(token.role), role_name(role));
+    let (has, needs) = (token.role.as_str(), role.as_str());
     let message = format!("the token `{}` has the role {has}, and this needs {needs}", token.name);
     Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message))
 }
@@ -75,12 +81,4 @@ pub(super) fn bearer_secret(parts: &Parts) -> Option<&[u8]> {
     const SCHEME: &[u8] = b"bearer ";
     let (scheme, secret) = parts.headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
     scheme.eq_ignore_ascii_case(SCHEME).then(|| secret.trim_ascii())
-}
-
-fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Read => "read",
-        Role::Billing => "billing",
-        Role::Admin => "admin",
-    }
 }

@@ -89,6 +89,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     warnings.extend(settings.pattern_warnings());
     warnings.extend(removed_plan_warnings(&settings, now).await);
     warnings.extend(settings.model_warnings(now));
+    warnings.extend(settings.sign_in_warnings());
     if config.providers.is_empty() {
         let advice = "Set OPENAI_API_KEY, or add `providers` to the config";
         warnings.push(format!("no provider is configured, so ladders weren't checked against models. {advice}"));

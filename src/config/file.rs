@@ -13,10 +13,12 @@ use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use super::Role;
+use super::issuers::JwtEntry;
 use super::model_entry::ModelEntry;
 use super::origins::OriginPattern;
 use super::provider_entry::ProviderEntry;
 use super::setting::{ByteSize, Secret, SecretUrl, SigningKey, WebhookUrl};
+use super::sso::SsoEntry;
 use super::value::{Located, Value};
 use crate::policy::{Percent, RequestRate};
 use crate::telemetry::AlertType;
@@ -43,6 +45,9 @@ pub(super) struct ConfigFile {
     pub data_dir: Option<Value<PathBuf>>,
     /// The policy file. Default: the built-in policy.
     pub policy: Option<Value<PathBuf>>,
+    /// Whether `spendgate policy publish` and the admin API may change the policy. Turn it off if the file is kept in
+    /// git. Default: true.
+    pub policy_publishing: Option<Value<bool>>,
     /// Where `spendgate prices import` keeps its prices. Default: `prices.json` in `data_dir`.
     pub imported_prices: Option<Value<PathBuf>>,
     /// A price map in LiteLLM's format, which `serve` imports at its start and then daily. Default: none.
@@ -85,6 +90,8 @@ pub(super) struct ConfigFile {
     pub traces: Option<Located<TracesEntry>>,
     /// Keys that apps and users call with, beside those made by `spendgate keys create`.
     pub keys: Option<Vec<KeyEntry>>,
+    /// The issuers whose signed tokens are taken in place of keys.
+    pub jwt: Option<Vec<JwtEntry>>,
     /// With none, each vendor's usual key variable, such as OPENAI_API_KEY, turns that vendor on.
     pub providers: Option<BTreeMap<String, Located<ProviderEntry>>>,
     /// Adds to the bundled catalogue, or overrides fields of it.
@@ -102,6 +109,7 @@ pub(super) struct AdminEntry {
     /// A token named `admin`, with the role `admin`.
     pub token: Option<Value<Secret>>,
     pub tokens: Option<Vec<TokenEntry>>,
+    pub sso: Option<SsoEntry>,
     /// A line at the top of the dashboard, such as "Staging".
     pub banner: Option<Value<Name>>,
 }

@@ -11,6 +11,7 @@ mod file;
 mod fleet;
 mod imported;
 mod imported_models;
+mod issuers;
 mod live;
 mod load;
 mod model_entry;
@@ -18,6 +19,7 @@ mod model_fields;
 mod model_patterns;
 mod models;
 mod origins;
+mod person;
 mod provider;
 mod provider_entry;
 mod provider_headers;
@@ -27,6 +29,7 @@ mod references;
 mod review;
 mod role;
 mod setting;
+mod sso;
 #[cfg(test)]
 mod tests;
 mod traces;
@@ -53,13 +56,16 @@ pub use error::LoadError;
 pub use file::json_schema;
 pub use fleet::{Fleet, RedisUrl, ServerUrl};
 pub use imported::{MAX_MAP_BYTES, parse_price_map, read_price_map};
+pub use issuers::{ClaimNames, Issuer, KeySource, KeysAddress, SharedSecret};
 pub use live::LiveSettings;
 pub use load::read_text;
 pub use models::MAX_DEPLOYMENTS;
+pub use person::Person;
 pub use provider::{Credential, Provider, ProviderKey, Retry};
 pub use provider_headers::header_refusal;
 pub use references::check_listed_model;
 pub use role::Role;
+pub use sso::Sso;
 pub use traces::Collector;
 pub use watch::{FileWatcher, Reload};
 pub use webhook::Webhook;
@@ -82,6 +88,8 @@ pub struct Config {
     pub file: Option<PathBuf>,
     /// The policy file. `None` for the built-in policy, and for settings made from text.
     pub policy_file: Option<PathBuf>,
+    /// Whether commands and the admin API may change the policy.
+    pub policy_publishing: bool,
     pub listen: SocketAddr,
     pub tls: Option<TlsFiles>,
     /// The origins that browsers may call from. `None` allows any.
@@ -89,6 +97,7 @@ pub struct Config {
     pub admin_listen: SocketAddr,
     pub admin_tls: Option<TlsFiles>,
     pub admin_tokens: Vec<AdminToken>,
+    pub sso: Option<Arc<Sso>>,
     pub admin_banner: Option<Name>,
     pub data_dir: PathBuf,
     /// The stores that replicas share. `None` in the embedded mode.
@@ -114,6 +123,7 @@ pub struct Config {
     pub webhooks: Vec<Webhook>,
     pub traces: Option<Collector>,
     pub keys: Vec<ConfiguredKey>,
+    pub issuers: Vec<Arc<Issuer>>,
     pub providers: BTreeMap<Name, Arc<Provider>>,
     pub catalogue: Catalogue,
     /// The names of the entries under `models`.

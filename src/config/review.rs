@@ -1,5 +1,5 @@
-//! What `check` says about providers and models: what can't work, where no cap bounds the bill, and what is
-//! being retired.
+//! What `check` says about providers, models and issuers: what can't work, where no cap bounds the bill, what is
+//! being retired, and what is unsafe.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +7,7 @@ use jiff::ToSpan;
 use jiff::tz::TimeZone;
 
 use super::Settings;
+use super::issuers::{is_in_the_clear, issuer_warnings};
 use super::references::models_named_by;
 use crate::facts::Route;
 use crate::pricing::{Model, Retirement};
@@ -15,6 +16,14 @@ use crate::types::{Name, Time, allows_model, is_pattern, match_pattern};
 const NOTICE_DAYS: i64 = 90;
 
 impl Settings {
+    pub fn sign_in_warnings(&self) -> Vec<String> {
+        let mut warnings = issuer_warnings(&self.config.issuers);
+        if self.config.sso.as_ref().is_some_and(|sso| is_in_the_clear(&sso.issuer)) {
+            warnings.push("`admin.sso.issuer` is plain HTTP, so anyone on the way could sign in as anyone".to_owned());
+        }
+        warnings
+    }
+
     pub fn model_warnings(&self, now: Time) -> Vec<String> {
         let mut groups: BTreeMap<(&Name, String), Vec<&str>> = BTreeMap::new();
         for model in self.deployments() {
