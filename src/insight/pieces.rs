@@ -14,9 +14,13 @@ pub(super) struct Piece {
 
 /// Splits a window into pieces. Each edge moves to the nearest edge of the longest span, and shorter spans then correct
 /// the difference. So a month in New York is the UTC month, less five hours at its start and plus five at its end.
-pub(super) fn pieces(window: Window, spans: &[Span]) -> Vec<Piece> {
+/// Quarters of an hour are used only from `first_quarter` on.
+pub(super) fn pieces(window: Window, spans: &[Span], first_quarter: Time) -> Vec<Piece> {
     let mut pieces = Vec::new();
     cover(window.start, window.end, 1, spans, &mut pieces);
+    for piece in &mut pieces {
+        piece.span = piece.span.filter(|&span| span != Span::Quarter || piece.window.start >= first_quarter);
+    }
     pieces
 }
 
@@ -50,12 +54,12 @@ mod tests {
 
     use super::*;
 
-    const SPANS: [Span; 3] = [Span::Month, Span::Day, Span::Hour];
+    const SPANS: [Span; 4] = [Span::Month, Span::Day, Span::Hour, Span::Quarter];
 
     #[test]
     fn a_month_in_new_york_is_a_utc_month_and_ten_hours() {
         let [start, end] = ["2027-01-01T05:00:00Z", "2027-02-01T05:00:00Z"].map(|text| text.parse().unwrap());
-        let found = pieces(Window { start, end }, &SPANS);
+        let found = pieces(Window { start, end }, &SPANS, Time::EPOCH);
         let hours = |piece: &Piece| {
             (piece.span, piece.sign * piece.window.end.since(piece.window.start).as_secs() as i64 / 3600)
         };
@@ -70,7 +74,7 @@ mod tests {
             shorten in 0..16_u32,
         ) {
             let window = Window { start: Time::from_unix_ms(start), end: Time::from_unix_ms(start + (length >> shorten)) };
-            let found = pieces(window, &SPANS);
+            let found = pieces(window, &SPANS, Time::EPOCH);
             for time in [probe, start - 1, start, window.end.unix_ms() - 1, window.end.unix_ms()].map(Time::from_unix_ms) {
                 let count: i64 = found.iter().filter(|piece| piece.window.contains(time)).map(|piece| piece.sign).sum();
                 prop_assert_eq!(count, i64::from(window.contains(time)));

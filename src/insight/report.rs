@@ -11,7 +11,7 @@ use super::{Field, History};
 use crate::db::{Connection, DbError};
 use crate::ledger::Query;
 use crate::policy::Schedule;
-use crate::rollups::{Figures, KeptTags, Label, OTHER_TAGS, Rollups, Span, rate_limits_elsewhere};
+use crate::rollups::{Condition, Figures, KeptTags, Label, OTHER_TAGS, Rollups, Span, Upgrade, rate_limits_elsewhere};
 use crate::types::{Name, Time, Window};
 
 /// One group of calls. It is written with a key for each field, and then its figures.
@@ -51,6 +51,9 @@ impl Serialize for Line {
         map.serialize_entry("at_risk_usd", &self.figures.at_risk())?;
         map.serialize_entry("capped", &self.figures.capped)?;
         map.serialize_entry("truncated", &self.figures.truncated)?;
+        map.serialize_entry("cached_input_tokens", &self.figures.cached_input_tokens)?;
+        map.serialize_entry("failed", &self.figures.failed)?;
+        map.serialize_entry("price_usd", &self.figures.price())?;
         map.end()
     }
 }
@@ -105,11 +108,13 @@ impl History {
         groups: &mut Groups<'_>,
     ) -> Result<(), DbError> {
         let labels: Vec<_> = groups.by.iter().filter_map(Field::label).collect();
-        let rollups = Rollups { labels: &labels, user: self.user.as_deref(), org: self.org.as_deref() };
-        for Piece { span, window, sign } in pieces(period, rollups.spans()) {
+        let conditions: Vec<_> = Condition::of_customer(self.user.as_ref(), self.org.as_ref()).collect();
+        let rollups = Rollups { labels: &labels, conditions: &conditions };
+        let first_quarter = Upgrade::read(connection).await?.first_quarter();
+        for Piece { span, window, sign } in pieces(period, rollups.spans(), first_quarter) {
             if let Some(span) = span {
-                for (values, figures) in rollups.sum(connection, span, window).await? {
-                    groups.add(values.into_iter(), &figures, sign);
+                for sum in rollups.sum(connection, span, &Vec::from_iter(span.starts(window)), false).await? {
+                    groups.add(sum.values.into_iter(), &sum.figures, sign);
                 }
                 continue;
             }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::packed::PackedRows;
-use crate::db::{self, Connection, Db, DbError};
+use crate::db::{self, Connection, Db, DbError, Parameters, to_json};
 use crate::events::{Event, Outcome, Row};
+use crate::rollups::{Condition, Label};
 use crate::types::{AtRisk, Name, RowId, Time};
 
 const ROWS_PER_PAGE: i64 = 2000;
@@ -34,11 +35,14 @@ pub struct Query {
     pub from: Option<Time>,
     pub to: Option<Time>,
     pub user: Option<Name>,
+    /// It covers the orgs that were under this one at the time of each row.
     pub org: Option<Name>,
     pub id: Option<RowId>,
     pub outcome: Option<Outcome>,
     /// Only rows that put an amount at risk, or take one back.
     pub has_risk: bool,
+    /// Those on a label that has no column of its own are left for the caller to check.
+    pub conditions: Vec<Condition>,
 }
 
 /// Reads in pages, so that no transaction stays open while the reader is slow.
@@ -109,19 +113,24 @@ impl Query {
         newest: Option<usize>,
         sql: &mut Connection,
     ) -> Result<Option<PackedRows>, DbError> {
-        let Self { from, to, user, org, id, outcome, has_risk } = self;
+        let Self { from, to, user, org, id, outcome, has_risk, conditions } = self;
         let first_at = |time: Time| RowId::first_at(time).to_string();
-        let conditions = [
+        let comparisons = [
             Some(after.map_or_else(|| ("id >=", first_at(from.unwrap_or(Time::EPOCH))), |id| ("id >", id.to_string()))),
             Some(("id <", first_at(to.unwrap_or(Time::FAR_FUTURE)))),
             id.map(|id| ("id =", id.to_string())),
-            user.as_ref().map(|user| ("\"user\" =", user.to_string())),
-            org.as_ref().map(|org| ("org =", org.to_string())),
             outcome.map(|outcome| ("outcome =", outcome.as_str().to_owned())),
             has_risk.then(|| ("detail LIKE", r#"%"at_risk":{%"#.to_owned())),
         ];
-        let (tests, values): (Vec<_>, Vec<_>) = conditions.into_iter().flatten().unzip();
-        let tests: Vec<_> = tests.iter().zip(1..).map(|(test, number)| format!("{test} ${number}")).collect();
+        let mut parameters = Parameters::new(sql);
+        let mut tests: Vec<_> = comparisons
+            .into_iter()
+            .flatten()
+            .map(|(test, value)| format!("{test} {}", parameters.add(value)))
+            .collect();
+        for condition in Condition::of_customer(user.as_ref(), org.as_ref()).chain(conditions.iter().cloned()) {
+            tests.extend(test(&condition, &mut parameters, sql.is_postgres())?);
+        }
         let order = newest.map_or_else(|| format!("id LIMIT {ROWS_PER_PAGE}"), |most| format!("id DESC LIMIT {most}"));
         let picked = format!("FROM ledger WHERE {} ORDER BY {order}", tests.join(" AND "));
         let source = match &*tests {
@@ -132,8 +141,42 @@ impl Query {
             _ => format!("(SELECT * {picked}) AS page"),
         };
         let query = db::query_as(PackedRows::select(&source, sql.is_postgres()));
-        PackedRows::new(values.into_iter().fold(query, db::Query::bind).fetch_one(sql).await?)
+        PackedRows::new(parameters.bind_to(query).fetch_one(sql).await?)
     }
+}
+
+/// The condition in SQL. `None` if its label has no column.
+fn test(condition: &Condition, parameters: &mut Parameters, is_postgres: bool) -> Result<Option<String>, DbError> {
+    let column = match condition.label() {
+        Label::User => "\"user\"",
+        Label::Org => "org",
+        Label::Key => "key",
+        Label::Run => "run",
+        Label::Plan => "plan",
+        Label::Task => "task",
+        Label::Model => "model",
+        Label::Outcome => "outcome",
+        _ => return Ok(None),
+    };
+    let (Condition::OneOf(_, values) | Condition::WithinOrgs(values)) = condition;
+    let list = parameters.list(values);
+    let mut ways = vec![format!("{column} IN {list}")];
+    ways.extend(values.iter().any(Name::is_empty).then(|| format!("{column} IS NULL")));
+    if let Condition::WithinOrgs(orgs) = condition {
+        // Searching the text is much faster than parsing it, and rules out most rows.
+        let mentions = orgs.iter().map(|org| Ok(parameters.found_in("detail", &to_json(org)?)));
+        let mentions = mentions.collect::<Result<Vec<_>, DbError>>()?.join(" OR ");
+        let parents = match is_postgres {
+            // Postgres can't parse the whole of a `detail` that has an escaped NUL.
+            true => {
+                r#"json_array_elements_text(substring(detail FROM '"parents":(\[(?:"(?:[^"\\]|\\.)*",?)*\])')::json)"#
+            }
+            false => "json_each(detail, '$.parents')",
+        };
+        let is_parent = format!("EXISTS (SELECT 1 FROM {parents} AS parent WHERE parent.value IN {list})");
+        ways.push(format!("(org IS NOT NULL AND ({mentions}) AND {is_parent})"));
+    }
+    Ok(Some(format!("({})", ways.join(" OR "))))
 }
 
 /// A call's own row, with the rows that correct it and release it.

@@ -1,59 +1,10 @@
-//! What reports read from a row: the labels that it is grouped by, and the figures that are summed.
-
-use std::borrow::Cow;
+//! The figures that reports sum from each row.
 
 use crate::events::{Outcome, Row};
-use crate::types::{Money, Name, Scope};
+use crate::types::{Money, Scope};
 
 /// No real call comes near this many tokens or nanodollars, and a few absurd ones must not overflow a sum in SQL.
 const MOST_PER_ROW: u64 = 1_000_000_000_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Label {
-    User,
-    Plan,
-    Org,
-    Key,
-    /// All of them, as a JSON object.
-    Tags,
-    Task,
-    Model,
-    Provider,
-    Outcome,
-    UsageSource,
-    Limit,
-    /// The ladder's fields that changed the call, with commas between them.
-    Steps,
-    /// On degraded calls only.
-    ModelAsked,
-    /// There are too many runs to keep sums of, so this one is read from rows.
-    Run,
-}
-
-impl Label {
-    /// Empty where the row has none.
-    pub fn of(self, row: &Row) -> Cow<'_, str> {
-        let name = match self {
-            Self::User => &row.user,
-            Self::Plan => &row.plan,
-            Self::Org => &row.org,
-            Self::Key => &row.key,
-            Self::Task => &row.task,
-            Self::Model => &row.model,
-            Self::Provider => &row.provider,
-            Self::Limit => &row.limit,
-            Self::Run => &row.run,
-            Self::Outcome => return row.outcome.as_str().into(),
-            Self::UsageSource => return row.usage_source.as_str().into(),
-            Self::Tags if row.tags.is_empty() => &None,
-            Self::Tags => return serde_json::to_string(&row.tags).unwrap_or_default().into(),
-            Self::Steps | Self::ModelAsked if row.degraded.is_empty() => &None,
-            Self::Steps => return row.degraded.join(",").into(),
-            Self::ModelAsked => &row.model_requested,
-        };
-        name.as_ref().map_or("", Name::as_str).into()
-    }
-}
 
 macro_rules! figures {
     ($($(#[$doc:meta])* $name:ident,)+) => {
@@ -101,17 +52,21 @@ figures! {
     capped,
     /// Calls whose answer that cap cut.
     truncated,
+    /// Calls that a provider's error or the gateway's death ended.
+    failed,
+    /// The price less the cost.
+    markup_nanodollars,
 }
 
 /// A stand-in row for each deployment whose 429s sent a call elsewhere, so that they count against their sender. It is
 /// no call, and has no other figure.
 pub fn rate_limits_elsewhere(row: &Row) -> impl Iterator<Item = Row> {
     row.passed_over.iter().filter(|passed| passed.rate_limits > 0).map(|passed| {
-        let Row { time, key, user, org, run, plan, task, tags, outcome, .. } = row.clone();
+        let Row { time, key, user, org, parents, run, plan, task, tags, outcome, policy, .. } = row.clone();
         let (provider, model) = (Some(passed.provider.clone()), Some(passed.model.clone()));
         let (provider_rate_limits, usage_source) = (passed.rate_limits, row.usage_source);
         let stand_in = Row { time, key, user, org, run, plan, task, tags, outcome, usage_source, ..Row::default() };
-        Row { provider, model, provider_rate_limits, ..stand_in }
+        Row { provider, model, provider_rate_limits, parents, policy, ..stand_in }
     })
 }
 
@@ -141,11 +96,18 @@ impl Figures {
             at_risk_tokens: signed(at_risk.tokens),
             capped: calls_if(is_call && row.cap.is_some()),
             truncated: calls_if(is_call && row.truncated),
+            failed: calls_if(matches!(row.outcome, Outcome::ProviderError | Outcome::Interrupted)),
+            markup_nanodollars: signed((row.price_usd() - row.cost_usd).nanodollars()),
         })
     }
 
     pub fn cost(&self) -> Money {
         Money::from_nanodollars(self.cost_nanodollars)
+    }
+
+    /// The cost with each call's markup.
+    pub fn price(&self) -> Money {
+        self.cost() + Money::from_nanodollars(self.markup_nanodollars)
     }
 
     pub fn at_risk(&self) -> Money {

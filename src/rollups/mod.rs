@@ -1,11 +1,19 @@
 //! The sums that reports read, so that they needn't scan the ledger's rows. No limit depends on them.
 
 mod figures;
+mod labels;
+mod select;
+mod span;
 mod table;
 mod tag_bounds;
 mod tags;
+mod upgrade;
 
-pub use self::figures::{Figures, Label, rate_limits_elsewhere};
-pub use self::table::{Rollups, Span, add, past_orgs};
+pub use self::figures::{Figures, rate_limits_elsewhere};
+pub use self::labels::{Condition, Label, read_parents};
+pub use self::select::{Rollups, Sum, past_orgs};
+pub use self::span::Span;
+pub use self::table::add;
 pub use self::tag_bounds::OTHER_TAGS;
 pub use self::tags::KeptTags;
+pub use self::upgrade::Upgrade;

@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Name;
 
-/// Milliseconds since 1970. Written as RFC 3339 in UTC, always with three decimal places.
+/// Milliseconds since 1970. Written as RFC 3339 in UTC, always with three decimal places. It is also
+/// read from Unix seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time {
     unix_ms: i64,
@@ -83,8 +84,18 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let expected = |_| format!("`{text}` is not a time such as 2027-01-31T09:30:00Z");
-        text.parse::<Timestamp>().map(Self::from).map_err(expected)
+        let expected = || format!("`{text}` is not a time such as 2027-01-31T09:30:00Z, or 1801387800 in Unix seconds");
+        let (seconds, fraction) = text.split_once('.').unwrap_or((text, "0"));
+        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        if !is_number(seconds) || !is_number(fraction) {
+            return text.parse::<Timestamp>().map(Self::from).map_err(|_| expected());
+        }
+        // Nine or ten digits run from 1973 to 2286. Fewer are a year or a date, and more are smaller units.
+        match seconds.trim_start_matches('0').len() {
+            9..=10 => format!("{seconds}{fraction:0<3.3}").parse().map(Self::from_unix_ms).map_err(|_| expected()),
+            13 => Err(format!("`{text}` looks like milliseconds; give Unix seconds, such as {}", &seconds[..10])),
+            _ => Err(expected()),
+        }
     }
 }
 
@@ -96,7 +107,43 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Name::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        TimeText::deserialize(deserializer)?.0.parse().map_err(de::Error::custom)
+    }
+}
+
+/// A time as it was sent, not yet read: a string, or the digits of a number.
+#[derive(Clone, Debug)]
+pub struct TimeText(pub Name);
+
+impl<'de> Deserialize<'de> for TimeText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrNumber).map(Self)
+    }
+}
+
+struct TextOrNumber;
+
+impl de::Visitor<'_> for TextOrNumber {
+    type Value = Name;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a time such as \"2027-01-31T09:30:00Z\", or Unix seconds")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Name, E> {
+        Ok(text.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Name, E> {
+        Ok(number.to_string().into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Name, E> {
+        Ok(number.to_string().into())
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Name, E> {
+        Ok(number.to_string().into())
     }
 }
 
@@ -124,4 +171,34 @@ impl Window {
 pub fn describe_reset(resets_at: Option<Time>) -> String {
     let sentence = |time: Time| time.timestamp().strftime(" It resets on %-d %B %Y at %H:%M UTC.").to_string();
     resets_at.map(sentence).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unix_seconds_are_read_as_a_number_or_as_text() {
+        let read = |json: &str| serde_json::from_str::<Time>(json).unwrap().to_string();
+        for json in ["1801387800", "\"1801387800\"", "1801387800.0", "1.8013878e9", "\"2027-01-31T10:30:00+01:00\""] {
+            assert_eq!(read(json), "2027-01-31T09:30:00.000Z", "{json}");
+        }
+        assert_eq!(read("1801387800.25"), "2027-01-31T09:30:00.250Z");
+        assert_eq!(read("\"1801387800.123456\""), "2027-01-31T09:30:00.123Z");
+    }
+
+    #[test]
+    fn other_numbers_are_refused() {
+        for json in ["0", "2027", "\"2027\"", "20270131", "202701310930", "-1801387800", "1801387800000000", "true"] {
+            assert!(serde_json::from_str::<Time>(json).is_err(), "{json}");
+        }
+        assert!("1801387800000".parse::<Time>().unwrap_err().contains("milliseconds"));
+    }
+
+    #[test]
+    fn what_is_written_reads_back() {
+        for time in [Time::EPOCH, Time::from_unix_ms(1_801_387_800_007), Time::FAR_FUTURE] {
+            assert_eq!(serde_json::from_str::<Time>(&serde_json::to_string(&time).unwrap()).unwrap(), time);
+        }
+    }
 }

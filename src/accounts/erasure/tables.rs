@@ -50,6 +50,7 @@ const TABLES: &[Table] = &[
         ..BY_USER
     },
     Table { name: "rollups", mentions: &[("key", Content::KeyName), ("tags", Content::Tags)], ..BY_USER },
+    Table { name: "user_quarters", ..BY_USER },
     Table { name: "totals", mentions: &[("run", Content::Words)], ..BY_SUBJECT },
     Table { name: "totals", ..KEY_SUBJECTS },
     Table { name: "subjects", mentions: &[("run", Content::Words)], ..BY_SUBJECT },
