@@ -16,7 +16,7 @@ pub fn check(segment: &[u8]) {
         assert_eq!(row.id.time(), row.time);
         assert_eq!(serde_json::from_str::<Row>(&serde_json::to_string(row).unwrap()).unwrap(), *row);
         let event = Event::from(row.clone());
-        event.who().subjects().for_each(|subject| tallies(&event, subject.scope()).for_each(drop));
+        event.who().subjects().for_each(|subject| tallies(&event, &subject).for_each(drop));
     };
     each_in_journal(data_dir.path(), check_row).unwrap();
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::events::{Event, Hold};
 use crate::limits::{EffectiveBudget, EffectiveLimits, Held, Item, Tally, tallies};
 use crate::policy::Selector;
-use crate::types::{Name, Scope, Subject, Time, Window};
+use crate::types::{Name, Subject, Time, Window};
 
 /// What a counter counts, for its subject.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,12 +80,12 @@ impl CounterKey {
 impl Balance {
     pub const SUMS: usize = 7;
 
-    /// Adds an event of the counter's subject, which is in `scope`. With a `sign` of -1 it takes the event out again.
-    pub fn add_event(&mut self, key: &CounterKey, scope: Scope, event: &Event, sign: i128) {
+    /// Adds an event of the counter's subject. With a `sign` of -1 it takes the event out again.
+    pub fn add_event(&mut self, key: &CounterKey, subject: &Subject, event: &Event, sign: i128) {
         match (event, key) {
-            (Event::Hold(hold), _) => self.add_hold(key, scope, hold, sign),
+            (Event::Hold(hold), _) => self.add_hold(key, subject, hold, sign),
             (_, CounterKey::Budget(_, window)) if !window.contains(event.time()) => {}
-            _ => tallies(event, scope).for_each(|tally| self.add_tally(key, &tally, sign)),
+            _ => tallies(event, subject).for_each(|tally| self.add_tally(key, &tally, sign)),
         }
     }
 
@@ -106,10 +106,10 @@ impl Balance {
         }
     }
 
-    pub fn add_hold(&mut self, key: &CounterKey, scope: Scope, hold: &Hold, sign: i128) {
+    pub fn add_hold(&mut self, key: &CounterKey, subject: &Subject, hold: &Hold, sign: i128) {
         match key {
             CounterKey::Budget(budget, window) => {
-                let Held { expected, for_miss } = Held::on(hold, scope, budget);
+                let Held { expected, for_miss } = Held::on(hold, subject.scope(), budget);
                 if window.contains(hold.id().time()) {
                     self.held += sign * i128::from(expected);
                     self.held_for_misses += sign * i128::from(for_miss);
@@ -118,11 +118,16 @@ impl Balance {
                 }
             }
             CounterKey::Slots(cap) => {
-                let fills_it = hold.takes.slots.iter().any(|(subject, name)| subject.scope() == scope && name == cap);
+                let fills_it = hold.takes.slots.iter().any(|(whose, name)| whose == subject && name == cap);
                 self.held += sign * i128::from(fills_it);
             }
             CounterKey::Grant(_) => {}
         }
+    }
+
+    /// `used`, which refunds never take below zero.
+    pub fn used_parts(&self) -> i64 {
+        self.used.clamp(0, i64::MAX.into()) as i64
     }
 
     /// The sums, in the order of the fields.

@@ -43,11 +43,12 @@ fn correction(booked: &Settlement, real: &Settlement) -> Correction {
     // Grants are drawn on last, so they get back first.
     for draw in booked.draws.iter().rev() {
         let fall = match draw.unit {
+            // A draw doesn't say whether its budget counts cost or price. The cost's fall is never too much for either.
             Unit::Usd | Unit::Credits => was.amount - is.amount,
             Unit::Tokens => was.tokens - is.tokens,
             Unit::Requests => was.requests - is.requests,
         };
-        let same_budget = draws.iter().filter(|other| other.budget == draw.budget);
+        let same_budget = draws.iter().filter(|other| (&other.budget, &other.parent) == (&draw.budget, &draw.parent));
         let left = fall + same_budget.map(|other| other.unit.to_parts(other.amount)).sum::<i64>();
         let returned = left.min(draw.unit.to_parts(draw.amount));
         if returned > 0 {

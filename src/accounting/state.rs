@@ -141,12 +141,12 @@ impl State {
 
     fn update_counters(&mut self, event: &Event, ended: Option<&Hold>) {
         let has_scope = self.has_scope;
-        for scope in Scope::RECORDED.into_iter().filter(|&scope| has_scope[scope as usize]) {
-            let Some(state) = event.who().subject(scope).and_then(|subject| self.get(&subject)) else { continue };
+        for subject in event.who().subjects_in(|scope| has_scope[scope as usize]) {
+            let Some(state) = self.get(&subject) else { continue };
             for counter in &mut state.counters {
-                counter.balance.add_event(&counter.key, scope, event, 1);
+                counter.balance.add_event(&counter.key, &subject, event, 1);
                 if let Some(hold) = ended {
-                    counter.balance.add_hold(&counter.key, scope, hold, -1);
+                    counter.balance.add_hold(&counter.key, &subject, hold, -1);
                 }
             }
         }
@@ -187,7 +187,7 @@ fn further_take(take: &BucketTake, end: &Event) -> i64 {
     let was_never_sent =
         settlement.is_some_and(|it| it.result.attempts == 0 && it.result.outcome == Outcome::Cancelled);
     match &take.measure {
-        measure @ (Measure::Usd | Measure::Tokens) => {
+        measure @ (Measure::Usd | Measure::Price | Measure::Tokens) => {
             settlement.map_or(0, |settlement| Amounts::of_call(settlement).in_measure(measure)) - take.amount
         }
         Measure::Requests if was_never_sent => -take.amount,

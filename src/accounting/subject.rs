@@ -81,7 +81,7 @@ impl SubjectState {
         let sums =
             self.read(now, |key| matches!(key, CounterKey::Budget(counts, window) if (counts, window) == period))?;
         let mut usage = BudgetUsage {
-            used: narrow(sums.used.max(0)),
+            used: sums.used_parts(),
             held: 0,
             held_for_misses: narrow(sums.held_for_misses),
             at_risk: narrow(sums.at_risk.max(0)),

@@ -26,6 +26,7 @@ fn limits(plan: &str, grants: &[i64]) -> EffectiveLimits {
         amount: dollars * DOLLAR,
         unit: Unit::Usd,
         expires_at: None,
+        revoked_at: None,
     };
     let account = Account { grants: (0..).zip(grants).map(grant).collect(), ..Account::default() };
     let (user, user_account) = (Some("ada".into()), Some(Arc::new(account)));

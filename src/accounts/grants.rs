@@ -1,6 +1,7 @@
-//! Top-ups of a budget.
+//! Top-ups of a budget, and taking them back.
 
 use serde::Deserialize;
+use sqlx::AssertSqlSafe;
 use utoipa::ToSchema;
 
 use super::audit::{Action, Change};
@@ -9,9 +10,9 @@ use super::customer_id::Customer;
 use super::error::AccountError;
 use super::input::{Amount, check_id};
 use super::limits::budgets_of;
-use super::records::{GrantRecord, read_account};
+use super::records::{GRANTS, GrantRecord, read_account, read_record};
 use super::store::Accounts;
-use crate::db;
+use crate::db::{self, Connection, DbError};
 use crate::policy::{Budget, Policy};
 use crate::types::{Account, Time, Unit};
 
@@ -73,20 +74,22 @@ pub async fn add_grant(
     new: NewGrant,
     idempotency_key: Option<&str>,
 ) -> Result<GrantRecord, AccountError> {
+    // A caller whose first call has only just been made counts as seen.
+    accounts.first_seen.store().await?;
     let mut change = Change::begin(accounts, actor).await?;
     if let Some(key) = idempotency_key {
         check_id("idempotency key", key)?;
-        let query = db::query_as("SELECT * FROM grants WHERE kind = $1 AND name = $2 AND idempotency_key = $3");
-        let query = query.bind(customer.kind().as_str()).bind(customer.id()).bind(key);
-        if let Some(earlier) = query.fetch_optional(&mut *change.transaction).await? {
+        if let Some(earlier) = find(&mut change.transaction, customer, "idempotency_key", key).await? {
             return if new.repeats(&earlier) { Ok(earlier) } else { Err(AccountError::reused_idempotency_key()) };
         }
     }
     let (unit, amount) = new.check(policy, customer, &read_account(&mut change.transaction, customer).await?)?;
+    let was_unseen = read_record(&mut change.transaction, &customer.subject()).await?.is_none();
     let record: GrantRecord = db::query_as(
         "INSERT INTO grants (kind, name, change_number, id, budget, unit, amount, amount_as_written,
-            expires_at, created_at, idempotency_key)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING *",
+            expires_at, created_at, idempotency_key, was_unseen)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+        RETURNING *, CAST($13 AS TEXT) AS created_by, CAST(NULL AS TEXT) AS revoked_by",
     )
     .bind(customer.kind().as_str())
     .bind(customer.id())
@@ -99,8 +102,52 @@ pub async fn add_grant(
     .bind(new.expires_at)
     .bind(change.time)
     .bind(idempotency_key)
+    .bind(i64::from(was_unseen))
+    .bind(actor)
     .fetch_one(&mut *change.transaction)
     .await?;
     change.commit_for(customer, Action::Grant, &record).await?;
     Ok(record)
+}
+
+/// No call that is admitted later draws on the grant. `name` is its id, or the idempotency key that it was made with,
+/// which is what a refund's webhook knows. Revoking it again changes nothing.
+pub async fn revoke_grant(
+    accounts: &Accounts,
+    actor: &str,
+    customer: &Customer,
+    name: &str,
+) -> Result<GrantRecord, AccountError> {
+    check_id("grant", name)?;
+    let mut change = Change::begin(accounts, actor).await?;
+    let found = match find(&mut change.transaction, customer, "id", name).await? {
+        None => find(&mut change.transaction, customer, "idempotency_key", name).await?,
+        found => found,
+    };
+    let missing = || AccountError::NotFound(format!("{customer} has no grant with the id or idempotency key `{name}`"));
+    let mut grant = found.ok_or_else(missing)?;
+    if grant.revoked_at.is_none() {
+        (grant.revoked_at, grant.revoked_by) = (Some(change.time), Some(actor.to_owned()));
+        db::query("UPDATE grants SET revoked_at = $1, revoking_change = $2 WHERE kind = $3 AND name = $4 AND id = $5")
+            .bind(change.time)
+            .bind(change.number)
+            .bind(customer.kind().as_str())
+            .bind(customer.id())
+            .bind(grant.id.as_str())
+            .execute(&mut *change.transaction)
+            .await?;
+        change.commit_for(customer, Action::RevokeGrant, &grant).await?;
+    }
+    Ok(grant)
+}
+
+async fn find(
+    sql: &mut Connection,
+    customer: &Customer,
+    column: &'static str,
+    value: &str,
+) -> Result<Option<GrantRecord>, DbError> {
+    let statement = format!("SELECT * FROM {GRANTS} WHERE kind = $1 AND name = $2 AND {column} = $3");
+    let query = db::query_as(AssertSqlSafe(statement)).bind(customer.kind().as_str()).bind(customer.id());
+    query.bind(value).fetch_optional(sql).await
 }

@@ -1,12 +1,15 @@
 //! Reading all accounts and keys, with their history, for reports and replays.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
+use sqlx::AssertSqlSafe;
 
 use super::columns::variant;
 use super::customer_id::CustomerKind;
-use super::records::{GrantRecord, KeyRecord};
-use crate::db::{self, Db, DbError, FromRow, SqlRow, from_json};
-use crate::types::{Account, Grant, Name, Subject, Time};
+use super::records::{GRANTS, GrantRecord, KeyRecord};
+use crate::db::{self, Connection, Db, DbError, FromRow, SqlRow, from_json};
+use crate::types::{Account, Grant, Name, Scope, Subject, Time};
 
 /// One change to a user or an org.
 #[derive(Debug)]
@@ -21,10 +24,13 @@ pub struct PastChange {
 
 /// Oldest first.
 pub async fn past_changes(db: &Db) -> Result<Vec<PastChange>, DbError> {
-    let statement = "SELECT log.time, log.kind AS whose_kind, log.name AS whose_name, account_terms.terms, grants.*
+    let statement = format!(
+        "SELECT log.time, log.kind AS whose_kind, log.name AS whose_name, account_terms.terms, grants.*
         FROM account_terms JOIN audit_log AS log ON log.number = account_terms.change_number
-        LEFT JOIN grants ON grants.kind = log.kind AND grants.name = log.name AND grants.change_number = log.number
-        ORDER BY log.number";
+        LEFT JOIN {GRANTS}
+            ON grants.kind = log.kind AND grants.name = log.name AND grants.change_number = log.number
+        ORDER BY log.number"
+    );
     let decode = |row: &SqlRow| {
         let kind: CustomerKind = variant(&row.get::<String>("whose_kind")?)?;
         let grant = row.get::<Option<String>>("id")?.map(|_| GrantRecord::from_row(row)).transpose()?;
@@ -35,7 +41,21 @@ pub async fn past_changes(db: &Db) -> Result<Vec<PastChange>, DbError> {
             grant: grant.map(Grant::from),
         })
     };
-    db::query(statement).try_map(decode).fetch_all(db.pool()).await
+    db::query(AssertSqlSafe(statement)).try_map(decode).fetch_all(db.pool()).await
+}
+
+/// One user's or org's account, less its grants, as each change left it. Oldest first, and empty for nobody.
+pub async fn past_terms(
+    sql: &mut Connection,
+    kind: Scope,
+    name: Option<&Name>,
+) -> Result<Vec<(Time, Arc<Account>)>, DbError> {
+    let Some(name) = name else { return Ok(Vec::new()) };
+    let statement = "SELECT time, terms FROM audit_log JOIN account_terms ON number = change_number
+        WHERE kind = $1 AND name = $2 AND action IN ('update', 'set_override', 'remove_override') ORDER BY number";
+    let found: Vec<(Time, String)> =
+        db::query_as(statement).bind(kind.as_str()).bind(name.as_str()).fetch_all(sql).await?;
+    found.into_iter().map(|(time, terms)| Ok((time, from_json(&terms)?))).collect()
 }
 
 /// Every stored key, revoked or not, oldest first.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use sqlx::AssertSqlSafe;
 use utoipa::ToSchema;
 
 use super::columns::variant;
@@ -27,6 +28,8 @@ pub struct CustomerRecord {
     /// The last write to it, its grants, its overrides or its usage.
     #[serde(skip)]
     pub(super) changed_at: Option<Time>,
+    /// The org above an org. Always null on a user.
+    pub parent: Option<String>,
 }
 
 impl FromRow for CustomerRecord {
@@ -39,16 +42,16 @@ impl FromRow for CustomerRecord {
             billing_anchor: row.get("billing_anchor")?,
             seats: row.get::<Option<i64>>("seats")?.and_then(|seats| seats.try_into().ok()),
             first_seen: row.get("first_seen")?,
+            parent: row.get("parent")?,
             changed_at: row.get("changed_at")?,
         })
     }
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug)]
 pub struct CustomerDetails {
-    #[serde(flatten)]
     pub record: CustomerRecord,
-    /// In the order they are spent. What is left of them shows in the allowance.
+    /// In the order they are spent.
     pub grants: Vec<GrantRecord>,
     pub overrides: Vec<OverrideRecord>,
 }
@@ -58,6 +61,7 @@ impl From<CustomerDetails> for Account {
         Self {
             plan: record.plan.map(Name::from),
             org: record.org.map(Name::from),
+            parent: record.parent.map(Name::from),
             blocked: record.blocked,
             billing_anchor: record.billing_anchor,
             seats: record.seats,
@@ -82,9 +86,23 @@ pub struct GrantRecord {
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     pub idempotency_key: Option<String>,
+    /// As the audit log names them.
+    pub created_by: Option<String>,
+    /// When what was left of it was taken back.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub revoked_at: Option<Time>,
+    pub revoked_by: Option<String>,
+    /// Nothing was known of the user or org before this grant, so its id may be mistyped.
+    #[serde(skip)]
+    pub was_unseen: bool,
     #[serde(skip)]
     pub(super) amount_as_written: String,
 }
+
+/// The `grants` table, with the authors that `GrantRecord` reads from the audit log.
+pub(super) const GRANTS: &str = "(SELECT grants.*,
+    (SELECT actor FROM audit_log WHERE number = grants.change_number) AS created_by,
+    (SELECT actor FROM audit_log WHERE number = grants.revoking_change) AS revoked_by FROM grants) AS grants";
 
 impl FromRow for GrantRecord {
     fn from_row(row: &SqlRow) -> Result<Self, DbError> {
@@ -97,6 +115,10 @@ impl FromRow for GrantRecord {
             expires_at: row.get("expires_at")?,
             created_at: row.get("created_at")?,
             idempotency_key: row.get("idempotency_key")?,
+            created_by: row.get("created_by")?,
+            revoked_at: row.get("revoked_at")?,
+            revoked_by: row.get("revoked_by")?,
+            was_unseen: row.get::<i64>("was_unseen")? != 0,
             amount_as_written: row.get("amount_as_written")?,
         })
     }
@@ -104,8 +126,8 @@ impl FromRow for GrantRecord {
 
 impl From<GrantRecord> for Grant {
     fn from(record: GrantRecord) -> Self {
-        let GrantRecord { id, budget, amount, unit, expires_at, .. } = record;
-        Self { id: id.into(), budget: budget.into(), amount: unit.to_parts(amount), unit, expires_at }
+        let GrantRecord { id, budget, amount, unit, expires_at, revoked_at, .. } = record;
+        Self { id: id.into(), budget: budget.into(), amount: unit.to_parts(amount), unit, expires_at, revoked_at }
     }
 }
 
@@ -241,8 +263,9 @@ pub(super) async fn read_record(
 /// In the order they are spent.
 async fn read_grants(connection: &mut Connection, subject: &Subject) -> Result<Vec<GrantRecord>, DbError> {
     let (kind, name, _) = subject.columns();
-    let sql = "SELECT * FROM grants WHERE kind = $1 AND name = $2 ORDER BY expires_at NULLS LAST, change_number";
-    db::query_as(sql).bind(kind).bind(name).fetch_all(connection).await
+    let sql =
+        format!("SELECT * FROM {GRANTS} WHERE kind = $1 AND name = $2 ORDER BY expires_at NULLS LAST, change_number");
+    db::query_as(AssertSqlSafe(sql)).bind(kind).bind(name).fetch_all(connection).await
 }
 
 async fn read_overrides(connection: &mut Connection, subject: &Subject) -> Result<Vec<OverrideRecord>, DbError> {

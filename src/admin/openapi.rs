@@ -27,6 +27,7 @@ use super::{ApiError, adjustments, at_risk, audit, batches, customers, health, k
         customers::show,
         customers::update,
         customers::grant,
+        customers::revoke_grant,
         customers::set_override,
         customers::remove_override,
         adjustments::create,

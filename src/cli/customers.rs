@@ -7,12 +7,17 @@ use anyhow::{Context as _, bail};
 
 use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
-use super::output::{print_list, print_one};
+use super::output::{Format, print_list, print_note, print_one};
+use super::statement::print_statement;
 use super::{BadUsage, Context};
 use crate::accounts::{
     self, AdjustmentStatus, Amount, Customer, CustomerKind, CustomerPatch, NewAdjustment, NewGrant, NewOverride,
     QueuedAdjustment,
 };
+use crate::admin::Statement;
+use crate::meter::statement::{balance_of, top_up};
+use crate::meter::{Allowances, LimitFinder};
+use crate::telemetry::Clock;
 use crate::types::Time;
 
 const ADJUSTMENT_POLL: Duration = Duration::from_millis(100);
@@ -20,7 +25,7 @@ const MAX_ADJUSTMENT_POLLS: u32 = 100;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Show one, with its grants and overrides
+    /// Show one, with its spend, what is left of its budgets and grants, and its overrides
     #[command(alias = "get")]
     Show { id: String },
     /// Create or change one; fields not named keep their value
@@ -35,9 +40,15 @@ pub(super) enum Command {
         id: String,
         #[command(flatten)]
         entry: BudgetEntry,
-        /// When what is left of it lapses, such as 2027-01-31T09:30:00Z
+        /// When what is left of it lapses, such as 2027-01-31T09:30:00Z, or Unix seconds
         #[arg(long, value_name = "TIME")]
         expires_at: Option<Time>,
+    },
+    /// Take back what is left of a grant
+    RevokeGrant {
+        id: String,
+        /// The grant's id, or the idempotency key that it was made with
+        grant: String,
     },
     /// Override a limit, replacing any earlier override of it
     SetLimit {
@@ -96,6 +107,9 @@ pub(super) struct CustomerFields {
     /// The org that a user belongs to
     #[arg(long)]
     org: Option<String>,
+    /// The org above an org, whose `per: org` limits its calls pass too
+    #[arg(long, value_name = "ORG")]
+    parent: Option<String>,
     /// Refuse all its calls; `--blocked false` lifts that
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     blocked: Option<bool>,
@@ -114,6 +128,7 @@ pub(super) struct CustomerFields {
 enum Clearable {
     Plan,
     Org,
+    Parent,
     #[value(alias = "billing_anchor")]
     BillingAnchor,
     Seats,
@@ -131,6 +146,7 @@ impl CustomerFields {
         Ok(CustomerPatch {
             plan: field(self.plan, self.clear.contains(&Clearable::Plan))?,
             org: field(self.org, self.clear.contains(&Clearable::Org))?,
+            parent: field(self.parent, self.clear.contains(&Clearable::Parent))?,
             blocked: self.blocked.map(Some),
             billing_anchor: field(self.billing_anchor, self.clear.contains(&Clearable::BillingAnchor))?,
             seats: field(self.seats, self.clear.contains(&Clearable::Seats))?,
@@ -149,7 +165,9 @@ pub(super) async fn list(kind: CustomerKind, org: Option<&str>, context: &Contex
 
 pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context) -> anyhow::Result<ExitCode> {
     let policy_use = match &command {
-        Command::Show { .. } | Command::History { .. } | Command::RemoveLimit { .. } => PolicyUse::Incidental,
+        Command::Show { .. } | Command::History { .. } | Command::RemoveLimit { .. } | Command::RevokeGrant { .. } => {
+            PolicyUse::Incidental
+        }
         Command::Set { fields, .. } if fields.plan.is_none() => PolicyUse::Incidental,
         _ => PolicyUse::Needed,
     };
@@ -157,9 +175,12 @@ pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context)
     let (actor, accounts, policy) = (&operator.name, &operator.accounts, &operator.settings.policy);
     let customer = |id: String| Customer::new(kind, &id).map_err(refused);
     let format = context.format;
+    let allowances = Allowances::new(LimitFinder::on_database(accounts.clone(), operator.db.clone()), Clock::system());
     match command {
         Command::Show { id } => {
-            print_one(format, &accounts::customer_details(accounts, &customer(id)?).await.map_err(refused)?)
+            let (sources, settings) = ((&**accounts, &allowances, &operator.db), operator.settings.clone().into());
+            let (customer, now) = (customer(id)?, Clock::system().now());
+            print_statement(format, &Statement::read::<anyhow::Error>(sources, settings, &customer, now).await?)
         }
         Command::Set { id, fields } => {
             let updated =
@@ -168,9 +189,16 @@ pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context)
         }
         Command::Grant { id, entry: BudgetEntry { budget, amount, idempotency_key }, expires_at } => {
             let new = NewGrant { budget, amount, expires_at };
-            let grant =
-                accounts::add_grant(accounts, actor, policy, &customer(id)?, new, idempotency_key.as_deref()).await;
-            print_one(format, &grant.map_err(refused)?)
+            let customer = customer(id)?;
+            let grant = accounts::add_grant(accounts, actor, policy, &customer, new, idempotency_key.as_deref()).await;
+            let top_up = top_up(&allowances, policy, &customer, grant.map_err(refused)?).await;
+            top_up.warnings.iter().for_each(|warning| print_note(&format!("warning: {warning}")));
+            if format == Some(Format::Json) { print_one(format, &top_up) } else { print_one(format, &top_up.grant) }
+        }
+        Command::RevokeGrant { id, grant } => {
+            let customer = customer(id)?;
+            let grant = accounts::revoke_grant(accounts, actor, &customer, &grant).await.map_err(refused)?;
+            print_one(format, &balance_of(&allowances, policy, &customer, grant).await?)
         }
         Command::SetLimit { id, name, limit, rate, burst, from_plan, expires_at } => {
             let new = NewOverride { limit, rate, burst, from_plan, expires_at };

@@ -201,7 +201,7 @@ impl EmbeddedCounters {
             };
             let Locked { state, steady, .. } = &mut *self.locked.lock();
             let mut add = |event: &Event| {
-                keys.iter().zip(&mut balances).for_each(|(key, sums)| sums.add_event(key, subject.scope(), event, 1));
+                keys.iter().zip(&mut balances).for_each(|(key, sums)| sums.add_event(key, subject, event, 1));
             };
             self.ledger.backlog().of_subject(subject).for_each(&mut add);
             state.holds_of(subject).for_each(|hold| add(&Event::Hold(hold.clone())));

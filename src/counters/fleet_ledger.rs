@@ -180,9 +180,7 @@ impl Snapshot for Transaction {
             let mut balances = ledger::stored_balances(&mut self, subject, keys).await?;
             let mut found = ledger::find_events(&mut self, &ids).await?;
             for hold in ledger::durable_holds(&mut self, subject).await? {
-                keys.iter()
-                    .zip(&mut balances)
-                    .for_each(|(key, balance)| balance.add_event(key, subject.scope(), &hold, 1));
+                keys.iter().zip(&mut balances).for_each(|(key, balance)| balance.add_event(key, subject, &hold, 1));
                 found.extend(ids.contains(&hold.id()).then_some(hold));
             }
             self.commit().await?;

@@ -23,6 +23,7 @@ mod request;
 mod rerank;
 mod responses;
 mod shorten;
+mod stated_charge;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -38,5 +39,6 @@ pub use prefix::PromptHashes;
 pub use reply::{FailureKind, OutputText, ProviderFailure, ReplyReader, ReplySummary, StreamWatcher};
 pub use request::{Outgoing, PathFields, Request};
 pub use responses::Numbering;
+pub use stated_charge::mark_up_stated_charge;
 pub use translate::Untranslatable;
 pub use vertex::body_for_vertex;

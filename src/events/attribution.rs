@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::policy::Percent;
-use crate::types::{Name, Scope, Subject};
+use crate::types::{Money, Name, Scope, Subject};
 
 /// Who caused an event, for what task, and under which policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,8 +37,28 @@ impl Attribution {
         }
     }
 
+    pub fn price_of(&self, cost: Money) -> Money {
+        Money::from_nanodollars(self.markup.added_to(cost.nanodollars()))
+    }
+
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {
-        Scope::RECORDED.into_iter().filter_map(|scope| self.subject(scope))
+        self.subjects_in(|_| true)
+    }
+
+    /// Its subjects in some of the scopes, and then the orgs above its own.
+    pub fn subjects_in(&self, is_wanted: impl Fn(Scope) -> bool) -> impl Iterator<Item = Subject> {
+        let own = Scope::RECORDED.into_iter().filter_map(move |scope| is_wanted(scope).then(|| self.subject(scope))?);
+        own.chain(self.parents.iter().cloned().map(Subject::Org))
+    }
+
+    /// The subject that a part of the event names by its scope, and by `parent` if it is an org above the event's own.
+    pub fn subject_named(&self, scope: Scope, parent: Option<&Name>) -> Option<Subject> {
+        parent.cloned().map(Subject::Org).or_else(|| self.subject(scope))
+    }
+
+    /// The name of one of its subjects, if that is an org above its own.
+    pub fn as_parent(&self, subject: &Subject) -> Option<&Name> {
+        self.parents.iter().find(|parent| matches!(subject, Subject::Org(org) if org == *parent))
     }
 
     /// Whether `subjects` would list this one, without building them.
@@ -46,7 +66,7 @@ impl Attribution {
         let is = |field: &Option<Name>, name: &Name| field.as_ref() == Some(name);
         match subject {
             Subject::User(user) => is(&self.user, user),
-            Subject::Org(org) => is(&self.org, org),
+            Subject::Org(org) => is(&self.org, org) || self.parents.contains(org),
             Subject::OrgOfOne(user) => self.org.is_none() && is(&self.user, user),
             Subject::Key(key) => is(&self.key, key),
             Subject::Run { user, run } => is(&self.run, run) && is(&self.user, user),

@@ -92,6 +92,8 @@ pub struct Decision {
 pub struct LimitReading {
     pub name: Option<Name>,
     pub scope: Option<Scope>,
+    /// The org whose limit it is, if that is above the caller's own.
+    pub parent: Option<Name>,
     pub amount: Option<Decimal>,
     pub used: Option<Decimal>,
     pub held: Option<Decimal>,

@@ -139,8 +139,14 @@ fn add_call(row: &mut Row, request: &RequestInfo, decision: &Decision, result: &
     (row.deployment, row.passed_over) = (decision.deployment.clone(), result.passed_over.clone());
     (row.hold_usd, row.expected_usd, row.cap) = (decision.hold, decision.expected, decision.cap);
     (row.degraded, row.would_have) = (decision.degraded.clone(), decision.would_have.clone());
-    LimitReading { name: row.limit, scope: row.scope, amount: row.limit_amount, used: row.used, held: row.held } =
-        result.limit.as_deref().unwrap_or(&decision.limit).clone();
+    LimitReading {
+        name: row.limit,
+        scope: row.scope,
+        parent: row.limit_org,
+        amount: row.limit_amount,
+        used: row.used,
+        held: row.held,
+    } = result.limit.as_deref().unwrap_or(&decision.limit).clone();
     (row.outcome, row.status, row.error_code) = (result.outcome, result.status, result.error_code.clone());
     (row.truncated, row.provider_request_id) = (result.truncated, result.provider_request_id.clone());
     (row.attempts, row.provider_rate_limits) = (result.attempts, result.provider_rate_limits);
@@ -249,6 +255,7 @@ fn call_parts(row: Row) -> (RequestInfo, Decision, CallResult) {
         limit: LimitReading {
             name: row.limit,
             scope: row.scope,
+            parent: row.limit_org,
             amount: row.limit_amount,
             used: row.used,
             held: row.held,

@@ -91,6 +91,9 @@ pub struct GrantDraw {
     pub grant: Name,
     pub budget: Name,
     pub scope: Scope,
+    /// The org that it is for, if that is above the row's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Name>,
     pub amount: Decimal,
     pub unit: Unit,
 }
@@ -100,6 +103,9 @@ pub struct GrantDraw {
 pub struct NotReturned {
     pub budget: Name,
     pub scope: Scope,
+    /// The org that it is for, if that is above the row's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Name>,
     pub amount: Decimal,
 }
 
@@ -161,6 +167,8 @@ pub struct Row {
     pub expected_usd: Option<Money>,
     pub request: Option<RequestRecord>,
     pub scope: Option<Scope>,
+    /// The org whose `limit` it is, if that is above the row's own.
+    pub limit_org: Option<Name>,
     pub limit_amount: Option<Decimal>,
     pub used: Option<Decimal>,
     pub held: Option<Decimal>,

@@ -49,8 +49,8 @@ async fn act(
     if action == CreditAction::Spend && !caller.is_blocked() {
         claim_user(context, caller).await?;
     }
-    let RequestContext { gateway, settings, headers, hangup, draft, .. } = context;
-    let policy = &settings.policy;
+    let RequestContext { gateway, headers, hangup, draft, .. } = context;
+    let policy = identity.policy();
     if !policy.credits.contains_key(&credit) {
         return Err(Failure::invalid(format!(
             "The call names an {}",

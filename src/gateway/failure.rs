@@ -16,9 +16,10 @@ use crate::events::{CallResult, LimitReading, Outcome};
 use crate::facts::Route;
 use crate::limits::{Caller, Cause, EffectiveBudget, LimitExceeded};
 use crate::meter::{CallDraft, Denial, MeterError, describe_limit};
+use crate::policy::{Measure, Percent};
 use crate::pricing::Unpriced;
 use crate::provider::{Loss, Unavailable};
-use crate::types::{RowId, Scope, describe_reset};
+use crate::types::{RowId, Scope, Subject, describe_reset};
 
 /// For a wait whose length nothing foretells.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
@@ -145,7 +146,8 @@ impl Failure {
 
     /// `budget` is the one that lowered the cap. With none, the cap was the call's share of what is left.
     pub fn cut_short(budget: Option<&EffectiveBudget>, caller: &Caller) -> Self {
-        let limit = budget.map_or("your allowance".to_owned(), |it| describe_limit(&it.rule.name, &it.subject));
+        let limit = budget
+            .map_or("your allowance".to_owned(), |it| describe_limit(&it.rule.name, &it.subject, it.is_of_parent));
         let advice = if budget.is_some() { "" } else { " Ask again, and the next answer may use all that is left." };
         let message = format!("The answer was cut short, as it needed more room than {limit} leaves for it.{advice}");
         let mut failure = Self::new(402, "answer_cut_short", message);
@@ -233,7 +235,9 @@ impl Failure {
 
     fn refused(refusal: Box<LimitExceeded>, caller: &Caller) -> Self {
         let (code, scope, unit) = (refusal.cause.code(), refusal.subject.scope(), refusal.measure.unit());
-        let (limit, reset) = (describe_limit(&refusal.limit, &refusal.subject), describe_reset(refusal.resets_at));
+        let is_of_parent = caller.parents.iter().any(|parent| refusal.subject == Subject::Org(parent.name.clone()));
+        let (limit, reset) =
+            (describe_limit(&refusal.limit, &refusal.subject, is_of_parent), describe_reset(refusal.resets_at));
         let upgrade_url = caller.plan.upgrade_url.clone().filter(|_| scope != Scope::Global);
         let upgrade = upgrade_url.as_ref().map(|url| format!(" To get more, see {url}")).unwrap_or_default();
         let advice = match refusal.is_for_input {
@@ -254,8 +258,11 @@ impl Failure {
             Cause::TooExpensive { needed, remaining } => {
                 let message = format!("This call is too large for what is left of {limit}.{advice}{reset}{upgrade}");
                 let mut failure = Self::new(402, code, message);
-                failure.0.body.needed = Some(unit.to_decimal(needed));
-                failure.0.body.remaining = Some(unit.to_decimal(remaining));
+                // Under a markup, these would give our cost away.
+                if refusal.measure != Measure::Usd || caller.plan.markup == Percent::default() {
+                    failure.0.body.needed = Some(unit.to_decimal(needed));
+                    failure.0.body.remaining = Some(unit.to_decimal(remaining));
+                }
                 failure
             }
         };
@@ -325,8 +332,9 @@ impl Failure {
         if body.limit.is_none() {
             return;
         }
-        let mut limit = LimitReading { name: body.limit.clone(), scope: body.scope, ..call.decision.limit };
+        let mut limit = LimitReading { name: body.limit.clone(), scope: body.scope, ..call.decision.limit.clone() };
         if let Some(refusal) = refusal {
+            limit.parent = call.who.as_parent(&refusal.subject).cloned();
             let decimal = |parts| Some(refusal.measure.unit().to_decimal(parts));
             (limit.amount, limit.used, limit.held) =
                 (decimal(refusal.limit_amount), decimal(refusal.used), decimal(refusal.held));

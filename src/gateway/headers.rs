@@ -37,8 +37,9 @@ pub(super) fn add_request_id(headers: &mut HeaderMap, id: RowId) {
     add_text(headers, REQUEST_ID, id.encode(&mut [0; _]));
 }
 
-pub(super) fn add_cost(headers: &mut HeaderMap, cost: Money) {
-    add(headers, COST, cost.dollars());
+/// What the call costs its caller, which under a markup is not what it costs us.
+pub(super) fn add_cost(headers: &mut HeaderMap, price: Money) {
+    add(headers, COST, price.dollars());
 }
 
 pub(super) fn add_for_stream(headers: &mut HeaderMap) {

@@ -12,7 +12,7 @@ use super::flight::{InFlightCall, Sent};
 use super::reply::{self, Response};
 use super::sent_prompt::SentPrompt;
 use super::{background, headers, stream};
-use crate::dialect::ReplySummary;
+use crate::dialect::{ReplySummary, mark_up_stated_charge};
 use crate::events::{Charge, Outcome};
 use crate::limits::{Admission, Ending};
 use crate::meter::LimitHeaders;
@@ -71,6 +71,7 @@ async fn relay_plain(
     summary: ReplySummary,
 ) -> Relayed {
     note_reply(&mut flight, status, &headers);
+    body = mark_up_stated_charge(body, flight.context.who().markup);
     let id = flight.context.id();
     if let Some(response_id) = flight.unfinished_response(&summary) {
         add_headers(&flight, &mut headers);
@@ -100,7 +101,7 @@ fn failed(charge: Charge, mut flight: Box<InFlightCall>, failure: Failure) -> Re
 
 fn ended(charge: Charge, flight: Box<InFlightCall>, mut response: Response, failure: Option<Failure>) -> Relayed {
     add_headers(&flight, response.headers_mut());
-    headers::add_cost(response.headers_mut(), charge.cost);
+    headers::add_cost(response.headers_mut(), flight.context.who().price_of(charge.cost));
     Relayed::Ended { flight, charge, response, failure }
 }
 

@@ -14,7 +14,7 @@ use super::reply::{self, Response};
 use super::setbacks::report_setback;
 use super::settle::settle;
 use super::{background, headers};
-use crate::dialect::{CutNotice, Numbering};
+use crate::dialect::{CutNotice, Numbering, mark_up_stated_charge};
 use crate::events::Outcome;
 use crate::facts::{Feature, Route};
 use crate::provider::{Loss, Setback, Stream, Unavailable, unbilled};
@@ -65,11 +65,11 @@ pub(super) fn note_error_event(flight: &mut InFlightCall, failure: &Failure) {
 
 impl StreamGuard {
     async fn next(&mut self) -> Option<Bytes> {
-        let OpenStream { stream, notice, numbering, .. } = self.0.as_mut()?;
+        let OpenStream { flight, stream, notice, numbering } = self.0.as_mut()?;
         if let Some(events) = stream.next().await {
             notice.iter_mut().for_each(|notice| notice.pass(&events));
             numbering.iter_mut().for_each(|numbering| numbering.pass_translated(&events));
-            return Some(events);
+            return Some(mark_up_stated_charge(events, flight.context.who().markup));
         }
         let open = self.0.take()?;
         let (tasks, shape) = (open.flight.context.gateway.tasks.clone(), open.flight.context.error_shape);
@@ -105,6 +105,7 @@ impl OpenStream {
                 .unwrap_or_else(|| Numbering { next: stream.events_read(), response_id: stream.stored_id().cloned() })
         });
         let (held, summary, loss) = stream.finish();
+        let held = mark_up_stated_charge(held, flight.context.who().markup);
         let in_order = |ours: Bytes| match numbering {
             Some(numbering) => numbering.apply(&held, &ours),
             None => ours,

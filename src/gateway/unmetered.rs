@@ -1,6 +1,7 @@
 //! Passing on what a provider does for free: getting, cancelling and deleting a stored response.
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use http::Method;
 
 use super::context::RequestContext;
@@ -8,7 +9,7 @@ use super::failure::Failure;
 use super::keep_alive::kept_alive;
 use super::ownership::{find_response, record_listed_ids};
 use super::reply::{self, Answer};
-use crate::dialect::{ListedIds, as_id};
+use crate::dialect::{ListedIds, as_id, mark_up_stated_charge};
 use crate::provider::{
     Endpoint, Unavailable, UnmeteredBody, UnmeteredReply, UnmeteredRequest, check_forwarded_headers,
     check_forwarded_target,
@@ -62,12 +63,13 @@ pub(super) async fn send_unmetered(
 }
 
 pub(super) fn pass_on(context: &RequestContext, UnmeteredReply { status, headers, body }: UnmeteredReply) -> Answer {
-    let id = context.gateway.clock.new_id();
+    let (id, markup) = (context.gateway.clock.new_id(), context.who().markup);
     let response = match body {
-        UnmeteredBody::Whole(body) => reply::whole(status, headers, body, id),
+        UnmeteredBody::Whole(body) => reply::whole(status, headers, mark_up_stated_charge(body, markup), id),
         UnmeteredBody::Events(events) => {
             let events =
                 futures_util::stream::unfold(events, async |mut events| Some((events.chunk().await.ok()??, events)));
+            let events = events.map(move |events| mark_up_stated_charge(events, markup));
             reply::streamed(headers, kept_alive(events, context.error_shape), id)
         }
     };

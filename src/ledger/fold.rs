@@ -171,9 +171,11 @@ fn limit_of(refusal: &Refusal) -> &LimitReading {
     refusal.result.limit.as_deref().unwrap_or(&refusal.decision.limit)
 }
 
-/// Keeps the limit's name, and drops how full it was.
+/// Keeps the limit's name, and drops whose it was and how full.
 fn drop_figures(refusal: &mut Refusal) {
-    refusal.result.limit.iter_mut().for_each(|limit| (limit.amount, limit.used, limit.held) = (None, None, None));
+    if let Some(limit) = &mut refusal.result.limit {
+        (limit.parent, limit.amount, limit.used, limit.held) = (None, None, None, None);
+    }
 }
 
 /// Adds a call to a folded row, which keeps only the labels that all of its calls have.
@@ -185,7 +187,8 @@ fn absorb(folded: &mut Refusal, row: &Refusal) {
     if asked(folded) != asked(row) {
         (folded.request.record, folded.amount) = (None, None);
     }
-    if limit_of(row).scope.is_some_and(|scope| folded.who.subject(scope) != row.who.subject(scope)) {
+    let refuser = |it: &Refusal| it.who.subject_named(limit_of(it).scope?, limit_of(it).parent.as_ref());
+    if limit_of(row).scope.is_some() && refuser(folded) != refuser(row) {
         drop_figures(folded);
     }
     macro_rules! keep_if_same {

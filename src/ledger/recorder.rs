@@ -254,20 +254,11 @@ impl Ledger {
         Ok(rows::find(&self.db, id).await?.map(Event::from))
     }
 
-    /// The plan on the subject's latest event.
-    pub async fn latest_plan(&self, subject: &Subject) -> Result<Option<Name>, DbError> {
-        let _pinned = self.pin_backlog().await;
-        if let Some(event) = self.backlog.lock().of_subject(subject).last() {
-            return Ok(event.who().plan.clone());
-        }
-        let statement = "SELECT plan FROM totals WHERE kind = $1 AND name = $2 ORDER BY last_time DESC LIMIT 1";
-        let (kind, name, _) = subject.columns();
-        Ok(db::query_scalar::<String>(statement)
-            .bind(kind)
-            .bind(name)
-            .fetch_optional(self.db.pool())
-            .await?
-            .map(Name::from))
+    /// When this returns, SQL has the subject's events from before this time.
+    pub async fn flush_subject(&self, subject: &Subject, before: Time) -> Result<(), DbError> {
+        drop(self.pin_backlog().await);
+        let is_waiting = self.backlog.lock().of_subject(subject).any(|event| event.time() < before);
+        if is_waiting { self.flush_to_sql().await } else { Ok(()) }
     }
 
     /// The orgs under which the user has made calls that weren't refused, over a year. No org is an empty one.

@@ -8,16 +8,16 @@ use sqlx::AssertSqlSafe;
 use crate::db::{self, BLANK, BulkInsert, Connection, DbError, Dialect, SqlRow, Value};
 use crate::events::Event;
 use crate::limits::{Amounts, EffectiveLimits, Item, Tally, tallies};
-use crate::types::{Name, Scope, Subject, Time};
+use crate::types::{Name, Scope, Subject, Time, Window};
 
 /// Shorter periods would make nearly as many totals as rows, and their rows are quick to scan.
 const SHORTEST_PERIOD_WITH_OWN_TOTALS_MS: i64 = 3_600_000;
 
 /// In the order that `Total::read` takes them.
 const TOTAL_COLUMNS: &str =
-    "item, item_name, grant_id, org, plan, task, model, first_time, last_time, amount, tokens, requests";
+    "item, item_name, grant_id, org, plan, task, model, first_time, last_time, amount, tokens, requests, markup";
 
-static ADD: LazyLock<BulkInsert> = LazyLock::new(|| BulkInsert::new(16, add_statement));
+static ADD: LazyLock<BulkInsert> = LazyLock::new(|| BulkInsert::new(17, add_statement));
 
 /// For each scope, when its latest period began.
 ///
@@ -72,7 +72,12 @@ impl Total {
             model: stored.get(6)?,
             first: Time::from_unix_ms(stored.get(7)?),
             last: Time::from_unix_ms(stored.get(8)?),
-            amounts: Amounts { amount: stored.get(9)?, tokens: stored.get(10)?, requests: stored.get(11)? },
+            amounts: Amounts {
+                amount: stored.get(9)?,
+                tokens: stored.get(10)?,
+                requests: stored.get(11)?,
+                markup: stored.get(12)?,
+            },
         })
     }
 
@@ -108,7 +113,7 @@ pub(super) fn is_shared_with_user(item: Item<'_>) -> bool {
 
 fn add_statement(dialect: Dialect, totals: &str) -> String {
     let (min, max) = if dialect == Dialect::Postgres { ("LEAST", "GREATEST") } else { ("min", "max") };
-    let [amount, tokens] = ["amount", "tokens"].map(|column| match dialect {
+    let [amount, tokens, markup] = ["amount", "tokens", "markup"].map(|column| match dialect {
         // Both saturate: SQLite's sum overflows into a float, which the cast clamps.
         Dialect::Sqlite => format!("CAST(totals.{column} + excluded.{column} AS BIGINT)"),
         Dialect::Postgres => format!("LEAST(totals.{column}::numeric + excluded.{column}, {})", i64::MAX),
@@ -118,7 +123,7 @@ fn add_statement(dialect: Dialect, totals: &str) -> String {
         ON CONFLICT (kind, name, run, since, item, item_name, grant_id, org, plan, task, model) DO UPDATE SET
             first_time = {min}(totals.first_time, excluded.first_time),
             last_time = {max}(totals.last_time, excluded.last_time),
-            amount = {amount}, tokens = {tokens}, requests = totals.requests + excluded.requests"
+            amount = {amount}, tokens = {tokens}, markup = {markup}, requests = totals.requests + excluded.requests"
     )
 }
 
@@ -136,7 +141,7 @@ fn of_events<'a>(events: &[(&'a Event, PeriodStarts)]) -> Vec<(TotalKey<'a>, (Ti
             let since = starts.0[scope as usize].clamp(time.start_of_utc_day(), time);
             let org = who.org.as_deref().filter(|_| scope == Scope::User).unwrap_or_default();
             let is_alone = matches!(subject, Subject::OrgOfOne(_));
-            for tally in tallies(event, scope).filter(|tally| !(is_alone && is_shared_with_user(tally.item))) {
+            for tally in tallies(event, &subject).filter(|tally| !(is_alone && is_shared_with_user(tally.item))) {
                 let labels = [org, who.plan.as_deref().unwrap_or_default(), tally.task, tally.model].map(or_blank);
                 let key = TotalKey { subject: subject.clone(), since, item: tally.item, labels };
                 let (first, last, amounts) = sums.entry(key).or_insert((time, time, Amounts::default()));
@@ -159,16 +164,46 @@ fn push_total<'a>((key, (first, last, sums)): &'a (TotalKey<'_>, (Time, Time, Am
     let (kind, name, run) = key.subject.columns();
     values.extend([kind.into(), name.into(), run.into(), key.since.into()]);
     values.extend(item_columns(key.item).into_iter().chain(key.labels).map(Value::from));
-    values.extend([first.unix_ms(), last.unix_ms(), sums.amount, sums.tokens, sums.requests].map(Value::from));
+    values.extend(
+        [first.unix_ms(), last.unix_ms(), sums.amount, sums.tokens, sums.requests, sums.markup].map(Value::from),
+    );
 }
 
-/// The subject's totals that may hold rows from `from` on.
-pub(super) async fn since(sql: &mut Connection, subject: &Subject, from: Time) -> Result<Vec<Total>, DbError> {
-    let statement =
-        format!("SELECT {TOTAL_COLUMNS} FROM totals WHERE kind = $1 AND name = $2 AND run = $3 AND since >= $4");
+/// The subject's totals that may hold rows of the window.
+pub(super) async fn within(sql: &mut Connection, subject: &Subject, window: Window) -> Result<Vec<Total>, DbError> {
+    let statement = format!(
+        "SELECT {TOTAL_COLUMNS} FROM totals WHERE kind = $1 AND name = $2 AND run = $3 AND since >= $4 AND since < $5"
+    );
     let (kind, name, run) = subject.columns();
     let query = db::query(AssertSqlSafe(statement)).bind(kind).bind(name).bind(run);
-    query.bind(from.start_of_utc_day()).try_map(Total::read).fetch_all(sql).await
+    query.bind(window.start.start_of_utc_day()).bind(window.end).try_map(Total::read).fetch_all(sql).await
+}
+
+/// The plan and the org that a subject last called under.
+#[derive(Clone, Debug)]
+pub struct LastCall {
+    pub time: Time,
+    pub plan: Name,
+    /// Known only for a user.
+    pub org: Option<Name>,
+}
+
+/// The last that began before `end`. A spend of credits counts as a call.
+pub async fn last_call(sql: &mut Connection, subject: &Subject, end: Time) -> Result<Option<LastCall>, DbError> {
+    let statement = "SELECT last_time, plan, org FROM totals
+        WHERE kind = $1 AND name = $2 AND run = '' AND item IN ('call', 'credit') AND first_time < $3 AND since >= (
+            SELECT COALESCE(MAX(since), 0) - $4 FROM totals
+            WHERE kind = $1 AND name = $2 AND run = '' AND since < $3 AND item IN ('call', 'credit'))
+        ORDER BY last_time DESC LIMIT 1";
+    let (kind, name, _) = subject.columns();
+    let kind = if let Subject::OrgOfOne(_) = subject { Scope::User.as_str() } else { kind };
+    let query = db::query_as::<(Time, String, String)>(statement).bind(kind).bind(name).bind(end).bind(Time::DAY_MS);
+    let read = |(time, plan, org): (Time, String, String)| LastCall {
+        time: time.min(end),
+        plan: plan.into(),
+        org: Some(Name::from(org)).filter(|org| !org.is_empty()),
+    };
+    Ok(query.fetch_optional(sql).await?.map(read))
 }
 
 /// The totals of some runs, each given as its user and its name, from the UTC days before the one that holds `time`.

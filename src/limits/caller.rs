@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::events::Attribution;
 use crate::policy::{Plan, Policy};
-use crate::types::{Account, Key, Name, Override, Scope, Subject, Time, allows_model};
+use crate::types::{Account, Key, Name, Scope, Subject, allows_model};
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -16,19 +16,49 @@ pub struct Caller {
     pub ip: Option<Name>,
     pub user_account: Option<Arc<Account>>,
     pub org_account: Option<Arc<Account>>,
+    /// The orgs above `org`, nearest first.
+    pub parents: Vec<Parent>,
     pub plan: Arc<Plan>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub name: Name,
+    pub account: Arc<Account>,
 }
 
 impl Caller {
     /// A caller of whom only the plan is known.
     pub fn on_plan(plan: Arc<Plan>) -> Self {
-        Self { key: None, user: None, org: None, run: None, ip: None, user_account: None, org_account: None, plan }
+        Self {
+            key: None,
+            user: None,
+            org: None,
+            run: None,
+            ip: None,
+            user_account: None,
+            org_account: None,
+            parents: Vec::new(),
+            plan,
+        }
     }
 
     /// Puts an event down to this caller.
     pub fn attribute(&self, who: &mut Attribution) {
         (who.user, who.org, who.run) = (self.user.clone(), self.org.clone(), self.run.clone());
-        who.plan = Some(self.plan.name.clone());
+        who.parents = self.parents.iter().map(|parent| parent.name.clone()).collect();
+        (who.plan, who.markup) = (Some(self.plan.name.clone()), self.plan.markup);
+    }
+
+    /// Who is in or out of a trial together with the caller: the org at the top, or else the user alone.
+    pub fn cohort(&self) -> &str {
+        let top = self.parents.last().map(|parent| &parent.name);
+        top.or(self.org.as_ref()).or(self.user.as_ref()).map_or("", Name::as_str)
+    }
+
+    /// The policy that the caller is under, which is this one or the one on trial.
+    pub fn policy_in<'a>(&self, policy: &'a Policy) -> &'a Policy {
+        policy.of_cohort(self.cohort())
     }
 
     /// The plan that the key or an account names. It wins over any that the call names.
@@ -37,12 +67,23 @@ impl Caller {
         on_key.or_else(|| self.accounts().find_map(|account| account.plan.as_ref()))
     }
 
+    /// Takes its assigned plan, or else the one that is named, or else the default. Its accounts must be known first,
+    /// since they say whether it is in a trial.
+    pub fn choose_plan(&mut self, policy: &Policy, named: Option<&Name>) {
+        let policy = self.policy_in(policy);
+        let plan = self.assigned_plan().or(named).map_or(&policy.default_plan, |name| policy.plan_or_default(name));
+        self.plan = plan.clone();
+    }
+
+    /// The plans that its key and its orgs' and its own accounts name.
+    pub fn stored_plans(&self) -> impl Iterator<Item = &Name> {
+        let of_orgs = self.org_account.iter().chain(self.parents.iter().map(|parent| &parent.account));
+        self.assigned_plan().into_iter().chain(of_orgs.filter_map(|account| account.plan.as_ref()))
+    }
+
     /// The plan whose `per: org` limits apply: the org's stored plan if it has one, else the caller's.
     pub(super) fn org_plan<'a>(&'a self, policy: &'a Policy) -> &'a Arc<Plan> {
-        match self.org_account.as_ref().and_then(|account| account.plan.as_ref()) {
-            Some(stored) => policy.plans.get(stored).unwrap_or(&policy.default_plan),
-            None => &self.plan,
-        }
+        self.org_account.as_ref().and_then(|account| stored_plan(account, policy)).unwrap_or(&self.plan)
     }
 
     /// The org that an operator has put the user in.
@@ -51,7 +92,7 @@ impl Caller {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.accounts().any(|account| account.blocked)
+        self.accounts().chain(self.parents.iter().map(|parent| &*parent.account)).any(|account| account.blocked)
     }
 
     /// Whether the key's and the plan's lists both allow a model.
@@ -82,12 +123,12 @@ impl Caller {
         }
     }
 
-    pub(super) fn override_of(&self, name: &str, scope: Scope, now: Time) -> Option<&Override> {
-        let mut overrides = self.account(scope)?.overrides.iter();
-        overrides.find(|change| change.name == name && change.expires_at.is_none_or(|expiry| now < expiry))
-    }
-
     pub(super) fn accounts(&self) -> impl Iterator<Item = &Account> {
         self.user_account.as_deref().into_iter().chain(self.org_account.as_deref())
     }
+}
+
+/// An account's own plan. One that the policy lacks means the default.
+pub(super) fn stored_plan<'a>(account: &Account, policy: &'a Policy) -> Option<&'a Arc<Plan>> {
+    account.plan.as_ref().map(|stored| policy.plan_or_default(stored))
 }

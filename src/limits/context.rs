@@ -43,11 +43,13 @@ impl Context<'_> {
     /// The part of a budget's room that a line of a batch leaves unheld, since a slice may hold the rest for hours. Of a
     /// pooled budget, a user's slices leave as much as they hold, so there is always some for the next user's.
     pub fn reserve(&self, budget: usize, room: i64, held: i64) -> i64 {
-        match self.limits.budgets[budget].rule.measure {
+        match &self.limits.budgets[budget].rule.measure {
             _ if !self.is_line() => 0,
             _ if !self.is_pooled(budget) => room / 10,
             // Some of the user's slices may be of models or tasks that this budget doesn't count.
-            Measure::Usd => self.limits.held_in_slices.nanodollars().min(held).max(room / 10),
+            measure @ (Measure::Usd | Measure::Price) => {
+                self.limits.in_dollars(self.limits.held_in_slices, measure).min(held).max(room / 10)
+            }
             _ => room / 2,
         }
     }

@@ -30,7 +30,7 @@ pub fn decide(call: &DecisionInput<'_>, limits: &EffectiveLimits, limit_usage: &
             if limits.observes() {
                 match admit(&context(true)) {
                     Err(Stop::Ask(question)) => return Verdict::Ask(question),
-                    rehearsed => admission.would_have = difference(&admission, rehearsed),
+                    rehearsed => admission.would_have = difference(&admission, rehearsed, limits),
                 }
             }
             Verdict::Admit(admission)
@@ -71,7 +71,7 @@ fn admit(cx: &Context<'_>) -> Result<Admission, Stop> {
     };
     let taken = check_throttles(cx, &variant.model, cap.tokens, true)?;
     let output_bound = output_bound(cx, &variant, cap.tokens);
-    let limit = variant.changes.first().map(|change| change.budget).or(cap.lowered_by);
+    let limiting_budget = variant.changes.first().map(|change| change.budget).or(cap.lowered_by);
     Ok(Admission {
         edits: Edits { cap: cap.tokens.filter(|_| cap.tokens != cx.call.facts.cap), ..variant.edits },
         shortened: variant.text.is_cut().then_some(variant.text.of),
@@ -85,7 +85,7 @@ fn admit(cx: &Context<'_>) -> Result<Admission, Stop> {
         nearly_spent: nearly_spent(cx, &variant, output_bound),
         model: variant.model.into_owned(),
         changes: variant.changes.into_iter().map(|change| change.value).collect(),
-        limit: limit.map(|budget| cx.limits.budgets[budget].rule.name.clone()),
+        limiting_budget,
         would_have: None,
         taken,
     })
@@ -110,9 +110,9 @@ fn check_throttles(cx: &Context<'_>, model: &Model, cap: Option<u64>, is_sized: 
         Measure::Tokens => {
             i64::try_from(input().input_tokens.saturating_add(output_tokens)).unwrap_or(burst).min(burst)
         }
-        Measure::Usd => {
+        Measure::Usd | Measure::Price => {
             let usage = Usage { output_tokens, ..input() };
-            model.cost(facts, &usage, cx.limits.now).nanodollars().min(burst)
+            cx.limits.in_dollars(model.cost(facts, &usage, cx.limits.now), &rule.measure).min(burst)
         }
     });
     for pace in paces(cx, &model.name).filter(|pace| !has_paid(&cx.limits.budgets[pace.budget].rule.filter)) {
@@ -123,11 +123,16 @@ fn check_throttles(cx: &Context<'_>, model: &Model, cap: Option<u64>, is_sized: 
 }
 
 /// What the limits in `observe` mode would have done, if that differs from what was done.
-fn difference(actual: &Admission, rehearsed: Result<Admission, Stop>) -> Option<Box<WouldHave>> {
+fn difference(
+    actual: &Admission,
+    rehearsed: Result<Admission, Stop>,
+    limits: &EffectiveLimits,
+) -> Option<Box<WouldHave>> {
     match rehearsed {
         Ok(other) if other.changes != actual.changes || other.edits.cap != actual.edits.cap => {
             let degraded = other.changes.iter().map(|change| change.field().into()).collect();
-            Some(Box::new(WouldHave { limit: other.limit?, error_code: None, degraded, cap: other.edits.cap }))
+            let limit = limits.budgets[other.limiting_budget?].rule.name.clone();
+            Some(Box::new(WouldHave { limit, error_code: None, degraded, cap: other.edits.cap }))
         }
         Err(Stop::Refuse(refusal)) => Some(would_have_refused(&refusal)),
         _ => None,

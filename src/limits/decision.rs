@@ -74,8 +74,8 @@ pub struct Admission {
     /// The index in `EffectiveLimits` of a budget that may refuse the caller's next call.
     pub nearly_spent: Option<usize>,
     pub changes: Vec<Change>,
-    /// The budget that degraded the call or lowered its cap.
-    pub limit: Option<Name>,
+    /// The index of the budget that degraded the call or lowered its cap.
+    pub limiting_budget: Option<usize>,
     pub would_have: Option<Box<WouldHave>>,
     pub taken: Takes,
 }

@@ -1,10 +1,13 @@
 //! The limits that bear on one caller at one instant, with their overrides, seats, grants and periods worked out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Caller;
-use crate::policy::{Budget, Concurrency, Filter, Flow, Governor, Limits, Measure, Mode, Policy, Schedule, Task};
-use crate::types::{Grant, Money, Name, Override, Scope, Subject, Time, Window};
+use super::caller::{Caller, Parent, stored_plan};
+use crate::policy::{
+    Budget, Concurrency, Filter, Flow, Governor, Limits, Measure, Mode, Percent, Policy, Schedule, Task,
+};
+use crate::types::{Account, Grant, Money, Name, Override, Scope, Subject, Time, Window};
 
 /// Which of a caller's limits are wanted.
 #[derive(Clone, Copy, Debug)]
@@ -27,10 +30,18 @@ pub enum Purpose<'a> {
 pub struct EffectiveBudget {
     pub rule: Arc<Budget>,
     pub subject: Subject,
-    /// After overrides and seats.
+    /// Whether the subject is an org above the caller's own.
+    pub is_of_parent: bool,
+    /// After overrides and seats, and with `carried`.
     pub limit: i64,
+    /// What has rolled over from the period before.
+    pub carried: i64,
+    /// The most that may.
+    pub most_carried: i64,
     pub window: Window,
-    /// Those that haven't expired, in the order they are spent.
+    /// What its periods are counted from, if not from the calendar.
+    pub anchor: Option<Time>,
+    /// Those that are usable, in the order they are spent.
     pub grants: Vec<Grant>,
 }
 
@@ -58,41 +69,79 @@ pub struct EffectiveLimits {
     pub provider_risk_limit: Option<Money>,
     /// For a line of a batch, what its user's lines in slices hold.
     pub held_in_slices: Money,
+    /// That of the caller's plan.
+    pub markup: Percent,
     pub budgets: Vec<EffectiveBudget>,
     pub governors: Vec<EffectiveGovernor>,
     pub concurrency: Vec<EffectiveConcurrency>,
 }
 
 impl EffectiveLimits {
-    /// Budgets on an interval still need `EffectiveBudget::anchor`, since only a store knows when a subject was first seen.
+    /// Some budgets still need `EffectiveBudget::anchor` and `carry`, since only a store knows a subject's past.
     pub fn new(policy: &Policy, caller: &Caller, purpose: Purpose<'_>, now: Time) -> Self {
+        Self::under(caller.policy_in(policy), caller, purpose, now)
+    }
+
+    /// The same, under just this policy, whatever trial it has.
+    pub(super) fn under(policy: &Policy, caller: &Caller, purpose: Purpose<'_>, now: Time) -> Self {
         let user = caller.subject(Scope::User).filter(|_| matches!(purpose, Purpose::Call { .. }));
-        let mut limits = Self { now, user, ..Self::default() };
+        let mut limits = Self { now, user, markup: caller.plan.markup, ..Self::default() };
         let finder = Finder { policy, caller, purpose, now };
-        finder.each(|rule: &Arc<Budget>, subject, change| {
-            let account = caller.account(rule.per);
+        finder.each(|rule: &Arc<Budget>, holder, subject, change| {
+            let account = holder.account(rule.per);
             let seats = account.and_then(|account| account.seats).filter(|_| rule.per_seat).unwrap_or(1);
-            let limit = change.and_then(|change| change.limit).unwrap_or(rule.limit).saturating_mul(seats.into());
+            let for_one = change.and_then(|change| change.limit).unwrap_or(rule.limit);
             let anchor = account.and_then(|account| account.billing_anchor);
             let takes_grants = rule.grants_apply && matches!(rule.per, Scope::User | Scope::Org);
             let grants = (account.filter(|_| takes_grants).into_iter().flat_map(|account| &account.grants))
-                .filter(|grant| grant.budget == rule.name && grant.unit == rule.measure.unit())
-                .filter(|grant| grant.expires_at.is_none_or(|expiry| now < expiry));
-            let window = rule.resets.window(now, &policy.timezone, anchor);
-            let grants = grants.cloned().collect();
-            limits.budgets.push(EffectiveBudget { rule: rule.clone(), subject, limit, window, grants });
+                .filter(|grant| grant.budget == rule.name && grant.unit == rule.measure.unit() && grant.is_usable(now));
+            limits.budgets.push(EffectiveBudget {
+                rule: rule.clone(),
+                subject,
+                is_of_parent: matches!(holder, Holder::Parent(_)),
+                limit: for_one.saturating_mul(seats.into()),
+                carried: 0,
+                most_carried: rule.rollover.of(for_one).saturating_mul(seats.into()),
+                window: rule.resets.window(now, &policy.timezone, anchor),
+                anchor,
+                grants: grants.cloned().collect(),
+            });
         });
-        finder.each(|rule: &Arc<Governor>, subject, change| {
+        finder.each(|rule: &Arc<Governor>, _, subject, change| {
             let rate = change.and_then(|change| change.rate).map(|(amount, period_ms)| Flow { amount, period_ms });
             let burst = change.and_then(|change| change.burst).unwrap_or(rule.burst);
             let rate = rate.unwrap_or(rule.rate);
             limits.governors.push(EffectiveGovernor { rule: rule.clone(), subject, rate, burst });
         });
-        finder.each(|rule: &Arc<Concurrency>, subject, change| {
+        finder.each(|rule: &Arc<Concurrency>, _, subject, change| {
             let limit = change.and_then(|change| change.limit).unwrap_or(rule.limit);
             limits.concurrency.push(EffectiveConcurrency { rule: rule.clone(), subject, limit });
         });
         limits
+    }
+
+    /// One budget alone, to read its usage.
+    pub fn of_budget(budget: EffectiveBudget, now: Time) -> Self {
+        Self { now, budgets: vec![budget], ..Self::default() }
+    }
+
+    /// Whether the caller is charged a price that isn't the cost, and so must not learn the cost.
+    pub fn hides_cost(&self) -> bool {
+        self.markup != Percent::default() && self.budgets.iter().any(|budget| budget.rule.measure == Measure::Price)
+    }
+
+    /// A cost in the terms of a limit on dollars.
+    pub(super) fn in_dollars(&self, cost: Money, measure: &Measure) -> i64 {
+        self.markup_in(measure).added_to(cost.nanodollars())
+    }
+
+    /// The highest cost that so much of a limit on dollars pays for.
+    pub(super) fn cost_within(&self, room: i64, measure: &Measure) -> Money {
+        Money::from_nanodollars(self.markup_in(measure).taken_out_of(room))
+    }
+
+    fn markup_in(&self, measure: &Measure) -> Percent {
+        if *measure == Measure::Price { self.markup } else { Percent::default() }
     }
 
     /// Each limit that can make a call wait its turn: governors, concurrency caps, and budgets with a pace.
@@ -130,7 +179,36 @@ impl EffectiveBudget {
 
     /// Lays an interval's grid from when the subject was first seen.
     pub fn anchor(&mut self, first_seen: Time, policy: &Policy, now: Time) {
-        self.window = self.rule.resets.window(now, &policy.timezone, Some(first_seen));
+        self.anchor = Some(first_seen);
+        self.window = self.rule.resets.window(now, &policy.timezone, self.anchor);
+    }
+
+    /// Adds what the period before left unspent, as far as the rollover allows.
+    pub fn carry(&mut self, unspent: i64) {
+        self.carried = unspent.clamp(0, self.most_carried);
+        self.limit = self.limit.saturating_add(self.carried);
+    }
+
+    /// The same budget in the period before, with no grants.
+    pub fn in_period_before(&self, policy: &Policy) -> Self {
+        let window =
+            self.rule.resets.window(self.window.start - Duration::from_millis(1), &policy.timezone, self.anchor);
+        Self { window, grants: Vec::new(), ..self.clone() }
+    }
+
+    /// The limit without what has rolled over.
+    pub fn own_limit(&self) -> i64 {
+        self.limit - self.carried
+    }
+
+    /// The org that it counts, if that is above the caller's own.
+    pub fn parent(&self) -> Option<&Name> {
+        if let (Subject::Org(org), true) = (&self.subject, self.is_of_parent) { Some(org) } else { None }
+    }
+
+    /// Whether it is the budget that a row means by these.
+    pub fn is(&self, name: &str, scope: Scope, parent: Option<&Name>) -> bool {
+        self.rule.name == name && self.rule.per == scope && self.parent() == parent
     }
 }
 
@@ -170,6 +248,30 @@ impl Rule for Concurrency {
     }
 }
 
+/// Whose accounts a limit takes its overrides, seats and grants from.
+#[derive(Clone, Copy)]
+enum Holder<'a> {
+    Caller(&'a Caller),
+    /// It has only limits that are `per: org`.
+    Parent(&'a Parent),
+}
+
+impl<'a> Holder<'a> {
+    fn subject(self, scope: Scope) -> Option<Subject> {
+        match self {
+            Self::Caller(caller) => caller.subject(scope),
+            Self::Parent(parent) => (scope == Scope::Org).then(|| Subject::Org(parent.name.clone())),
+        }
+    }
+
+    fn account(self, scope: Scope) -> Option<&'a Account> {
+        match self {
+            Self::Caller(caller) => caller.account(scope),
+            Self::Parent(parent) => (scope == Scope::Org).then_some(&parent.account),
+        }
+    }
+}
+
 struct Finder<'a> {
     policy: &'a Policy,
     caller: &'a Caller,
@@ -177,44 +279,60 @@ struct Finder<'a> {
     now: Time,
 }
 
-impl Finder<'_> {
-    /// Visits the caller's own limits, then those borrowed from other plans, then the global ones.
-    fn each<R: Rule>(&self, mut found: impl FnMut(&Arc<R>, Subject, Option<&Override>)) {
-        let of_plan = R::listed_in(&self.caller.plan.limits).iter().filter(|rule| rule.parts().1 != Scope::Org);
-        let org_plan = self.caller.org_plan(self.policy);
-        let of_org = R::listed_in(&org_plan.limits).iter().filter(|rule| rule.parts().1 == Scope::Org);
-        let mut visit = |rule: &Arc<R>, change: Option<&Override>| {
-            if let Some(subject) = self.caller.subject(rule.parts().1).filter(|_| self.is_wanted(rule.as_ref())) {
-                found(rule, subject, change);
+impl<'a> Finder<'a> {
+    /// Visits the caller's own limits, then those of each org above, then the global ones.
+    fn each<R: Rule + 'a>(&self, mut found: impl FnMut(&Arc<R>, Holder<'a>, Subject, Option<&Override>)) {
+        let mut visit = |rule: &Arc<R>, holder: Holder<'a>, change: Option<&Override>| {
+            if let Some(subject) = holder.subject(rule.parts().1).filter(|_| self.is_wanted(rule.as_ref())) {
+                found(rule, holder, subject, change);
             }
         };
-        for rule in of_plan.chain(of_org) {
-            let change = self.override_of(rule.as_ref());
-            if change.and_then(|change| self.borrowed::<R>(change)).is_none() {
-                visit(rule, change);
-            }
-        }
-        for change in self.caller.accounts().flat_map(|account| &account.overrides) {
-            if let Some(rule) = self.borrowed::<R>(change) {
-                visit(rule, Some(change));
-            }
+        let (caller, own) = (self.caller, Holder::Caller(self.caller));
+        let of_plan = R::listed_in(&caller.plan.limits).iter().filter(|rule| rule.parts().1 != Scope::Org);
+        let of_org = R::listed_in(&caller.org_plan(self.policy).limits).iter().filter(|it| it.parts().1 == Scope::Org);
+        self.each_of(own, of_plan.chain(of_org), caller.accounts(), &mut visit);
+        for parent in &caller.parents {
+            let rules = stored_plan(&parent.account, self.policy).into_iter().flat_map(|it| R::listed_in(&it.limits));
+            self.each_of(Holder::Parent(parent), rules, [&*parent.account].into_iter(), &mut visit);
         }
         if !matches!(self.purpose, Purpose::Allowance) {
-            R::listed_in(&self.policy.global).iter().for_each(|rule| visit(rule, None));
+            R::listed_in(&self.policy.global).iter().for_each(|rule| visit(rule, own, None));
         }
     }
 
-    fn override_of(&self, rule: &impl Rule) -> Option<&Override> {
+    /// Visits a holder's limits, and then those that its accounts have borrowed from other plans.
+    fn each_of<R: Rule + 'a>(
+        &self,
+        holder: Holder<'a>,
+        rules: impl Iterator<Item = &'a Arc<R>>,
+        accounts: impl Iterator<Item = &'a Account>,
+        visit: &mut impl FnMut(&Arc<R>, Holder<'a>, Option<&Override>),
+    ) {
+        for rule in rules {
+            let change = self.override_of(holder, rule.as_ref());
+            if change.and_then(|change| self.borrowed::<R>(holder, change)).is_none() {
+                visit(rule, holder, change);
+            }
+        }
+        for change in accounts.flat_map(|account| &account.overrides) {
+            if let Some(rule) = self.borrowed::<R>(holder, change) {
+                visit(rule, holder, Some(change));
+            }
+        }
+    }
+
+    fn override_of(&self, holder: Holder<'a>, rule: &impl Rule) -> Option<&'a Override> {
         let (name, scope, _, measure) = rule.parts();
+        let change = holder.account(scope)?.overrides.iter().find(|change| change.name == name)?;
         // One that was made when the limit counted something else means nothing now.
-        self.caller.override_of(name, scope, self.now).filter(|change| change.unit == measure.unit())
+        (change.expires_at.is_none_or(|expiry| self.now < expiry) && change.unit == measure.unit()).then_some(change)
     }
 
     /// The other plan's limit, if it still exists and this override is the one in force for it.
-    fn borrowed<R: Rule>(&self, change: &Override) -> Option<&Arc<R>> {
+    fn borrowed<R: Rule>(&self, holder: Holder<'a>, change: &Override) -> Option<&Arc<R>> {
         let plan = self.policy.plans.get(change.from_plan.as_ref()?)?;
         let rule = R::listed_in(&plan.limits).iter().find(|rule| rule.parts().0 == change.name)?;
-        self.override_of(rule.as_ref()).is_some_and(|in_force| std::ptr::eq(in_force, change)).then_some(rule)
+        self.override_of(holder, rule.as_ref()).is_some_and(|in_force| std::ptr::eq(in_force, change)).then_some(rule)
     }
 
     fn is_wanted(&self, rule: &impl Rule) -> bool {

@@ -129,10 +129,10 @@ fn is_too_loose<'a>(
 /// What the variant would hold of a budget, with this many output tokens.
 fn needs(cx: &Context<'_>, variant: &Variant<'_>, budget: usize, output: u64) -> Headroom {
     let same = |amount| Headroom { expected: amount, worst: amount };
-    match cx.limits.budgets[budget].rule.measure {
-        Measure::Usd => Headroom {
-            expected: variant.expected.total(output).nanodollars(),
-            worst: variant.quote.total(output).nanodollars(),
+    match &cx.limits.budgets[budget].rule.measure {
+        measure @ (Measure::Usd | Measure::Price) => Headroom {
+            expected: cx.limits.in_dollars(variant.expected.total(output), measure),
+            worst: cx.limits.in_dollars(variant.quote.total(output), measure),
         },
         Measure::Tokens => same(i64::try_from(variant.input_bound.saturating_add(output)).unwrap_or(i64::MAX)),
         Measure::Requests | Measure::Credit(_) => same(1),

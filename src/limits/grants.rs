@@ -53,7 +53,7 @@ pub fn unearmark(draws: &[GrantDraw], limits: &EffectiveLimits, usage: &LimitUsa
     let mut returned = Vec::new();
     for (budget, usage) in limits.with_usage(usage) {
         let mut excess = usage.drawn - (usage.used - budget.limit).max(0);
-        for drawn in draws.iter().rev().filter(|it| (&it.budget, it.scope) == (&budget.rule.name, budget.rule.per)) {
+        for drawn in draws.iter().rev().filter(|it| budget.is(&it.budget, it.scope, it.parent.as_ref())) {
             let parts = excess.min(drawn.unit.to_parts(drawn.amount));
             if parts > 0 {
                 excess -= parts;
@@ -66,7 +66,7 @@ pub fn unearmark(draws: &[GrantDraw], limits: &EffectiveLimits, usage: &LimitUsa
 
 /// What an event adds to one budget's usage.
 pub fn spend(event: &Event, budget: &EffectiveBudget) -> i64 {
-    tallies(event, budget.rule.per).filter_map(|tally| tally.used(&budget.rule.selector)).fold(0, i64::saturating_add)
+    tallies(event, &budget.subject).filter_map(|tally| tally.used(&budget.rule.selector)).fold(0, i64::saturating_add)
 }
 
 /// What spending this amount draws on a budget's grants. A negative one undoes the period's spend in reverse: the grace
@@ -98,8 +98,8 @@ fn draws_after(ahead: i64, amount: i64, budget: &EffectiveBudget, usage: &Budget
 }
 
 fn draw(grant: &Grant, budget: &EffectiveBudget, parts: i64) -> GrantDraw {
-    let (amount, scope) = (grant.unit.to_decimal(parts), budget.rule.per);
-    GrantDraw { grant: grant.id.clone(), budget: grant.budget.clone(), scope, amount, unit: grant.unit }
+    let (amount, scope, parent) = (grant.unit.to_decimal(parts), budget.rule.per, budget.parent().cloned());
+    GrantDraw { grant: grant.id.clone(), budget: grant.budget.clone(), scope, parent, amount, unit: grant.unit }
 }
 
 /// The event gives back as much as its caller's fullest budget can take, and notes what each emptier one can't.
@@ -111,6 +111,7 @@ fn floor_at_zero(event: &mut Event, limits: &EffectiveLimits, usage: &LimitUsage
     let kept = |(budget, usage): &(&EffectiveBudget, &BudgetUsage)| NotReturned {
         budget: budget.rule.name.clone(),
         scope: budget.rule.per,
+        parent: budget.parent().cloned(),
         amount: budget.rule.measure.unit().to_decimal(returned - usage.used),
     };
     let not_returned = giving.iter().filter(|(_, usage)| usage.used < returned).map(kept).collect();

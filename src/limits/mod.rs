@@ -9,6 +9,7 @@
 //! | Hold | A call's worst case, set aside before it is sent |
 //! | At risk | What a provider may have billed beyond a call's known cost |
 //! | Grant | A top-up to one budget. A *draw* is what it pays of an event, and an *earmark* a draw that a hold foresees |
+//! | Carry | What rolls over from one period into the next, where it adds to the limit |
 //! | Grace zone | Spend between a budget's limit and its `stop_at` |
 //! | Overdraft | Room past the limit, which only cache misses and amounts at risk can use |
 
@@ -29,13 +30,14 @@ mod preconditions;
 mod prompts;
 mod refusal;
 mod risk;
+mod rollover;
 mod tally;
 mod throttle;
 mod usage;
 mod variant;
 
 pub use bucket::Bucket;
-pub use caller::Caller;
+pub use caller::{Caller, Parent};
 pub use charge::{Ending, Partial, charge};
 pub use credit::decide_credit;
 pub use decide::{decide, decide_before_count};
@@ -47,6 +49,7 @@ pub use preconditions::{Tolerance, spare_in_bucket, spare_slots, still_stands, t
 pub use prompts::SeenPrompt;
 pub use refusal::{Cause, LimitExceeded};
 pub use risk::{at_risk_on, can_risk, has_room_for};
+pub use rollover::{AccountHistory, LookBack, PastTerms, account_holders};
 pub use tally::{Amounts, Held, Item, Tally, tallies};
 pub use throttle::room_for_calls;
 pub use usage::{BudgetUsage, LimitUsage, UserState};

@@ -63,7 +63,7 @@ impl LimitExceeded {
             measure: budget.rule.measure.clone(),
             limit_amount: budget.limit,
             used: budget_usage.used,
-            held: budget_usage.held.saturating_add(budget_usage.held_for_misses),
+            held: budget_usage.held_in_all(),
             asked: 0,
             resets_at: budget.window.resets_at(),
             is_for_input: false,

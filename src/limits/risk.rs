@@ -35,6 +35,7 @@ pub fn has_room_for(hold: &Hold, limits: &EffectiveLimits, usage: &LimitUsage) -
 
 /// What an event adds to one budget's amount at risk.
 pub fn at_risk_on(event: &Event, budget: &EffectiveBudget) -> i64 {
-    let rule = &budget.rule;
-    tallies(event, rule.per).filter_map(|tally| tally.at_risk(&rule.selector)).fold(0, i64::saturating_add)
+    tallies(event, &budget.subject)
+        .filter_map(|tally| tally.at_risk(&budget.rule.selector))
+        .fold(0, i64::saturating_add)
 }

@@ -1,8 +1,8 @@
 //! What an event counts as. The counters and the ledger's totals both read events through this, so they agree.
 
-use crate::events::{Event, Hold, Outcome, Settlement, UsageSource};
+use crate::events::{Attribution, Event, Hold, Outcome, Settlement, UsageSource};
 use crate::policy::{Measure, Selector};
-use crate::types::{AtRisk, Name, Risk, Scope, Unit};
+use crate::types::{AtRisk, Money, Name, Risk, Scope, Subject, Unit};
 
 /// The kinds of thing that are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,6 +26,8 @@ pub enum Item<'a> {
 pub struct Amounts {
     /// Nanodollars for a call; otherwise the smallest parts of the item's own unit.
     pub amount: i64,
+    /// What the plan adds to a call's `amount`, to make its price.
+    pub markup: i64,
     pub tokens: i64,
     /// Calls that the provider served, or spends of a credit.
     pub requests: i64,
@@ -49,8 +51,10 @@ pub struct Held {
     pub for_miss: i64,
 }
 
-/// Everything that an event adds for its subject in one scope. A hold adds nothing here: see `Held`.
-pub fn tallies(event: &Event, scope: Scope) -> impl Iterator<Item = Tally<'_>> {
+/// Everything that an event adds for one of its subjects. A hold adds nothing here: see `Held`.
+pub fn tallies<'a>(event: &'a Event, subject: &Subject) -> impl Iterator<Item = Tally<'a>> + use<'a> {
+    let (who, scope, as_parent) = (event.who(), subject.scope(), event.who().as_parent(subject));
+    let is_for_it = move |named: Scope, parent: &Option<Name>| named == scope && parent.as_ref() == as_parent;
     let only = |amount| Amounts { amount, ..Amounts::default() };
     let (mut model, mut at_risk, mut not_returned) = (&None, AtRisk::default(), &[][..]);
     let own = match event {
@@ -65,12 +69,15 @@ pub fn tallies(event: &Event, scope: Scope) -> impl Iterator<Item = Tally<'_>> {
         }
         Event::Adjustment(adjustment) => {
             not_returned = &adjustment.not_returned;
-            (adjustment.scope == scope).then(|| (Item::Adjustment(&adjustment.budget), only(adjustment.amount)))
+            is_for_it(adjustment.scope, &None).then(|| (Item::Adjustment(&adjustment.budget), only(adjustment.amount)))
         }
         Event::Correction(correction) => {
             (model, at_risk) = (&correction.booked.call.decision.model, correction.at_risk);
             let requests = if correction.source == UsageSource::None { -1 } else { 0 };
-            Some((Item::Call, Amounts { amount: correction.cost.nanodollars(), tokens: correction.tokens, requests }))
+            Some((
+                Item::Call,
+                Amounts { tokens: correction.tokens, requests, ..Amounts::of_cost(correction.cost, who) },
+            ))
         }
         Event::RiskRelease(release) => {
             (model, at_risk) = (&release.model, release.at_risk);
@@ -83,15 +90,15 @@ pub fn tallies(event: &Event, scope: Scope) -> impl Iterator<Item = Tally<'_>> {
         _ => false,
     };
     let estimated = own.filter(|_| is_estimated).map(|(_, amounts)| (Item::Estimated, amounts));
-    let draws = (event.draws().iter().filter(move |draw| draw.scope == scope)).map(move |draw| {
+    let draws = (event.draws().iter().filter(move |draw| is_for_it(draw.scope, &draw.parent))).map(move |draw| {
         (Item::Draw { budget: &draw.budget, grant: &draw.grant }, only(draw.unit.to_parts(draw.amount)))
     });
-    let floors = (not_returned.iter().filter(move |floor| floor.scope == scope))
+    let floors = (not_returned.iter().filter(move |floor| is_for_it(floor.scope, &floor.parent)))
         .map(move |floor| (Item::Adjustment(&floor.budget), only(Unit::Credits.to_parts(floor.amount))));
-    let (task, model) = (text(&event.who().task), text(model));
+    let (task, model) = (text(&who.task), text(model));
     (own.into_iter()
         .chain(estimated)
-        .chain([(Item::AtRisk, Amounts::of_risk(at_risk, scope))])
+        .chain([(Item::AtRisk, Amounts::of_risk(at_risk, scope, who))])
         .chain(draws)
         .chain(floors))
     .filter(|(_, amounts)| *amounts != Amounts::default())
@@ -103,28 +110,33 @@ fn text(name: &Option<Name>) -> &str {
 }
 
 impl Amounts {
-    pub fn of_call(Settlement { charge, result, .. }: &Settlement) -> Self {
+    pub fn of_call(Settlement { call, charge, result, .. }: &Settlement) -> Self {
         let was_served = charge.source != UsageSource::None && result.outcome != Outcome::ProviderError;
         let tokens = charge.usage.input_tokens.saturating_add(charge.usage.output_tokens);
         let tokens = i64::try_from(tokens).unwrap_or(i64::MAX);
-        Self { amount: charge.cost.nanodollars(), tokens, requests: was_served.into() }
+        Self { tokens, requests: was_served.into(), ..Self::of_cost(charge.cost, &call.who) }
+    }
+
+    fn of_cost(cost: Money, who: &Attribution) -> Self {
+        Self { amount: cost.nanodollars(), markup: (who.price_of(cost) - cost).nanodollars(), ..Self::default() }
     }
 
     /// With all that is at risk.
     pub fn at_most(settlement: &Settlement) -> Self {
         let mut amounts = Self::of_call(settlement);
-        amounts.add(Self::of_risk(settlement.charge.at_risk, Scope::Global));
+        amounts.add(Self::of_risk(settlement.charge.at_risk, Scope::Global, &settlement.call.who));
         amounts
     }
 
     /// Only global budgets count what is at the provider's risk.
-    fn of_risk(at_risk: AtRisk, scope: Scope) -> Self {
+    fn of_risk(at_risk: AtRisk, scope: Scope, who: &Attribution) -> Self {
         let Risk { usd, tokens } = if scope == Scope::Global { at_risk.total() } else { at_risk.caller };
-        Self { amount: usd.nanodollars(), tokens, requests: 0 }
+        Self { tokens, ..Self::of_cost(usd, who) }
     }
 
     pub fn add(&mut self, other: Self) {
         self.amount = self.amount.saturating_add(other.amount);
+        self.markup = self.markup.saturating_add(other.markup);
         self.tokens = self.tokens.saturating_add(other.tokens);
         self.requests = self.requests.saturating_add(other.requests);
     }
@@ -132,6 +144,7 @@ impl Amounts {
     pub fn in_measure(self, measure: &Measure) -> i64 {
         match measure {
             Measure::Usd | Measure::Credit(_) => self.amount,
+            Measure::Price => self.amount.saturating_add(self.markup),
             Measure::Tokens => self.tokens,
             Measure::Requests => self.requests,
         }
@@ -170,11 +183,12 @@ impl Tally<'_> {
 impl Held {
     pub fn on(hold: &Hold, scope: Scope, budget: &Selector) -> Self {
         let (call, mut amounts) = (hold.call(), Amounts::of_call(&hold.if_interrupted));
-        amounts.add(Amounts::of_risk(hold.if_interrupted.charge.at_risk, scope));
+        amounts.add(Amounts::of_risk(hold.if_interrupted.charge.at_risk, scope, &call.who));
         let most = Tally { item: Item::Call, task: text(&call.who.task), model: text(&call.decision.model), amounts };
         let worst = most.used(budget).unwrap_or(0).max(0);
-        let expected = call.decision.expected.filter(|_| budget.measure == Measure::Usd);
-        let expected = expected.map_or(worst, |usd| usd.nanodollars().min(worst));
+        let expected = call.decision.expected.filter(|_| budget.measure.is_dollars());
+        let expected =
+            expected.map_or(worst, |usd| Amounts::of_cost(usd, &call.who).in_measure(&budget.measure).min(worst));
         Self { expected, for_miss: worst - expected }
     }
 

@@ -63,11 +63,16 @@ impl Headroom {
     }
 
     pub fn unheld(self, budget_usage: &BudgetUsage) -> Self {
-        self.less(budget_usage.held, budget_usage.held.saturating_add(budget_usage.held_for_misses))
+        self.less(budget_usage.held, budget_usage.held_in_all())
     }
 }
 
 impl BudgetUsage {
+    /// The most that calls in flight can cost.
+    pub fn held_in_all(&self) -> i64 {
+        self.held.saturating_add(self.held_for_misses)
+    }
+
     /// What is left of all its grants.
     pub fn balance(&self) -> i64 {
         self.grants_left.iter().copied().fold(0, i64::saturating_add).max(0)
@@ -106,7 +111,7 @@ impl EffectiveBudget {
 
     /// Holds are not subtracted. Amounts at risk take the overdraft first, and then the limit.
     pub(super) fn room(&self, budget_usage: &BudgetUsage, with_grace: bool) -> Headroom {
-        let grace_left = self.rule.stop_at.of(self.limit) - self.limit - self.grace_used(budget_usage);
+        let grace_left = self.rule.stop_at.of(self.own_limit()) - self.own_limit() - self.grace_used(budget_usage);
         let expected = self.remaining(budget_usage).saturating_add(if with_grace { grace_left.max(0) } else { 0 });
         let overdraft_left = self.overdraft(budget_usage).saturating_add(grace_left.min(0)).max(0);
         Headroom { expected, worst: expected.saturating_add(overdraft_left) }.less(0, budget_usage.at_risk)

@@ -10,7 +10,7 @@ use super::usage::Headroom;
 use crate::facts::{Edits, Effort, Input, Shortened, Shortening};
 use crate::policy::Measure;
 use crate::pricing::{Model, Quote};
-use crate::types::{Money, Usage};
+use crate::types::Usage;
 
 /// The smallest cap that few answers reach. Later ladder steps are tried before a call is given less.
 pub(super) const USEFUL_CAP: u64 = 4096;
@@ -191,12 +191,12 @@ fn smallest_cap_of_line(cx: &Context<'_>, variant: &Variant<'_>) -> u64 {
 /// The output tokens for each answer that `room` of this budget pays for. `None` if the input alone is too much.
 pub(super) fn affordable_output(cx: &Context<'_>, variant: &Variant<'_>, budget: usize, room: Headroom) -> Option<u64> {
     let uncapped = || variant.model.uncapped_output(cx.call.facts);
-    let tokens = match cx.limits.budgets[budget].rule.measure {
-        Measure::Usd => {
-            let on_a_hit = variant.expected.output_tokens_within(Money::from_nanodollars(room.expected))?;
+    let tokens = match &cx.limits.budgets[budget].rule.measure {
+        measure @ (Measure::Usd | Measure::Price) => {
+            let on_a_hit = variant.expected.output_tokens_within(cx.limits.cost_within(room.expected, measure))?;
             match variant.expected == variant.quote {
                 true => on_a_hit,
-                false => on_a_hit.min(variant.quote.output_tokens_within(Money::from_nanodollars(room.worst))?),
+                false => on_a_hit.min(variant.quote.output_tokens_within(cx.limits.cost_within(room.worst, measure))?),
             }
         }
         Measure::Tokens => room.expected.unsigned_abs().checked_sub(variant.input_bound)?.checked_sub(uncapped())?,
@@ -238,7 +238,7 @@ fn shortened_text(
         Shortening { max_input_tokens: trim.map(|wish| wish.value), keep_passages: passages.map(|wish| wish.value) };
     let mut text = measured_text(cx, model, how)?;
     if let Some(wish) = trim.filter(|_| text.found.dropped_turns) {
-        let saves_dollars = cx.limits.budgets[wish.budget].rule.measure == Measure::Usd;
+        let saves_dollars = cx.limits.budgets[wish.budget].rule.measure.is_dollars();
         if saves_dollars && !options.must_trim && trim_costs_more(cx, model, &text.found) {
             how.max_input_tokens = None;
             text = PromptText { skipped_trim: true, ..measured_text(cx, model, how)? };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::commit::decide_and_commit;
 use super::error::MeterError;
 use super::state::Meter;
+use super::statement::is_own;
 use crate::events::{Adjustment, Attribution, Event};
 use crate::limits::{Caller, LimitUsage, Purpose, apportion};
 use crate::policy::Policy;
@@ -24,16 +25,16 @@ pub async fn adjust(
     if let Some(earlier) = meter.counters.find_by_idempotency_key(&hash).await? {
         return Ok(earlier.id());
     }
-    let (customer, id) = (meter.identifier.customer(policy, subject, None).await?, meter.clock.new_id());
-    // With no stored plan, the customer's plan is whichever its key or its calls name.
-    let last_used = match customer.assigned_plan() {
-        None => meter.ledger.latest_plan(subject).await?.and_then(|plan| policy.plans.get(&plan)),
-        Some(_) => None,
-    };
-    for plan in last_used.into_iter().chain([&customer.plan]).chain(policy.plans.values()) {
+    let (mut customer, id) = (meter.limits.customer(policy, subject).await?, meter.clock.new_id());
+    let policy = customer.policy_in(policy);
+    // An org that only the user's calls name has no part in this.
+    if subject.scope() == Scope::User && customer.stored_org().is_none() {
+        (customer.org, customer.org_account, customer.parents) = (None, None, Vec::new());
+    }
+    for plan in std::iter::once(&customer.plan).chain(policy.plans.values()) {
         let caller = Caller { plan: plan.clone(), ..customer.clone() };
-        let mut limits = meter.identifier.limits(policy, &caller, Purpose::Allowance, id.time()).await?;
-        limits.budgets.retain(|found| found.rule.name == budget && is_own(&found.subject, subject));
+        let mut limits = meter.limits.of(policy, &caller, Purpose::Allowance, id.time()).await?;
+        limits.budgets.retain(|found| found.rule.name == budget && is_own(found, subject));
         let Some(found) = limits.budgets.first() else { continue };
         let (plan, policy) = (Some(plan.name.clone()), policy.version.clone());
         let adjustment = Adjustment {
@@ -64,8 +65,4 @@ pub async fn adjust(
         return Ok(id);
     }
     Err(MeterError::Invalid(format!("no plan has a budget `{budget}` for this {}", subject.scope().as_str())))
-}
-
-fn is_own(counted: &Subject, customer: &Subject) -> bool {
-    counted == customer || (matches!(counted, Subject::OrgOfOne(_)) && customer.scope() == Scope::User)
 }

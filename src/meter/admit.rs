@@ -118,13 +118,13 @@ impl<'a> PendingAdmission<'a> {
             let identity = renewed.as_deref().unwrap_or(self.asked.identity);
             let (Identity { caller, task, settings, .. }, now) = (identity, draft.call.id.time());
             let purpose = Purpose::Call { task: &task.name };
-            let mut limits = meter.identifier.limits(&settings.policy, caller, purpose, now).await?;
+            let mut limits = meter.limits.of(&settings.policy, caller, purpose, now).await?;
             limits.provider_risk_limit = Some(settings.config.provider_risk_limit);
             if let Some(line) = self.asked.line {
                 limits.held_in_slices = line.held_in_slices();
                 // A call that waits on another replica can't go ahead of this one's lines.
                 if line.are_lines_slow() || meter.counters.is_shared() {
-                    limits.spare_a_slot(&settings.policy);
+                    limits.spare_a_slot(identity.policy());
                 }
             }
             // A call that has a turn to be counted must not queue behind calls that are waiting for that turn.
@@ -238,7 +238,7 @@ fn hold_for(
     limits: &EffectiveLimits,
     usage: &LimitUsage,
 ) -> Hold {
-    let limiting = limits.with_usage(usage).find(|(budget, _)| admission.limit.as_ref() == Some(&budget.rule.name));
+    let limiting = admission.limiting_budget.and_then(|index| limits.with_usage(usage).nth(index));
     let call = draft.call_mut();
     call.is_durable = admission.model.is_sliced(facts);
     if let Some(record) = &mut call.request.record {
@@ -257,6 +257,7 @@ fn hold_for(
         limit: limiting.map_or_else(LimitReading::default, |(budget, usage)| LimitReading {
             name: Some(budget.rule.name.clone()),
             scope: Some(budget.rule.per),
+            parent: budget.parent().cloned(),
             amount: Some(budget.rule.measure.unit().to_decimal(budget.size(usage))),
             used: Some(budget.rule.measure.unit().to_decimal(usage.used)),
             held: None,
@@ -264,7 +265,8 @@ fn hold_for(
         would_have: admission.would_have.take(),
     };
     // An interrupted call's row names its limit, but gives no figures for it.
-    let limit = admission.limit.clone().map(|name| Box::new(LimitReading { name: Some(name), ..<_>::default() }));
+    let limit =
+        call.decision.limit.name.clone().map(|name| Box::new(LimitReading { name: Some(name), ..<_>::default() }));
     let attempts = draft.result.attempts + 1;
     let result = CallResult { outcome: Outcome::Interrupted, attempts, limit, ..draft.result.clone() };
     let charge = charge(Ending::Died, admission, facts, limits.now);

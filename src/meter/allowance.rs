@@ -1,19 +1,20 @@
 //! What a caller has left, ready to show.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::error::MeterError;
-use super::identity::Identifier;
+use super::limit_finder::LimitFinder;
 use super::limit_headers::warning;
-use crate::counters::Counters;
-use crate::events::Row;
-use crate::ledger::{Ledger, plan_history};
-use crate::limits::{Amounts, BudgetUsage, Caller, EffectiveBudget, Purpose};
+use crate::counters::StoreError;
+use crate::ledger::plan_history;
+use crate::limits::{Amounts, BudgetUsage, Caller, EffectiveBudget, EffectiveLimits, Purpose};
 use crate::policy::{Measure, Mode, Policy};
+use crate::telemetry::Clock;
 use crate::types::{Decimal, Money, Name, Scope, Subject, Time};
 
 /// The mean call is taken over this much of the past.
@@ -47,11 +48,16 @@ impl Allowance {
 
 #[derive(Debug, Serialize)]
 pub struct BudgetLeft {
-    /// `usd`, `tokens`, `requests` or a credit's name.
+    /// `usd`, `price`, `tokens`, `requests` or a credit's name.
     pub counts: Name,
     pub scope: Scope,
+    /// The org that it counts, if that is above the caller's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Name>,
     pub mode: &'static str,
     pub limit: Decimal,
+    /// What the period before has added to `limit`.
+    pub rollover: Decimal,
     pub used: Decimal,
     pub held: Decimal,
     pub at_risk: Decimal,
@@ -65,12 +71,19 @@ pub struct BudgetLeft {
     pub size: Decimal,
     #[serde(skip)]
     pub takes_grants: bool,
+    #[serde(skip)]
+    pub is_dollars: bool,
 }
 
 impl BudgetLeft {
+    /// What its amounts are in: `usd` for a price too.
+    pub fn unit(&self) -> &str {
+        if self.is_dollars { Measure::Usd.as_str() } else { &self.counts }
+    }
+
     /// As in "$12.40 of $20" or "40 of 100 requests".
     fn describe(&self) -> String {
-        if self.counts != Measure::Usd.as_str() {
+        if !self.is_dollars {
             return format!("{} of {} {}", self.remaining, self.size, self.counts);
         }
         // Rounded down to a cent, unless that would show a remainder as nothing.
@@ -85,9 +98,11 @@ impl BudgetLeft {
             counts: rule.measure.as_str().into(),
             scope: rule.per,
             mode: rule.mode.as_str(),
-            limit: unit.to_decimal(budget.limit),
+            parent: budget.parent().cloned(),
+            limit: unit.to_decimal(budget.own_limit()),
+            rollover: unit.to_decimal(budget.carried),
             used: unit.to_decimal(usage.used),
-            held: unit.to_decimal(usage.held.saturating_add(usage.held_for_misses)),
+            held: unit.to_decimal(usage.held_in_all()),
             at_risk: unit.to_decimal(usage.at_risk),
             overdraft: unit.to_decimal(budget.overdraft(usage)),
             remaining: unit.to_decimal(budget.left(usage)),
@@ -96,6 +111,7 @@ impl BudgetLeft {
             about: None,
             size: unit.to_decimal(budget.size(usage)),
             takes_grants: rule.grants_apply,
+            is_dollars: rule.measure.is_dollars(),
         }
     }
 }
@@ -113,60 +129,76 @@ pub struct GovernorLeft {
 
 /// Answers questions about what is left. It changes nothing.
 pub struct Allowances {
-    identifier: Arc<Identifier>,
-    counters: Arc<Counters>,
-    ledger: Arc<Ledger>,
+    pub(super) limits: Arc<LimitFinder>,
+    pub(super) clock: Clock,
     /// When it was read and what a plan's calls had added to a budget, by the plan's name and the budget's signature.
     histories: moka::sync::Cache<(Name, u64), (Time, Amounts)>,
 }
 
 impl Allowances {
-    pub(super) fn new(identifier: Arc<Identifier>, counters: Arc<Counters>, ledger: Arc<Ledger>) -> Self {
+    pub fn new(limits: Arc<LimitFinder>, clock: Clock) -> Self {
         let histories = moka::sync::Cache::builder().max_capacity(MAX_HISTORIES).time_to_live(HISTORY_KEPT_FOR).build();
-        Self { identifier, counters, ledger, histories }
+        Self { limits, clock, histories }
     }
 
-    /// For a user or an org. Where no plan or org is stored, it goes by those that the `last` call named.
-    pub async fn of_customer(
-        &self,
-        policy: &Policy,
-        who: &Subject,
-        last: Option<&Row>,
-    ) -> Result<Allowance, MeterError> {
-        self.of_caller(policy, &self.identifier.customer(policy, who, last).await?).await
+    /// For a user or an org, as an operator sees it.
+    pub async fn of_customer(&self, policy: &Policy, who: &Subject) -> Result<Allowance, MeterError> {
+        let customer = self.limits.customer(policy, who).await?;
+        self.describe(&customer, &self.limits_now(policy, &customer, Purpose::Allowance).await?).await
+    }
+
+    /// As the caller may see it. One who is charged a price sees no limit that counts the cost behind it.
+    pub async fn of_caller(&self, policy: &Policy, caller: &Caller) -> Result<Allowance, MeterError> {
+        let mut limits = self.limits_now(policy, caller, Purpose::Allowance).await?;
+        if limits.hides_cost() {
+            limits.budgets.retain(|budget| budget.rule.measure != Measure::Usd);
+            limits.governors.retain(|governor| governor.rule.measure != Measure::Usd);
+        }
+        self.describe(caller, &limits).await
     }
 
     /// The global budgets.
     pub async fn backstops(&self, policy: &Policy) -> Result<Vec<(Name, BudgetLeft)>, MeterError> {
-        let nobody = Caller::on_plan(policy.default_plan.clone());
-        let limits = self.identifier.limits(policy, &nobody, Purpose::Oversight, self.identifier.clock.now()).await?;
-        let usage = self.counters.read(&limits).await?;
+        let limits = self.limits_now(policy, &Caller::on_plan(policy.default_plan.clone()), Purpose::Oversight).await?;
+        let usage = self.limits.usage.read(&limits).await?;
         let budgets = limits.with_usage(&usage);
         Ok(budgets.map(|(budget, usage)| (budget.rule.name.clone(), BudgetLeft::of(budget, usage))).collect())
     }
 
-    pub async fn of_caller(&self, policy: &Policy, caller: &Caller) -> Result<Allowance, MeterError> {
-        let limits = self.identifier.limits(policy, caller, Purpose::Allowance, self.identifier.clock.now()).await?;
-        let usage = self.counters.read(&limits).await?;
+    pub(super) async fn limits_now(
+        &self,
+        policy: &Policy,
+        caller: &Caller,
+        purpose: Purpose<'_>,
+    ) -> Result<EffectiveLimits, StoreError> {
+        self.limits.of(policy, caller, purpose, self.clock.now()).await
+    }
+
+    /// The user's plan and each org's may have a limit of one name. The one that would refuse first stands for them.
+    pub(super) async fn describe(&self, caller: &Caller, limits: &EffectiveLimits) -> Result<Allowance, MeterError> {
+        let usage = self.limits.usage.read(limits).await?;
+        let mut by_room: Vec<_> = limits.with_usage(&usage).collect();
+        by_room.sort_by_key(|(budget, usage)| (budget.rule.mode != Mode::Hard, budget.left(usage)));
         let mut budgets = BTreeMap::new();
-        for (budget, usage) in limits.budgets.iter().zip(&usage.budgets) {
-            let about = self.about(&caller.plan.name, budget, budget.left(usage), limits.now).await?;
-            let left = BudgetLeft { about, ..BudgetLeft::of(budget, usage) };
-            // The user's plan and the org's may each have a budget of this name.
-            if budgets.get(&budget.rule.name).is_none_or(|other: &BudgetLeft| left.remaining < other.remaining) {
-                budgets.insert(budget.rule.name.clone(), left);
+        for (budget, usage) in by_room {
+            if let Entry::Vacant(place) = budgets.entry(budget.rule.name.clone()) {
+                let about = self.about(&caller.plan.name, budget, budget.left(usage), limits.now).await?;
+                place.insert(BudgetLeft { about, ..BudgetLeft::of(budget, usage) });
             }
         }
-        let governors = limits.governors.iter().zip(&usage.buckets).map(|(governor, bucket)| {
-            (governor.rule.name.clone(), GovernorLeft { available: bucket.available(governor.rule.measure.unit()) })
-        });
+        let mut governors = BTreeMap::new();
+        for (governor, bucket) in limits.governors.iter().zip(&usage.buckets) {
+            let available = bucket.available(governor.rule.measure.unit());
+            let least = governors.entry(governor.rule.name.clone()).or_insert(GovernorLeft { available });
+            least.available = least.available.min(available);
+        }
         Ok(Allowance {
             user: caller.user.clone(),
             org: caller.org.clone(),
             plan: caller.plan.name.clone(),
             upgrade_url: caller.plan.upgrade_url.clone(),
             budgets,
-            governors: governors.collect(),
+            governors,
         })
     }
 
@@ -182,7 +214,7 @@ impl Allowances {
             Some((_, history)) => history,
             None => {
                 let from = Time::from_unix_ms(now.unix_ms() - HISTORY_MS);
-                let history = plan_history(&self.ledger.db, plan, &budget.rule.selector, from).await?;
+                let history = plan_history(self.limits.usage.db(), plan, &budget.rule.selector, from).await?;
                 // With no history yet, the first calls should show as soon as they are stored.
                 if history.requests > 0 {
                     self.histories.insert(key, (now, history));

@@ -121,7 +121,7 @@ async fn commit_spend(
 
 async fn limits_on(meter: &Meter, who: &Identity, credit: &str, now: Time) -> Result<EffectiveLimits, StoreError> {
     let purpose = Purpose::Credit { task: &who.task.name, credit };
-    meter.identifier.limits(&who.settings.policy, &who.caller, purpose, now).await
+    meter.limits.of(&who.settings.policy, &who.caller, purpose, now).await
 }
 
 async fn read_usage(meter: &Meter, asked: &CreditRequest<'_>) -> Result<(EffectiveLimits, LimitUsage), StoreError> {

@@ -7,7 +7,7 @@ use super::commit::decide_and_commit;
 use super::state::Meter;
 use crate::alerts::Trigger;
 use crate::counters::StoreError;
-use crate::events::{AdmittedCall, Charge, Event, Hold, Settlement, Takes};
+use crate::events::{AdmittedCall, Charge, Event, Hold, LimitReading, Settlement, Takes};
 use crate::limits::{Amounts, EffectiveBudget, EffectiveLimits, LimitUsage, can_risk, has_room_for};
 use crate::policy::Policy;
 use crate::types::Scope;
@@ -32,8 +32,9 @@ impl HoldGuard {
 
     /// The budget that degraded the call or lowered its cap.
     pub fn limiting_budget(&self) -> Option<&EffectiveBudget> {
-        let name = self.hold.call().decision.limit.name.as_ref()?;
-        self.limits.budgets.iter().find(|budget| budget.rule.name == name)
+        let LimitReading { name, scope, parent, .. } = &self.hold.call().decision.limit;
+        let (name, scope) = name.as_ref().zip(*scope)?;
+        self.limits.budgets.iter().find(|budget| budget.is(name, scope, parent.as_ref()))
     }
 
     pub async fn settle(mut self, settlement: Arc<Settlement>) {
@@ -100,7 +101,7 @@ pub async fn settle_durable(
 ) -> Result<(), StoreError> {
     let mut settlements = Vec::with_capacity(ends.len());
     for (hold, settlement) in ends {
-        let limits = meter.identifier.limits_of_row(policy, &settlement.to_row(), hold.id().time()).await?;
+        let limits = meter.limits.of_row(policy, &settlement.to_row(), hold.id().time()).await?;
         settlements.push((Arc::new(settlement.clone()), limits));
     }
     meter.counters.settle_durable(&settlements).await;

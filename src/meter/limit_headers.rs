@@ -73,15 +73,18 @@ pub(super) fn warning(budget: &EffectiveBudget, usage: &BudgetUsage) -> Option<S
 
 fn describe(budget: &EffectiveBudget, usage: &BudgetUsage, more: &str) -> String {
     let percent = (budget.fullness(usage) / 10_000).min(100);
-    let (limit, reset) =
-        (describe_limit(&budget.rule.name, &budget.subject), describe_reset(budget.window.resets_at()));
+    let (limit, reset) = (
+        describe_limit(&budget.rule.name, &budget.subject, budget.is_of_parent),
+        describe_reset(budget.window.resets_at()),
+    );
     format!("You have used {percent}% of {limit}{more}.{reset}")
 }
 
 /// As in "your organization's monthly allowance".
-pub fn describe_limit(name: &str, subject: &Subject) -> String {
+pub fn describe_limit(name: &str, subject: &Subject, is_of_parent: bool) -> String {
     let owner = match subject {
         Subject::User(_) | Subject::OrgOfOne(_) | Subject::Ip(_) => "your",
+        Subject::Org(_) if is_of_parent => "your parent organization's",
         Subject::Org(_) => "your organization's",
         Subject::Key(_) => "this key's",
         Subject::Run { .. } => "this run's",

@@ -50,7 +50,7 @@ async fn is_needed(
     covered: &mut HashMap<(Subject, Window), Window>,
 ) -> anyhow::Result<bool> {
     let row = call.first();
-    for budget in meter.identifier.limits_of_row(policy, row, now).await?.budgets {
+    for budget in meter.limits.of_row(policy, row, now).await?.budgets {
         if counts_risk(&budget, call) {
             return Ok(true);
         }
@@ -75,8 +75,7 @@ fn counts_risk(budget: &EffectiveBudget, call: &CallRows) -> bool {
 }
 
 fn longest_period(policy: &Policy, now: Time) -> Duration {
-    let budgets = policy.plans.values().flat_map(|plan| &plan.limits.budgets).chain(&policy.global.budgets);
-    let schedules = budgets.map(|budget| budget.resets).filter(|&resets| resets != Schedule::Never);
+    let schedules = policy.all_budgets().map(|budget| budget.resets).filter(|&resets| resets != Schedule::Never);
     let periods = schedules.map(|resets| resets.window(now, &policy.timezone, None));
     periods.map(|period| period.end.since(period.start)).max().unwrap_or_default()
 }

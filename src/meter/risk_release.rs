@@ -55,7 +55,7 @@ async fn release_one(meter: &Meter, policy: &Policy, call: &CallRows, why: Optio
         idempotency: Some(hash.clone()),
     };
     // The call's periods keep the release out of any total that began before them.
-    let limits = meter.identifier.limits_of_row(policy, row, row.time).await?;
+    let limits = meter.limits.of_row(policy, row, row.time).await?;
     let decide = |usage: &LimitUsage| {
         let draws = if has_earmarks(call) { unearmark(&row.grant_draws, &limits, usage) } else { Vec::new() };
         Ok::<_, Infallible>((Event::RiskRelease(Arc::new(RiskRelease { draws, ..release.clone() })), ()))

@@ -12,8 +12,10 @@ use super::closings::Closings;
 use super::fleet::wake_on_remote_changes;
 use super::idempotency::IdempotencyLocks;
 use super::identity::Identifier;
+use super::limit_finder::LimitFinder;
 use super::queues::WaitQueues;
 use super::throttles::CountTurns;
+use super::usage_reader::UsageReader;
 use super::watch::BudgetWatcher;
 use crate::accounts::{Accounts, Owners};
 use crate::alerts::{Alerts, Trigger};
@@ -30,6 +32,7 @@ const MAX_JOURNAL_LAG: Duration = Duration::from_secs(15);
 
 pub struct Meter {
     pub identifier: Arc<Identifier>,
+    pub limits: Arc<LimitFinder>,
     pub allowances: Allowances,
     pub ledger: Arc<Ledger>,
     pub alerts: Arc<Alerts>,
@@ -62,9 +65,17 @@ impl Meter {
             tokio::spawn(wake_on_remote_changes(queues.clone(), Arc::downgrade(&counters)));
         }
         let owners = Owners::new(ledger.clone());
-        let identifier = Arc::new(Identifier { accounts, owners, alerts: alerts.clone(), clock: clock.clone() });
+        let limits = LimitFinder::new(accounts.clone(), UsageReader::Live(counters.clone(), ledger.clone()));
+        let identifier = Arc::new(Identifier {
+            accounts,
+            owners,
+            limits: limits.clone(),
+            alerts: alerts.clone(),
+            clock: clock.clone(),
+        });
         Ok(Arc::new(Self {
-            allowances: Allowances::new(identifier.clone(), counters.clone(), ledger.clone()),
+            allowances: Allowances::new(limits.clone(), clock.clone()),
+            limits,
             watcher: BudgetWatcher::new(alerts.clone()),
             fleet_secret: fleet_secret.map(Into::into),
             identifier,
@@ -123,6 +134,7 @@ impl Meter {
     pub fn sweep(&self) {
         if self.identifier.accounts.take_erasure() {
             self.counters.forget_sums();
+            self.limits.carries.forget();
             self.identifier.owners.forget_cached();
         }
         self.counters.sweep();

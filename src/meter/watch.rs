@@ -13,7 +13,7 @@ use crate::alerts::{Alerts, Trigger};
 use crate::counters::{Counters, StoreError};
 use crate::events::Hold;
 use crate::limits::{Amounts, BudgetUsage, Cause, EffectiveBudget, EffectiveLimits, LimitUsage};
-use crate::policy::{Measure, Mode, Percent};
+use crate::policy::{Mode, Percent};
 use crate::types::{Subject, Time};
 
 /// Past this, a budget is put on watch by a later call.
@@ -78,7 +78,7 @@ impl BudgetWatcher {
         let mut failure = Ok(());
         let watched = std::mem::take(&mut *self.watched.lock());
         for (budget, now) in watched.into_values() {
-            let limits = EffectiveLimits { now, budgets: vec![budget], ..EffectiveLimits::default() };
+            let limits = EffectiveLimits::of_budget(budget, now);
             let usage = match failure {
                 Ok(()) => counters.read(&limits).await.map_err(|error| failure = Err(error)).ok(),
                 Err(_) => None,
@@ -99,7 +99,7 @@ impl BudgetWatcher {
 
     /// Whether an alert is due if every hold comes to its worst case, and `more` besides.
     fn could_alert(&self, budget: &EffectiveBudget, usage: &BudgetUsage, more: i64) -> bool {
-        let most = usage.held.saturating_add(usage.held_for_misses).saturating_add(more);
+        let most = usage.held_in_all().saturating_add(more);
         alerts_due(budget, usage, most).any(|trigger| !self.alerts.is_quiet(&trigger))
     }
 
@@ -117,7 +117,7 @@ impl BudgetWatcher {
 /// With `more` taken as spent, and also as at risk, since a hold may end as either.
 fn alerts_due<'a>(budget: &'a EffectiveBudget, usage: &BudgetUsage, more: i64) -> impl Iterator<Item = Trigger<'a>> {
     let (rule, at_risk) = (&budget.rule, usage.at_risk.saturating_add(more));
-    let counts_all_risk = budget.subject == Subject::Global && matches!(rule.measure, Measure::Usd | Measure::Tokens);
+    let counts_all_risk = budget.subject == Subject::Global && rule.measure.can_be_at_risk();
     let is_notable = counts_all_risk && rule.mode != Mode::Observe && at_risk > NOTABLE_RISK.of(budget.limit);
     let marks = marks_reached(budget, usage, usage.used.saturating_add(more));
     marks.chain(is_notable.then_some(Trigger::AtRisk { budget, at_risk }))

@@ -19,7 +19,10 @@ const RATE_PLACES: u32 = 9;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Measure {
+    /// What calls cost.
     Usd,
+    /// Their cost with the plan's markup.
+    Price,
     Tokens,
     Requests,
     Credit(Name),
@@ -28,17 +31,27 @@ pub enum Measure {
 impl Measure {
     pub fn unit(&self) -> Unit {
         match self {
-            Self::Usd => Unit::Usd,
+            Self::Usd | Self::Price => Unit::Usd,
             Self::Tokens => Unit::Tokens,
             Self::Requests => Unit::Requests,
             Self::Credit(_) => Unit::Credits,
         }
     }
 
+    pub fn is_dollars(&self) -> bool {
+        self.unit() == Unit::Usd
+    }
+
+    /// Whether a call may have used more of it than is known.
+    pub fn can_be_at_risk(&self) -> bool {
+        self.is_dollars() || *self == Self::Tokens
+    }
+
     /// The measure's name, as a `counts` field has it.
     pub fn as_str(&self) -> &str {
         match self {
             Self::Usd => "usd",
+            Self::Price => "price",
             Self::Tokens => "tokens",
             Self::Requests => "requests",
             Self::Credit(name) => name,
@@ -48,7 +61,7 @@ impl Measure {
     /// Formats an amount for people, as in `$1.50` or `1000 requests`.
     pub fn show(&self, parts: i64) -> String {
         match self {
-            Self::Usd => Money::from_nanodollars(parts).to_string(),
+            Self::Usd | Self::Price => Money::from_nanodollars(parts).to_string(),
             other => format!("{} {other}", other.unit().to_decimal(parts)),
         }
     }
@@ -122,9 +135,10 @@ impl AmountParser<'_> {
     /// Parses the value of a `counts` field.
     pub fn measure(self, name: &str) -> Result<Measure, String> {
         let credit = || self.credits.contains_key(name).then(|| Measure::Credit(name.into()));
-        Measure::built_in(name).or_else(credit).ok_or_else(|| {
+        let price = || name.eq_ignore_ascii_case(Measure::Price.as_str()).then_some(Measure::Price);
+        Measure::built_in(name).or_else(credit).or_else(price).ok_or_else(|| {
             let credits = self.credits.keys().map(Name::as_str);
-            unknown_name("credit or unit", name, credits.chain(["usd", "tokens", "requests"]))
+            unknown_name("credit or unit", name, credits.chain(["usd", "price", "tokens", "requests"]))
         })
     }
 
@@ -160,6 +174,7 @@ impl AmountParser<'_> {
         let typed = ParsedNumber::read(text)?;
         let (measure, units) = match counts {
             Some(credit @ Measure::Credit(name)) => (credit.clone(), self.credit_units(typed, name)?),
+            Some(Measure::Price) => (Measure::Price, built_in_units(typed.multiplied_out()?, Some(&Measure::Usd))?.1),
             _ => built_in_units(typed.multiplied_out()?, counts)?,
         };
         let parts = units.checked_mul(measure.unit().one().into()).filter(|parts| parts.abs() <= MAX_PARTS.into());

@@ -1,6 +1,6 @@
 //! The kinds of call that a plan allows, and which of its dollar budgets count each.
 
-use super::{Budget, Filter, Limits, Measure, Plan, Policy, Task};
+use super::{Budget, Filter, Limits, Plan, Policy, Task};
 use crate::types::{Name, intersect_models};
 
 /// A plan, or the `global` section.
@@ -38,7 +38,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn dollar_budgets(self) -> impl Iterator<Item = &'a Budget> {
-        self.limits.budgets.iter().map(AsRef::as_ref).filter(|budget| budget.measure == Measure::Usd)
+        self.limits.budgets.iter().map(AsRef::as_ref).filter(|budget| budget.measure.is_dollars())
     }
 
     /// The tasks that the section's limits can count. For a plan that leaves out the `unlimited` ones.

@@ -87,6 +87,9 @@ pub(super) struct GlobalFile {
 pub(super) struct PlanFile {
     /// What a customer, or a seat, pays a month. Used in margin reports.
     pub price: Option<Scalar>,
+    /// Added to each call's cost to make its price, which a limit with `counts: price` spends. Default: 0%.
+    #[schemars(extend("examples" = ["30%"]))]
+    pub markup: Option<Scalar>,
     /// Where a refusal sends the user to buy more.
     pub upgrade_url: Option<Scalar>,
     /// The only models that this plan may use, by name or by a pattern such as `gpt-*`. Default: all.
@@ -149,11 +152,14 @@ limit_file! {
         /// The amount for each period. A bare number needs `counts`.
         #[schemars(extend("examples" = ["$5", "1000 requests", "2M tokens"]))]
         pub limit: Scalar,
-        /// The credit that this budget counts, or usd, tokens or requests.
+        /// The credit that this budget counts, or usd, price, tokens or requests.
         pub counts: Option<Scalar>,
         /// When usage starts again from zero. Default: never.
         #[schemars(extend("examples" = EXAMPLES))]
         pub resets: Option<Scalar>,
+        /// Carry what a period leaves unspent into the next, up to this amount or this share of the limit.
+        #[schemars(extend("examples" = ["$15", "50%"]))]
+        pub rollover: Option<Scalar>,
         /// With `per: org`, multiply the limit by the org's seats.
         pub per_seat: Option<bool>,
         /// From this share of the budget, replies carry a warning. Default: 80%.
@@ -181,7 +187,7 @@ limit_file! {
         pub rate: Scalar,
         /// The size of the bucket. Default: one period's amount.
         pub burst: Option<Scalar>,
-        /// The credit that this governor counts, or usd, tokens or requests.
+        /// The credit that this governor counts, or usd, price, tokens or requests.
         pub counts: Option<Scalar>,
     }
 }

@@ -84,7 +84,11 @@ pub struct Budget {
     pub warn_at: Percent,
     /// Calls are refused at this share of the limit. Anything above 100% is the grace zone.
     pub stop_at: Percent,
-    pub overdraft: Overdraft,
+    /// How far past its limit and grace it may go, for cache misses and amounts at risk only. A share is of the limit,
+    /// the carry and the grants.
+    pub overdraft: Portion,
+    /// The most that may be carried into a period from the one before. A share is of the limit.
+    pub rollover: Portion,
     /// Whether grants add to it. This is only ever true for a user's or an org's budget.
     pub grants_apply: bool,
     pub show_as: Option<Name>,
@@ -117,18 +121,18 @@ impl PartialEq for Selector {
     }
 }
 
-/// How far past its limit and grace a budget may go, for cache misses and amounts at risk only.
+/// An amount that is written as it is, or as a share of a budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Overdraft {
-    /// The overdraft as a share of the limit and its grants, up to `most`. `None` if it is the plain amount `most`.
+pub struct Portion {
+    /// The share, up to `most`. `None` if it is the plain amount `most`.
     pub share: Option<Percent>,
     pub most: i64,
 }
 
-impl Overdraft {
+impl Portion {
     pub const NONE: Self = Self { share: None, most: 0 };
-    /// The default for a plan's budget in dollars: half, and at most $5.
-    pub const USUAL: Self = Self { share: Some(Percent::new(50)), most: 5 * Unit::Usd.one() };
+    /// The default overdraft of a plan's budget in dollars: half, and at most $5.
+    pub const USUAL_OVERDRAFT: Self = Self { share: Some(Percent::new(50)), most: 5 * Unit::Usd.one() };
 
     pub fn of(self, size: i64) -> i64 {
         self.share.map_or(self.most, |share| share.of(size).min(self.most))
@@ -138,7 +142,17 @@ impl Overdraft {
 impl Budget {
     /// The most that can be billed in a period, with no grant or override.
     pub fn worst_case(&self) -> i64 {
-        self.stop_at.of(self.limit).saturating_add(self.overdraft.of(self.limit))
+        let carried = self.rollover.of(self.limit);
+        self.stop_at.of(self.limit).saturating_add(carried).saturating_add(self.most_overdraft())
+    }
+
+    pub fn rolls_over(&self) -> bool {
+        self.rollover != Portion::NONE
+    }
+
+    /// With no grant or override.
+    pub fn most_overdraft(&self) -> i64 {
+        self.overdraft.of(self.limit.saturating_add(self.rollover.of(self.limit)))
     }
 }
 

@@ -39,7 +39,6 @@ impl Policy {
 
         let find_plan = |name: &str| plans.get(name).cloned().ok_or_else(|| unknown_name("plan", name, plans.keys()));
         let default_plan = file.default_plan.read(find_plan)?;
-        let hash = Sha256::digest(text);
         Ok(Self {
             anonymous_plan: optional(&file.anonymous_plan, find_plan)?.unwrap_or_else(|| default_plan.clone()),
             default_plan,
@@ -48,9 +47,15 @@ impl Policy {
             tasks,
             credits,
             global,
-            version: compact_str::format_compact!("{:02x}{:02x}{:02x}", hash[0], hash[1], hash[2]),
+            version: Self::version_of(text),
             text: text.into(),
+            trial: None,
         })
+    }
+
+    pub fn version_of(text: &str) -> Name {
+        let hash = Sha256::digest(text);
+        compact_str::format_compact!("{:02x}{:02x}{:02x}", hash[0], hash[1], hash[2])
     }
 }
 
@@ -107,6 +112,7 @@ fn plan(
     Ok(Arc::new(Plan {
         name,
         price: price.map(Money::from_nanodollars),
+        markup: optional(&file.markup, str::parse)?.unwrap_or_default(),
         upgrade_url: optional(&file.upgrade_url, upgrade_url)?,
         models: model_list(&file.models)?,
         limits: Limits { loops: file.loops.as_ref().map(loop_rule).transpose()?, ..limits },

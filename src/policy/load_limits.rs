@@ -10,7 +10,7 @@ use super::number::parse_count;
 use super::scalar::{Entries, Keyword, Scalar, by_name, model_list, names, optional};
 use super::yaml::{quoted, unknown_name};
 use super::{
-    Budget, Concurrency, Filter, Governor, Limits, Measure, Mode, Overdraft, Percent, PolicyError, Schedule, Step, Task,
+    Budget, Concurrency, Filter, Governor, Limits, Measure, Mode, Percent, PolicyError, Portion, Schedule, Step, Task,
 };
 use crate::types::{Name, Scope, is_pattern};
 
@@ -46,12 +46,12 @@ impl<'a> LimitLoader<'a> {
         let mut taken = BTreeSet::new();
         for (name, file) in &budgets.0 {
             let budget = self.budget(name, file)?;
-            self.claim(name, budget.measure.as_str(), &mut taken)?;
+            self.claim(name, unit_name(&budget.measure), &mut taken)?;
             limits.budgets.push(Arc::new(budget));
         }
         for (name, file) in &governors.0 {
             let governor = self.governor(name, file)?;
-            self.claim(name, governor.measure.as_str(), &mut taken)?;
+            self.claim(name, unit_name(&governor.measure), &mut taken)?;
             limits.governors.push(Arc::new(governor));
         }
         for (name, file) in &concurrency.0 {
@@ -96,11 +96,18 @@ impl<'a> LimitLoader<'a> {
         if !steps.is_empty() && matches!(measure, Measure::Credit(_)) {
             return Err(written.error(format!("`{name}` counts a credit, so it has no calls to `degrade`")));
         }
-        let usual = if measure == Measure::Usd && !self.is_global { Overdraft::USUAL } else { Overdraft::NONE };
+        let usual = if measure.is_dollars() && !self.is_global { Portion::USUAL_OVERDRAFT } else { Portion::NONE };
+        let resets = optional(&file.resets, str::parse)?.unwrap_or(Schedule::Never);
+        let rollover = optional(&file.rollover, |text| match (resets, per) {
+            (Schedule::Never, _) => Err(format!("`{name}` never resets, so it has no next period for a `rollover`")),
+            (_, Scope::Run) => Err("`rollover` is not for a budget that is `per: run`".to_owned()),
+            _ => self.portion("rollover", text, &measure),
+        })?;
         Ok(Budget {
+            rollover: rollover.unwrap_or(Portion::NONE),
             overdraft: optional(&file.overdraft, |text| self.overdraft(text, &measure))?.unwrap_or(usual),
             selector: Selector::new(&name, &measure, &filter).into(),
-            resets: optional(&file.resets, str::parse)?.unwrap_or(Schedule::Never),
+            resets,
             warn_at: optional(&file.warn_at, str::parse)?.unwrap_or(DEFAULT_WARN_AT),
             grants_apply: file.grants_apply.unwrap_or(takes_grants),
             show_as: file.show_as.as_ref().map(Scalar::name).transpose()?,
@@ -117,14 +124,18 @@ impl<'a> LimitLoader<'a> {
         })
     }
 
-    fn overdraft(&self, text: &str, measure: &Measure) -> Result<Overdraft, String> {
+    fn portion(&self, field: &str, text: &str, measure: &Measure) -> Result<Portion, String> {
         let read = match text.ends_with('%') {
-            true => text.parse().map(|share| Overdraft { share: Some(share), most: MAX_PARTS }),
+            true => text.parse().map(|share| Portion { share: Some(share), most: MAX_PARTS }),
             false => (self.amounts.amount(text, Some(measure)))
-                .and_then(|(_, parts)| Ok(Overdraft { share: None, most: not_negative(text, parts)? })),
+                .and_then(|(_, parts)| Ok(Portion { share: None, most: not_negative(text, parts)? })),
         };
-        let overdraft = read.map_err(|problem| format!("`overdraft`: {problem}"))?;
-        if overdraft.of(MAX_PARTS) > 0 && !matches!(measure, Measure::Usd | Measure::Tokens) {
+        read.map_err(|problem| format!("`{field}`: {problem}"))
+    }
+
+    fn overdraft(&self, text: &str, measure: &Measure) -> Result<Portion, String> {
+        let overdraft = self.portion("overdraft", text, measure)?;
+        if overdraft.of(MAX_PARTS) > 0 && !measure.can_be_at_risk() {
             return Err(format!("a budget of {measure} has no use for an `overdraft`, as they are never in doubt"));
         }
         Ok(overdraft)
@@ -223,6 +234,11 @@ impl<'a> LimitLoader<'a> {
             None => names(list),
         }
     }
+}
+
+/// Cost and price are both dollars, so a grant or an override suits either.
+fn unit_name(measure: &Measure) -> &str {
+    if measure.is_dollars() { Measure::Usd.as_str() } else { measure.as_str() }
 }
 
 fn swap_target(from: &Scalar, target: &Scalar) -> Result<Name, PolicyError> {

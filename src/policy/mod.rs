@@ -18,11 +18,11 @@ mod yaml;
 
 pub use amount::{Credit, Flow, Measure, RequestRate};
 pub use file::json_schema;
-pub use limit::{Budget, Concurrency, Filter, Governor, Limits, LoopRule, Mode, Overdraft, Selector, Step};
+pub use limit::{Budget, Concurrency, Filter, Governor, Limits, LoopRule, Mode, Portion, Selector, Step};
 pub use load::time_zone;
 pub use number::{parse_count, parse_dollars, parse_duration, parse_size};
 pub use percent::Percent;
-pub use plan::{DEFAULT_TASK, Plan, Policy, Task};
+pub use plan::{DEFAULT_TASK, Plan, Policy, Task, Trial};
 pub use review::Review;
 pub use schedule::Schedule;
 pub use worst_case::WorstCase;

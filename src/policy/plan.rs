@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::amount::AmountParser;
-use super::{Credit, Flow, Limits, Measure};
+use super::{Budget, Credit, Flow, Limits, Measure, Percent};
 use crate::types::{Money, Name};
 
 /// The task of a call that names none.
@@ -26,9 +26,48 @@ pub struct Policy {
     /// The first six hex digits of the text's SHA-256.
     pub version: Name,
     pub text: Arc<str>,
+    /// Another policy that some callers are under instead.
+    pub trial: Option<Trial>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trial {
+    pub policy: Arc<Policy>,
+    pub share: Percent,
 }
 
 impl Policy {
+    /// This policy, with another tried on a share of callers. Those keep this one's global limits, so that a trial can
+    /// never lift the bound on the whole bill.
+    #[must_use]
+    pub fn with_trial(&self, tried: &Self, share: Percent) -> Self {
+        let policy = Arc::new(Self { global: self.global.clone(), trial: None, ..tried.clone() });
+        Self { trial: Some(Trial { policy, share }), ..self.clone() }
+    }
+
+    /// The policy of a cohort: a user with no org, or an org with all that is under it. The hash is the same in every
+    /// process and release, so a cohort that is in a share is in every larger one.
+    pub fn of_cohort(&self, cohort: &str) -> &Self {
+        const PLACES: i64 = 1_000_000;
+        let place = || (twox_hash::XxHash3_64::oneshot(cohort.as_bytes()) % PLACES as u64) as i64;
+        self.trial.as_ref().filter(|trial| place() < trial.share.of(PLACES)).map_or(self, |trial| &trial.policy)
+    }
+
+    /// This policy, and then any that is on trial.
+    pub fn and_trial(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::once(self).chain(self.trial.as_ref().map(|trial| &*trial.policy))
+    }
+
+    /// Those of every plan and the global ones, in this policy and in any that is on trial.
+    pub fn all_budgets(&self) -> impl Iterator<Item = &Arc<Budget>> {
+        let of_plans = self.and_trial().flat_map(|policy| policy.plans.values()).flat_map(|plan| &plan.limits.budgets);
+        of_plans.chain(&self.global.budgets)
+    }
+
+    pub fn plan_or_default(&self, name: &str) -> &Arc<Plan> {
+        self.plans.get(name).unwrap_or(&self.default_plan)
+    }
+
     /// What the budget or governor of this name counts. All plans that have it agree.
     pub fn measure_of(&self, limit_name: &str) -> Option<&Measure> {
         self.plans.values().find_map(|plan| plan.limits.measure_of(limit_name))
@@ -49,6 +88,8 @@ pub struct Plan {
     pub name: Name,
     /// What a customer, or a seat, pays a month.
     pub price: Option<Money>,
+    /// What is added to a call's cost to make its price.
+    pub markup: Percent,
     pub upgrade_url: Option<String>,
     /// The models that the task may use. `None` allows all.
     pub models: Option<Vec<Name>>,

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::coverage::{CallKind, Section};
 use super::step_review::LadderReview;
 use super::worst_case::totals;
-use super::{Policy, Task};
+use super::{Measure, Percent, Policy, Task};
 use crate::pricing::Catalogue;
 use crate::types::{Scope, Time};
 
@@ -35,6 +35,7 @@ impl Policy {
             // Escaping the global budgets is only a warning, since a plan's budgets may bound those calls.
             if section.plan.is_some() { &mut review.problems } else { &mut review.warnings }.extend(escapes);
             review.warnings.extend(idle_limits(section));
+            review.warnings.extend(unspent_markup(section));
             for budget in &section.limits.budgets {
                 review.warnings.extend(LadderReview::new(section, budget, catalogue, now).warnings());
             }
@@ -73,5 +74,17 @@ fn idle_limits(section: Section<'_>) -> impl Iterator<Item = String> {
         let is_used = section.tasks().any(|task| section.counts_some(filter, task));
         let why = "its tasks are all unlimited or excepted, or may not use its models";
         (!is_used).then(|| format!("{}: `{name}` counts no calls, since {why}", section.title()))
+    })
+}
+
+/// A warning for a markup that no budget charges, while one shows its users the cost.
+fn unspent_markup(section: Section<'_>) -> Option<String> {
+    section.plan.filter(|plan| plan.markup != Percent::default())?;
+    let shown = section.dollar_budgets().next()?;
+    section.dollar_budgets().all(|budget| budget.measure != Measure::Price).then(|| {
+        let (title, name) = (section.title(), &shown.name);
+        format!(
+            "{title}: `{name}` counts cost, which its users can see. To charge the `markup`, give it `counts: price`"
+        )
     })
 }

@@ -16,8 +16,9 @@ use crate::types::{Name, Time, Window};
 const LAST_DAY: i8 = 31;
 const A_LEAP_YEAR: i16 = 2000;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-pub(super) const EXAMPLES: [&str; 11] = [
+pub(super) const EXAMPLES: [&str; 12] = [
     "daily",
+    "monthly",
     "weekly:mon",
     "monthly:1",
     "monthly:last",
@@ -208,6 +209,11 @@ impl FromStr for Schedule {
             ["true"] => Self::Interval { ms: 30 * Time::DAY_MS },
             ["billing"] => Self::Billing,
             ["daily"] => Self::Daily,
+            ["weekly"] => Self::Weekly { weekday: Weekday::Monday },
+            ["monthly"] => Self::Monthly { day: 1 },
+            ["quarterly"] => Self::Quarterly { day: 1 },
+            ["semiannual"] => Self::Semiannual { month: 1, day: 1 },
+            ["yearly"] => Self::Yearly { month: 1, day: 1 },
             ["weekly", weekday] => Self::Weekly { weekday: parse_weekday(weekday)? },
             ["monthly", day] => Self::Monthly { day: parse_day(day, LAST_DAY)? },
             ["quarterly", day] => Self::Quarterly { day: parse_day(day, LAST_DAY)? },

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::coverage::{CallKind, Section};
-use super::{Budget, Mode, Policy};
+use super::{Budget, Measure, Mode, Policy};
 use crate::types::{Money, Name, Scope};
 
-/// What one dollar budget allows, or all of a plan's together. Grace and overdraft are included; grants and
+/// What one dollar budget allows, or all of a plan's together. Grace, rollover and overdraft are included; grants and
 /// overrides are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct WorstCase {
@@ -45,8 +45,11 @@ impl Policy {
 fn of_budget(section: Section<'_>, budget: &Budget) -> WorstCase {
     let is_hard = budget.mode == Mode::Hard;
     let tasks: Vec<_> = section.tasks().map(|task| &*task.name).filter(|task| budget.filter.has_task(task)).collect();
+    let carried = Money::from_nanodollars(budget.rollover.of(budget.limit));
     let notes = [
         (!is_hard).then(|| format!("{}: never refuses", budget.mode.as_str())),
+        (budget.measure == Measure::Price).then(|| "price: the cost is no more".to_owned()),
+        (carried > Money::ZERO).then(|| format!("with {carried} of rollover")),
         (budget.per == Scope::Run).then(|| "any number of runs".to_owned()),
         (tasks.len() < section.tasks().count()).then(|| format!("tasks: {}", tasks.join(", "))),
         budget.filter.models.as_ref().map(|models| format!("models: {}", models.join(", "))),
@@ -57,7 +60,7 @@ fn of_budget(section: Section<'_>, budget: &Budget) -> WorstCase {
         per: payer(budget).to_owned(),
         resets: Some(budget.resets.to_string()),
         limit_usd: Some(Money::from_nanodollars(budget.limit)),
-        overdraft_usd: is_hard.then(|| Money::from_nanodollars(budget.overdraft.of(budget.limit))),
+        overdraft_usd: is_hard.then(|| Money::from_nanodollars(budget.most_overdraft())),
         period_usd: is_hard.then(|| Money::from_nanodollars(budget.worst_case())),
         month_usd: bounds_a_month(budget).then(|| in_a_month(budget)),
         note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),

@@ -47,6 +47,8 @@ impl Key {
 pub struct Account {
     pub plan: Option<Name>,
     pub org: Option<Name>,
+    /// The org above an org.
+    pub parent: Option<Name>,
     pub blocked: bool,
     pub billing_anchor: Option<Time>,
     pub seats: Option<u32>,
@@ -54,6 +56,11 @@ pub struct Account {
     /// In the order they are spent: soonest expiry first, then oldest first.
     #[serde(skip)]
     pub grants: Vec<Grant>,
+}
+
+impl Account {
+    /// The most orgs in one line from parent to child.
+    pub const MAX_ORG_LEVELS: usize = 5;
 }
 
 /// One customer's own version of a budget, governor or concurrency cap.
@@ -80,6 +87,13 @@ pub struct Grant {
     /// In the smallest parts of `unit`.
     pub amount: i64,
     pub unit: Unit,
-    /// It can't be drawn on from this instant.
     pub expires_at: Option<Time>,
+    pub revoked_at: Option<Time>,
+}
+
+impl Grant {
+    /// Whether a call that is admitted at this time may draw on it.
+    pub fn is_usable(&self, now: Time) -> bool {
+        [self.expires_at, self.revoked_at].into_iter().flatten().all(|end| now < end)
+    }
 }

@@ -34,7 +34,7 @@ static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
 /// Users come in pairs that share an org. Every third has a grant.
 pub fn caller(policy: &Policy, user: usize) -> Caller {
     let (id, budget) = (format!("grant{user}").into(), "daily".into());
-    let grant = Grant { id, budget, amount: 6 * CENT, unit: Unit::Usd, expires_at: None };
+    let grant = Grant { id, budget, amount: 6 * CENT, unit: Unit::Usd, expires_at: None, revoked_at: None };
     let account = Account { grants: Vec::from_iter(user.is_multiple_of(3).then_some(grant)), ..Account::default() };
     Caller {
         user: Some(format!("user{user}").into()),

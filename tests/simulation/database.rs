@@ -82,7 +82,7 @@ impl Database {
     pub fn balance(&self, subject: &Subject, key: &CounterKey) -> Balance {
         let mut balance = Balance::default();
         for event in self.counted().filter(|event| event.who().counts_toward(subject)) {
-            balance.add_event(key, subject.scope(), event, 1);
+            balance.add_event(key, subject, event, 1);
         }
         balance
     }

@@ -14,7 +14,7 @@ use super::page::{Frame, MAX_ROWS, SECTIONS};
 use super::rankings::{By, Ranking};
 use super::render::{PageResult, render};
 use super::session::Posted;
-use crate::accounts::{self, AccountError, Customer, CustomerDetails, CustomerKind, NewGrant};
+use crate::accounts::{self, AccountError, Customer, CustomerDetails, CustomerKind, GrantRecord, NewGrant};
 use crate::admin::auth::require;
 use crate::admin::extract::{Id, QueryString};
 use crate::admin::{AdminState, ApiError};
@@ -24,8 +24,9 @@ use crate::events::{Outcome, Row};
 use crate::insight::{Field, History, aside, read_window};
 use crate::ledger::Query;
 use crate::meter::Allowance;
+use crate::meter::statement::{GrantBalance, balances};
 use crate::rollups::Figures;
-use crate::types::{Name, Scope, Unit};
+use crate::types::{Decimal, Name, Scope, Unit};
 
 const RECENT_CALLS: usize = 20;
 /// The search for recent calls begins no further day once it has scanned this many. The ledger has no index by user, so
@@ -40,6 +41,7 @@ struct CustomerPage {
     customer: Customer,
     details: Option<CustomerDetails>,
     allowance: Allowance,
+    grants: Vec<GrantBalance>,
     activity: CustomerActivity,
     form: TopUp,
     mistake: Option<String>,
@@ -121,13 +123,10 @@ impl CustomerPage {
             let message = format!("{customer} has made no call and was never written to");
             return Err(AccountError::NotFound(message).into());
         }
-        let allowance = state
-            .meter
-            .allowances
-            .of_customer(&frame.settings.policy, &customer.subject(), activity.recent.first())
-            .await?;
+        let grants = details.as_ref().map(|details| details.grants.clone()).unwrap_or_default();
+        let (allowance, grants) = balances(&state.meter.allowances, &frame.settings.policy, &customer, grants).await?;
         let form = TopUp { once: state.clock.new_id().to_string(), ..form };
-        Ok(Self { frame, customer, details, allowance, activity, form, mistake: None })
+        Ok(Self { frame, customer, details, allowance, grants, activity, form, mistake: None })
     }
 
     fn is_org(&self) -> bool {
@@ -138,7 +137,11 @@ impl CustomerPage {
     /// on a member's.
     fn liftable_budgets(&self) -> Vec<&Name> {
         let is_own = |scope| scope == Scope::User || self.is_org() || self.allowance.org.is_none();
-        let budgets = self.allowance.budgets.iter().filter(|(_, budget)| budget.takes_grants && is_own(budget.scope));
+        let budgets = self
+            .allowance
+            .budgets
+            .iter()
+            .filter(|(_, budget)| budget.takes_grants && budget.parent.is_none() && is_own(budget.scope));
         budgets.map(|(name, _)| name).collect()
     }
 }
@@ -183,4 +186,9 @@ fn verdict(row: &Row) -> (&'static str, &'static str) {
         Outcome::Adjustment if row.releases.is_some() => ("muted", "release"),
         other => ("muted", other.as_str()),
     }
+}
+
+/// An amount in a grant's unit.
+fn granted(parts: &Decimal, grant: &GrantRecord) -> String {
+    if grant.unit == Unit::Usd { amount(parts, "usd") } else { parts.to_string() }
 }

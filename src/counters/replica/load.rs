@@ -116,8 +116,8 @@ async fn begin_load(
     let (balances, also_in_sql) = snapshot.read(subject, keys, ids).await?;
 
     let lacking = keys.iter().zip(balances).map(|(key, mut balance)| {
-        also_in_sql.iter().for_each(|event| balance.add_event(key, subject.scope(), event, -1));
-        entries.iter().for_each(|entry| balance.add_event(key, subject.scope(), entry, 1));
+        also_in_sql.iter().for_each(|event| balance.add_event(key, subject, event, -1));
+        entries.iter().for_each(|entry| balance.add_event(key, subject, entry, 1));
         // If another replica began this load earlier, the counter has some of these events already.
         let counter = before.state.get_or_add(subject).counter(key).cloned().unwrap_or(opened(key, before.now));
         balance.add(counter.balance, -1);

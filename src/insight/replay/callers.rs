@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::db::{Db, DbError};
 use crate::events::Row;
 use crate::ledger::stored_policy;
-use crate::limits::Caller;
+use crate::limits::{AccountHistory, Caller, Parent};
 use crate::policy::{Budget, Policy, Schedule};
 use crate::pricing::Catalogue;
 use crate::types::{Account, Name, Subject, Time, Window};
@@ -23,6 +23,8 @@ pub(super) struct Callers<'a> {
     keys: Keys,
     accounts: HashMap<Subject, Arc<Account>>,
     changes_to_come: VecDeque<PastChange>,
+    /// Each account as each change so far has left it, for rollovers.
+    histories: HashMap<Subject, Vec<(Time, Arc<Account>)>>,
     /// The billing periods that a new anchor moved each account into, part of the way through.
     moved_into: HashMap<Subject, Vec<Window>>,
     first_seen: HashMap<[Name; 3], Time>,
@@ -38,6 +40,7 @@ impl<'a> Callers<'a> {
             catalogue: &draft.config.catalogue,
             keys: Keys::load(db, draft).await?,
             accounts: HashMap::default(),
+            histories: HashMap::default(),
             moved_into: periods_moved_into(&changes, &draft.policy),
             changes_to_come: changes.into(),
             first_seen: if needs_first_seen { first_seen_times(db).await? } else { HashMap::default() },
@@ -57,8 +60,10 @@ impl<'a> Callers<'a> {
 
     /// Makes the changes to accounts that came before `now`.
     pub fn advance(&mut self, now: Time) {
-        while let Some(PastChange { subject, terms, grant, .. }) = self.changes_to_come.pop_front_if(|it| it.time < now)
+        while let Some(PastChange { time, subject, terms, grant }) =
+            self.changes_to_come.pop_front_if(|it| it.time < now)
         {
+            self.histories.entry(subject.clone()).or_default().push((time, Arc::new(terms.clone())));
             let account = Arc::make_mut(self.accounts.entry(subject).or_default());
             *account = Account { grants: std::mem::take(&mut account.grants), ..terms };
             account.grants.extend(grant);
@@ -69,6 +74,10 @@ impl<'a> Callers<'a> {
     pub fn of(&self, row: &Row) -> Caller {
         let account =
             |name: &Option<Name>, subject: fn(Name) -> Subject| self.accounts.get(&subject(name.clone()?)).cloned();
+        let parent = |name: &Name| Parent {
+            name: name.clone(),
+            account: self.accounts.get(&Subject::Org(name.clone())).cloned().unwrap_or_default(),
+        };
         let mut caller = Caller {
             key: self.keys.of(row, self.catalogue),
             user: row.user.clone(),
@@ -76,22 +85,26 @@ impl<'a> Callers<'a> {
             run: row.run.clone(),
             user_account: account(&row.user, Subject::User),
             org_account: account(&row.org, Subject::Org),
+            parents: row.parents.iter().map(parent).collect(),
             ..Caller::on_plan(self.draft.default_plan.clone())
         };
+        let draft = caller.policy_in(self.draft);
         let is_anonymous = || row.user.as_ref().and_then(|user| user.strip_prefix("key:")) == row.key.as_deref();
         let then = self.unassigned_plans.get(&row.policy).and_then(Option::as_ref);
         // Whoever had a plan only because it was the default follows the draft's default.
         let plan = match (caller.assigned_plan(), then) {
             (None, Some([_, anonymous])) if is_anonymous() && row.plan.as_ref() == Some(anonymous) => {
-                Some(&self.draft.anonymous_plan)
+                Some(&draft.anonymous_plan)
             }
             (None, Some([default, _])) if !is_anonymous() && row.plan.as_ref() == Some(default) => None,
-            _ => row.plan.as_ref().and_then(|plan| self.draft.plans.get(plan)),
+            _ => row.plan.as_ref().and_then(|plan| draft.plans.get(plan)),
         };
-        if let Some(plan) = plan {
-            caller.plan = plan.clone();
-        }
+        caller.plan = plan.unwrap_or(&draft.default_plan).clone();
         caller
+    }
+
+    pub fn history(&self, subject: Option<Subject>) -> AccountHistory<'_> {
+        AccountHistory(subject.and_then(|subject| self.histories.get(&subject)).map_or(&[], Vec::as_slice))
     }
 
     /// Each of a budget's periods that the row counts in, for a subject who need not be on the budget's plan: the one

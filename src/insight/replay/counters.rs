@@ -11,9 +11,9 @@ use crate::accounting::{Balance, Counter, CounterKey, State};
 use crate::db::{Db, DbError};
 use crate::events::{Event, Hold, Row, Settlement, Takes};
 use crate::ledger::{draws_before, runs_before};
-use crate::limits::{EffectiveLimits, LimitUsage};
+use crate::limits::{EffectiveBudget, EffectiveLimits, LimitUsage};
 use crate::policy::{Budget, Policy, Schedule};
-use crate::types::{Scope, Subject, Time};
+use crate::types::{Scope, Subject, Time, Window};
 
 /// Runs never end, so one is forgotten after this long without a call. If it comes back, it has what it really spent.
 const RUN_MEMORY: Duration = Duration::from_hours(7 * 24);
@@ -28,12 +28,14 @@ pub(super) struct ReplayCounters {
     /// When each run that is remembered last called.
     runs: HashMap<Subject, Time>,
     next_sweep: Time,
+    /// What each ended period used, for the budgets of these signatures, which have a rollover.
+    ended: HashMap<u64, HashMap<(Subject, Window), i64>>,
 }
 
 impl ReplayCounters {
     pub fn new(policy: &Policy) -> Self {
         let mut budgets: Vec<Arc<Budget>> = Vec::new();
-        for budget in policy.plans.values().flat_map(|plan| &plan.limits.budgets).chain(&policy.global.budgets) {
+        for budget in policy.all_budgets() {
             if budgets
                 .iter()
                 .all(|it| (&it.selector, it.per, it.resets) != (&budget.selector, budget.per, budget.resets))
@@ -41,7 +43,9 @@ impl ReplayCounters {
                 budgets.push(budget.clone());
             }
         }
-        Self { budgets, now: Time::EPOCH, state: State::new(1), runs: HashMap::default(), next_sweep: Time::EPOCH }
+        let rolling = policy.all_budgets().filter(|budget| budget.rolls_over());
+        let ended = rolling.map(|budget| (budget.selector.signature, HashMap::default())).collect();
+        Self { budgets, now: Time::EPOCH, state: State::new(1), runs: <_>::default(), next_sweep: Time::EPOCH, ended }
     }
 
     pub async fn recall_draws(&mut self, db: &Db, before: Time) -> Result<(), DbError> {
@@ -95,20 +99,32 @@ impl ReplayCounters {
     /// Opens every counter that an event with this row may count in.
     pub fn open_for(&mut self, row: &Row, callers: &mut Callers<'_>) {
         for index in 0..self.budgets.len() {
-            let budget = &self.budgets[index];
-            let Some(subject) = row.subject(budget.per) else { continue };
-            // Only a billing period can move, so any other that is open needn't be worked out again.
-            let is_open = |counter: &Counter| {
-                matches!(&counter.key, CounterKey::Budget(counts, window)
-                if Arc::ptr_eq(counts, &budget.selector) && window.contains(row.time))
-            };
-            if budget.resets == Schedule::Billing || !self.state.get_or_add(&subject).counters.iter().any(is_open) {
-                let selector = budget.selector.clone();
-                for window in callers.periods(budget, &subject, row) {
-                    self.open(&subject, CounterKey::Budget(selector.clone(), window));
-                }
+            let per = self.budgets[index].per;
+            let parents = row.parents.iter().filter(|_| per == Scope::Org).cloned().map(Subject::Org);
+            row.subject(per).into_iter().chain(parents).for_each(|it| self.open_periods(index, &it, row, callers));
+        }
+    }
+
+    fn open_periods(&mut self, index: usize, subject: &Subject, row: &Row, callers: &mut Callers<'_>) {
+        let budget = &self.budgets[index];
+        // Only a billing period can move, so any other that is open needn't be worked out again.
+        let is_open = |counter: &Counter| {
+            matches!(&counter.key, CounterKey::Budget(counts, window)
+            if Arc::ptr_eq(counts, &budget.selector) && window.contains(row.time))
+        };
+        if budget.resets == Schedule::Billing || !self.state.get_or_add(subject).counters.iter().any(is_open) {
+            let selector = budget.selector.clone();
+            for window in callers.periods(budget, subject, row) {
+                self.open(subject, CounterKey::Budget(selector.clone(), window));
             }
         }
+    }
+
+    /// What a budget with a rollover used in a period that has ended.
+    pub fn used_in(&mut self, period: &EffectiveBudget) -> i64 {
+        let open = self.state.get(&period.subject).and_then(|state| state.counter(&CounterKey::of_budget(period)));
+        let ended = || self.ended.get(&period.rule.selector.signature)?.get(&(period.subject.clone(), period.window));
+        open.map(|counter| counter.balance.used_parts()).or_else(|| ended().copied()).unwrap_or(0)
     }
 
     /// Applies an event with what it takes from buckets. A settlement's hold comes just before it, and holds no money.
@@ -116,7 +132,7 @@ impl ReplayCounters {
         for draw in event.draws() {
             event
                 .who()
-                .subject(draw.scope)
+                .subject_named(draw.scope, draw.parent.as_ref())
                 .inspect(|subject| _ = self.open(subject, CounterKey::Grant(draw.grant.clone())));
         }
         let now = event.time();
@@ -142,7 +158,13 @@ impl ReplayCounters {
     fn open(&mut self, subject: &Subject, key: CounterKey) -> &mut Balance {
         let counters = &mut self.state.get_or_add(subject).counters;
         let position = counters.iter().position(|counter| counter.key == key).unwrap_or_else(|| {
-            counters.retain(|counter| self.now < counter.key.ends_at());
+            for old in counters.extract_if(.., |counter| counter.key.ends_at() <= self.now) {
+                if let CounterKey::Budget(selector, window) = old.key
+                    && let Some(ended) = self.ended.get_mut(&selector.signature)
+                {
+                    ended.insert((subject.clone(), window), old.balance.used_parts());
+                }
+            }
             counters.push(Counter::new(key, Balance::default(), self.now));
             counters.len() - 1
         });

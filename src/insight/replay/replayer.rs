@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{IntoDeserializer, value};
 
 use super::callers::Callers;
+use super::carries::ReplayCarries;
 use super::counters::ReplayCounters;
 use super::releases::Releases;
 use super::sizes::{Size, Sizes};
@@ -22,7 +23,7 @@ use crate::limits::{
     Admission, Caller, Cause, DecisionInput, EffectiveLimits, Ending, LimitExceeded, LimitUsage, Measured, Purpose,
     Question, Verdict, apportion, charge, decide, decide_credit, needs_usage,
 };
-use crate::policy::{Limits, Mode, Schedule, Task};
+use crate::policy::{Limits, Mode, Policy, Schedule, Task};
 use crate::pricing::Model;
 use crate::types::{AtRisk, RowId, Scope, Time, Unit, allows_model};
 
@@ -33,6 +34,7 @@ pub(super) struct Replayer<'a> {
     draft: &'a Settings,
     pub callers: Callers<'a>,
     counters: ReplayCounters,
+    carries: ReplayCarries,
     sizes: Sizes,
     releases: Releases,
     /// The restarts that are still to come, oldest first.
@@ -58,11 +60,13 @@ impl<'a> Replayer<'a> {
     pub async fn new(db: &Db, draft: &'a Settings) -> Result<Self, DbError> {
         let counters = ReplayCounters::new(&draft.policy);
         let has_intervals = counters.budgets.iter().any(|budget| matches!(budget.resets, Schedule::Interval { .. }));
-        let callers = Callers::load(db, draft, has_intervals).await?;
+        let carries = ReplayCarries::new(&draft.policy);
+        let callers = Callers::load(db, draft, has_intervals || carries.is_needed()).await?;
         Ok(Self {
             draft,
             callers,
             counters,
+            carries,
             sizes: Sizes::default(),
             releases: Releases::default(),
             restarts: restarts(db).await?.into(),
@@ -73,6 +77,10 @@ impl<'a> Replayer<'a> {
     /// Where reading must begin for every budget to be as full at `start` as it was. It is the start of a UTC day,
     /// so that the ledger's totals can stand for the grants and runs that were spent before it.
     pub async fn lead_in(&mut self, db: &Db, start: Time) -> Result<Time, DbError> {
+        // What is carried into a period may depend on any that came before.
+        if self.carries.is_needed() {
+            return Ok(Time::EPOCH);
+        }
         let before = |ms: u128| Time::from_unix_ms(start.unix_ms().saturating_sub(ms as i64));
         let starts = self.counters.budgets.iter().map(|budget| match budget.resets {
             Schedule::Never if budget.per == Scope::Run => start,
@@ -110,6 +118,9 @@ impl<'a> Replayer<'a> {
         if row.releases.is_some() {
             return self.releases.put_off(row);
         }
+        if row.outcome != Outcome::Adjustment {
+            self.carries.note_call(row, &mut self.callers);
+        }
         self.count(row.clone());
     }
 
@@ -133,7 +144,10 @@ impl<'a> Replayer<'a> {
         }
         self.advance(row.id);
         let caller = self.callers.of(row);
-        let is_plan_gone = row.plan.as_ref().is_some_and(|plan| !self.draft.policy.plans.contains_key(plan));
+        self.carries.note_call(row, &mut self.callers);
+        row.markup_percent = caller.plan.markup;
+        let plans = &caller.policy_in(&self.draft.policy).plans;
+        let is_plan_gone = row.plan.as_ref().is_some_and(|plan| !plans.contains_key(plan));
         self.guessed[Guess::PlanGone as usize] += if is_plan_gone { row.count } else { 0 };
         let was_refused = row.outcome == Outcome::Refused;
         let was_admitted = !was_refused && (row.model.is_some() || row.credit.is_some());
@@ -157,7 +171,9 @@ impl<'a> Replayer<'a> {
 
     /// Whether the refusal had a cause that rows don't show, and that the draft doesn't lift.
     fn refusal_stands(&mut self, row: &Row, caller: &Caller) -> bool {
-        let all = [&caller.plan.limits, &self.draft.policy.global];
+        let policy = caller.policy_in(&self.draft.policy);
+        let of_orgs = caller.stored_plans().map(|plan| &policy.plan_or_default(plan).limits);
+        let mut all = [&caller.plan.limits, &policy.global].into_iter().chain(of_orgs);
         let is_no_looser = |name: &str, mode: Mode, unit: Unit, limit: i64| {
             row.limit.as_deref() == Some(name) && mode == Mode::Hard && Some(unit.to_decimal(limit)) <= row.limit_amount
         };
@@ -171,14 +187,14 @@ impl<'a> Replayer<'a> {
             _ => limits.concurrency.iter().any(|it| is_no_looser(&it.name, it.mode, Unit::Requests, it.limit)),
         };
         let is_sized = row.request.is_some() || row.credit.is_some();
-        let stands = row.limit.is_none() || !is_sized || all.into_iter().any(is_still_there);
+        let stands = row.limit.is_none() || !is_sized || all.any(is_still_there);
         self.guessed[Guess::RefusalStands as usize] += if stands { row.count } else { 0 };
         stands
     }
 
     fn redecide_one(&mut self, row: &mut Row, request: Option<&RequestRecord>, caller: &Caller) -> Result<(), Refused> {
-        let draft = self.draft;
-        let task = row.task.as_ref().and_then(|task| draft.policy.tasks.get(task)).ok_or(Refused)?;
+        let policy = caller.policy_in(&self.draft.policy);
+        let task = row.task.as_ref().and_then(|task| policy.tasks.get(task)).ok_or(Refused)?;
         let is_line = request.is_some_and(|request| request.batching.is_line());
         let max_wait = if is_line { COMPLETION_WINDOW } else { task.max_wait };
         let mut patience = max_wait.saturating_sub(Duration::from_millis(row.wait_ms));
@@ -187,14 +203,11 @@ impl<'a> Replayer<'a> {
         let mut tried = 0;
         loop {
             let purpose = match &row.credit {
-                Some(credit) if !draft.policy.credits.contains_key(credit) => return Err(Refused),
+                Some(credit) if !policy.credits.contains_key(credit) => return Err(Refused),
                 Some(credit) => Purpose::Credit { task: &task.name, credit },
                 None => Purpose::Call { task: &task.name },
             };
-            let mut limits = EffectiveLimits::new(&draft.policy, caller, purpose, row.time);
-            for budget in limits.budgets.iter_mut().filter(|budget| budget.needs_anchor()) {
-                budget.anchor(self.callers.first_seen(&budget.subject, row.time), &draft.policy, row.time);
-            }
+            let limits = self.limits(policy, caller, purpose, row.time);
             let limit_usage = self.counters.usage(&limits);
             let decided = match request {
                 Some(request) => self.decide_call(row, (request, tried), (caller, task), &limits, &limit_usage),
@@ -222,6 +235,20 @@ impl<'a> Replayer<'a> {
                 Err(_) => return Err(Refused),
             }
         }
+    }
+
+    fn limits(&mut self, policy: &Policy, caller: &Caller, purpose: Purpose<'_>, now: Time) -> EffectiveLimits {
+        let mut limits = EffectiveLimits::new(policy, caller, purpose, now);
+        for budget in &mut limits.budgets {
+            if budget.needs_anchor() {
+                budget.anchor(self.callers.first_seen(&budget.subject, now), policy, now);
+            }
+            if budget.most_carried > 0 {
+                let sources = (&mut self.callers, &mut self.counters);
+                budget.carry(self.carries.unspent(sources, (policy, caller), budget, now));
+            }
+        }
+        limits
     }
 
     /// Decides the call as it was once `tried` models had failed it. An error of `None` is a refusal that no limit gave.
@@ -261,7 +288,7 @@ impl<'a> Replayer<'a> {
         let adapted = fallback.as_ref().and_then(|model| model.adapt(asked, &facts));
 
         // Under its own policy a call was counted if it could be. Under another, its size stands in for the count.
-        let is_new_policy = row.policy != draft.policy.version;
+        let is_new_policy = row.policy != caller.policy_in(&draft.policy).version;
         let can_count = |facts: &CallFacts, model: &Model| {
             let provider = draft.config.providers.get(&model.provider);
             is_new_policy && provider.is_some_and(|provider| can_be_counted(facts, model, &provider.quirks(model)))

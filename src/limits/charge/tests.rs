@@ -51,7 +51,7 @@ fn admit(model: Model, facts: &CallFacts) -> Admission {
         follows_cut: false,
         nearly_spent: None,
         changes: Vec::new(),
-        limit: None,
+        limiting_budget: None,
         would_have: None,
         taken: Takes::default(),
     }

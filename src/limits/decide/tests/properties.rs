@@ -302,7 +302,7 @@ proptest! {
     #[test]
     fn observing_changes_nothing(budgets in budgets(&["observe"]), call in call()) {
         let Verdict::Admit(admission) = verdict(&budgets, &call) else { panic!("it was not admitted") };
-        prop_assert!(admission.edits == <_>::default() && admission.shortened.is_none() && admission.limit.is_none());
+        prop_assert!(admission.edits == <_>::default() && admission.shortened.is_none() && admission.limiting_budget.is_none());
         prop_assert_eq!(&admission.model.name, call.model);
     }
 

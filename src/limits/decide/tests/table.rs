@@ -252,9 +252,9 @@ fn an_admission_says_what_it_takes_and_which_budget_bore_on_it() {
     let taken = admitted(plan(throttles).prompt(500).cap(1000)).taken;
     assert_eq!((taken.buckets[0].amount, taken.slots[0].1.as_str()), (1500, "workers"));
 
-    let named = |case| admitted(case).limit;
-    assert_eq!(named(step("max_tokens: 500")), Some("monthly".into()));
-    assert_eq!(named(limit("$3").cap(4000)), Some("monthly".into()));
+    let named = |case| admitted(case).limiting_budget;
+    assert_eq!(named(step("max_tokens: 500")), Some(0));
+    assert_eq!(named(limit("$3").cap(4000)), Some(0));
     assert_eq!(named(limit("$500")), None, "a share is no shortage");
 
     // The next turn may find the cache empty, and a miss costs more than the $4.50 that would be left.

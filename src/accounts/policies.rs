@@ -1,0 +1,1 @@
+//! Publishing a policy, and rolling it back.

@@ -1,0 +1,160 @@
+//! The `policy_versions` table: each change of the policy in force, in order.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::db::{self, Connection, DbError, FromRow, SqlRow};
+use crate::policy::{Percent, Policy};
+use crate::types::{Name, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum VersionAction {
+    /// A gateway loaded it from the policy file.
+    File,
+    Publish,
+    Rollback,
+}
+
+impl VersionAction {
+    const ALL: [Self; 3] = [Self::File, Self::Publish, Self::Rollback];
+
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Publish => "publish",
+            Self::Rollback => "rollback",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct PolicyVersion {
+    /// Counts up from 1.
+    #[serde(rename = "version")]
+    pub number: i64,
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Time,
+    pub action: VersionAction,
+    pub author: String,
+    /// The hash of its text, which ledger rows and reports have as `policy`.
+    #[schema(value_type = String)]
+    pub policy: Name,
+    /// For a trial, the percentage of callers who get it.
+    #[serde(rename = "to_percent")]
+    #[schema(value_type = Option<f64>)]
+    pub share: Option<Percent>,
+    /// For a trial, the version that the rest keep.
+    pub rest: Option<i64>,
+    /// For a rollback, the version that it brings back.
+    pub restores: Option<i64>,
+    pub note: Option<String>,
+    #[serde(skip)]
+    pub text: String,
+    /// Whether the text is the policy file's.
+    #[serde(skip)]
+    pub is_file: bool,
+    /// The policy file that it stands over.
+    #[serde(skip)]
+    pub file_hash: String,
+    /// The publisher's own policy file, if no gateway had loaded that yet.
+    #[serde(skip)]
+    pub next_file_hash: Option<String>,
+}
+
+impl FromRow for PolicyVersion {
+    fn from_row(row: &SqlRow) -> Result<Self, DbError> {
+        let undecodable = |cause: String| DbError::Decode(cause.into());
+        let (action, text): (String, String) = (row.get("action")?, row.get("text")?);
+        let share = row.get::<Option<String>>("share")?.map(|share| share.parse().map_err(undecodable));
+        Ok(Self {
+            number: row.get("number")?,
+            time: row.get("time")?,
+            action: VersionAction::ALL.into_iter().find(|it| it.as_str() == action).ok_or(undecodable(action))?,
+            author: row.get("author")?,
+            policy: Policy::version_of(&text),
+            share: share.transpose()?,
+            rest: row.get("rest")?,
+            restores: row.get("restores")?,
+            note: row.get("note")?,
+            text,
+            is_file: row.get::<i64>("is_file")? != 0,
+            file_hash: row.get("file_hash")?,
+            next_file_hash: row.get("next_file_hash")?,
+        })
+    }
+}
+
+/// A version, and if it is a trial, the one that the rest of the callers keep.
+#[derive(Clone, Debug)]
+pub struct InForce {
+    pub latest: PolicyVersion,
+    pub rest: Option<PolicyVersion>,
+}
+
+impl InForce {
+    /// The version of everyone who is in no trial.
+    pub fn standing(&self) -> &PolicyVersion {
+        self.rest.as_ref().unwrap_or(&self.latest)
+    }
+
+    /// `read` gives a version's policy.
+    pub fn policy<E>(&self, read: impl Fn(&PolicyVersion) -> Result<Policy, E>) -> Result<Policy, E> {
+        let standing = read(self.standing())?;
+        Ok(match self.latest.share {
+            Some(share) => standing.with_trial(&read(&self.latest)?, share),
+            None => standing,
+        })
+    }
+}
+
+pub async fn find(sql: &mut Connection, number: i64) -> Result<Option<PolicyVersion>, DbError> {
+    db::query_as("SELECT * FROM policy_versions WHERE number = $1").bind(number).fetch_optional(sql).await
+}
+
+/// The number of the last version that was made before this time, or 0.
+pub async fn number_before(sql: &mut Connection, time: Time) -> Result<i64, DbError> {
+    let query = db::query_scalar("SELECT number FROM policy_versions WHERE time < $1 ORDER BY number DESC LIMIT 1");
+    Ok(query.bind(time).fetch_optional(sql).await?.unwrap_or(0))
+}
+
+pub async fn latest_number(sql: &mut Connection) -> Result<i64, DbError> {
+    number_before(sql, Time::FAR_FUTURE).await
+}
+
+/// What was in force once the version of this number had been made.
+pub async fn in_force_with(sql: &mut Connection, number: i64) -> Result<Option<InForce>, DbError> {
+    let Some(latest) = find(sql, number).await? else { return Ok(None) };
+    let rest = match latest.rest {
+        Some(rest) => find(sql, rest).await?,
+        None => None,
+    };
+    Ok(Some(InForce { latest, rest }))
+}
+
+pub async fn in_force(sql: &mut Connection) -> Result<Option<InForce>, DbError> {
+    let number = latest_number(sql).await?;
+    in_force_with(sql, number).await
+}
+
+pub async fn insert(sql: &mut Connection, version: &PolicyVersion) -> Result<(), DbError> {
+    let statement = "INSERT INTO policy_versions
+        (number, time, action, author, note, text, is_file, restores, share, rest, file_hash, next_file_hash)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+    db::query(statement)
+        .bind(version.number)
+        .bind(version.time)
+        .bind(version.action.as_str())
+        .bind(version.author.as_str())
+        .bind(version.note.as_deref())
+        .bind(version.text.as_str())
+        .bind(i64::from(version.is_file))
+        .bind(version.restores)
+        .bind(version.share.map(|share| share.to_string()))
+        .bind(version.rest)
+        .bind(version.file_hash.as_str())
+        .bind(version.next_file_hash.as_deref())
+        .execute(sql)
+        .await
+        .map(drop)
+}

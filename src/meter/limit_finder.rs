@@ -1,0 +1,121 @@
+//! From a caller's names to their accounts, and from those to the limits that bear on them.
+
+use std::sync::Arc;
+
+use super::carries::Carries;
+use super::usage_reader::UsageReader;
+use crate::accounts::{Accounts, past_terms};
+use crate::counters::StoreError;
+use crate::db::{Db, DbError};
+use crate::events::{Outcome, Row};
+use crate::ledger::last_call;
+use crate::limits::{AccountHistory, Caller, EffectiveLimits, Parent, Purpose};
+use crate::policy::Policy;
+use crate::types::{Account, Key, Name, Subject, Time};
+
+pub struct LimitFinder {
+    accounts: Arc<Accounts>,
+    pub(super) usage: UsageReader,
+    pub(super) carries: Carries,
+}
+
+impl LimitFinder {
+    pub(super) fn new(accounts: Arc<Accounts>, usage: UsageReader) -> Arc<Self> {
+        Arc::new(Self { accounts, usage, carries: Carries::new() })
+    }
+
+    /// For a command, which has no counters.
+    pub fn on_database(accounts: Arc<Accounts>, db: Db) -> Arc<Self> {
+        Self::new(accounts, UsageReader::Stored(db))
+    }
+
+    /// The limits on a caller, in their periods that hold `now`.
+    pub(super) async fn of(
+        &self,
+        policy: &Policy,
+        caller: &Caller,
+        purpose: Purpose<'_>,
+        now: Time,
+    ) -> Result<EffectiveLimits, StoreError> {
+        let (mut limits, policy) = (EffectiveLimits::new(policy, caller, purpose, now), caller.policy_in(policy));
+        for budget in &mut limits.budgets {
+            if budget.needs_anchor() {
+                budget.anchor(self.accounts.first_seen(&budget.subject, now).await?, policy, now);
+            }
+            if budget.most_carried > 0 {
+                budget.carry(self.carries.unspent((&self.accounts, &self.usage), (policy, caller), budget, now).await?);
+            }
+        }
+        Ok(limits)
+    }
+
+    /// The same for whoever made this row, under the orgs that it had.
+    pub(super) async fn of_row(&self, policy: &Policy, row: &Row, now: Time) -> Result<EffectiveLimits, StoreError> {
+        let mut caller = Caller {
+            key: row.key.clone().map(|name| Arc::new(Key { name, ..Key::default() })),
+            user: row.user.clone(),
+            org: row.org.clone(),
+            run: row.run.clone(),
+            ..Caller::on_plan(policy.default_plan.clone())
+        };
+        self.load_own_accounts(&mut caller, None).await?;
+        for name in row.parents.iter().cloned() {
+            caller.parents.push(Parent { account: self.accounts.account(&Subject::Org(name.clone())).await?, name });
+        }
+        caller.choose_plan(policy, row.plan.as_ref());
+        let task = row.task.as_deref().unwrap_or_default();
+        let purpose = match &row.credit {
+            Some(credit) => Purpose::Credit { task, credit },
+            None if row.outcome == Outcome::Adjustment && row.corrects.is_none() => Purpose::Allowance,
+            None => Purpose::Call { task },
+        };
+        self.of(policy, &caller, purpose, now).await
+    }
+
+    /// A user or an org as an operator sees it. Where no plan or org is stored, those of its last call are taken, unless
+    /// the stored one has been cleared since.
+    pub async fn customer(&self, policy: &Policy, subject: &Subject) -> Result<Caller, StoreError> {
+        let (mut caller, name) = (Caller::on_plan(policy.default_plan.clone()), Name::from(subject.name()));
+        *if let Subject::Org(_) = subject { &mut caller.org } else { &mut caller.user } = Some(name.clone());
+        self.usage.catch_up(subject, Time::FAR_FUTURE).await?;
+        let (call, history) = {
+            let mut sql = self.usage.db().pool().acquire().await?;
+            let call = last_call(&mut sql, subject, Time::FAR_FUTURE).await?;
+            (call, past_terms(&mut sql, subject.scope(), Some(&name)).await?)
+        };
+        let call_unless_changed = |field: fn(&Account) -> Option<&Name>| {
+            call.as_ref().filter(|call| !AccountHistory(&history).has_changed(call.time, Time::FAR_FUTURE, field))
+        };
+        let in_same_org = call_unless_changed(|account| account.org.as_ref());
+        self.load_accounts(&mut caller, in_same_org.and_then(|call| call.org.clone())).await?;
+        let on_same_plan = in_same_org.and(call_unless_changed(|account| account.plan.as_ref()));
+        caller.choose_plan(policy, on_same_plan.map(|call| &call.plan));
+        Ok(caller)
+    }
+
+    /// Finds the caller's org, the orgs above that, and all their accounts.
+    pub(super) async fn load_accounts(&self, caller: &mut Caller, named_org: Option<Name>) -> Result<(), DbError> {
+        self.load_own_accounts(caller, named_org).await?;
+        let mut next = caller.org_account.as_ref().and_then(|account| account.parent.clone());
+        // Accounts are cached one by one, so for a moment after a move they may seem to form a cycle.
+        let is_new =
+            |name: &Name, it: &Caller| it.org.iter().chain(it.parents.iter().map(|it| &it.name)).all(|it| it != name);
+        while let Some(name) = next.filter(|name| is_new(name, caller)) {
+            let account = self.accounts.account(&Subject::Org(name.clone())).await?;
+            next = account.parent.clone();
+            caller.parents.push(Parent { name, account });
+        }
+        Ok(())
+    }
+
+    async fn load_own_accounts(&self, caller: &mut Caller, named_org: Option<Name>) -> Result<(), DbError> {
+        if let Some(user) = &caller.user {
+            caller.user_account = Some(self.accounts.account(&Subject::User(user.clone())).await?);
+        }
+        caller.org = caller.org.clone().or_else(|| caller.stored_org().cloned()).or(named_org);
+        if let Some(org) = &caller.org {
+            caller.org_account = Some(self.accounts.account(&Subject::Org(org.clone())).await?);
+        }
+        Ok(())
+    }
+}
