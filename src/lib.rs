@@ -56,6 +56,8 @@ pub mod alerts;
 
 pub mod shares;
 
+pub mod tokens;
+
 pub mod counters;
 
 pub mod meter;

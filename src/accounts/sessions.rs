@@ -1,4 +1,4 @@
-//! Sign-ins to the dashboard. One works on every replica, and ends when its admin token is replaced.
+//! Sign-ins to the dashboard with an admin token. One works on every replica, and ends when that token is replaced.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::store::Accounts;
 use crate::config::{AdminToken, Config, SecretHash};
 use crate::db::{self, DbError};
 
-const SESSION_LIFETIME: Duration = Duration::from_hours(12);
+pub(super) const SESSION_LIFETIME: Duration = Duration::from_hours(12);
 
 /// Returns the secret for the cookie.
 pub async fn begin_session(accounts: &Accounts, token: &AdminToken) -> Result<SecretString, AccountError> {

@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use super::cache::Cache;
 use super::columns::{ERASURE_KIND, KEY_KIND, variant};
 use super::customer_id::CustomerKind;
+use super::error::AccountError;
 use super::first_seen::FirstSeen;
 use super::records::{KeyRecord, read_details};
+use super::sealer::Sealer;
 use super::secrets::{hash_from_text, hash_text};
 use crate::config::{Config, SecretHash};
 use crate::db::{self, Db, DbError};
@@ -37,6 +39,7 @@ pub struct Accounts {
     version: AtomicU64,
     has_seen_erasure: AtomicBool,
     erasure_signal: tokio::sync::Notify,
+    sealer: tokio::sync::OnceCell<Sealer>,
 }
 
 impl Accounts {
@@ -54,6 +57,7 @@ impl Accounts {
             version: AtomicU64::new(0),
             has_seen_erasure: AtomicBool::new(false),
             erasure_signal: <_>::default(),
+            sealer: <_>::default(),
         }))
     }
 
@@ -71,6 +75,15 @@ impl Accounts {
 
     pub fn has_expired(&self, key: &Key) -> bool {
         key.expires_at.is_some_and(|expiry| expiry <= self.clock.now())
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    /// Its key is read from the database when it is first needed.
+    pub async fn sealer(&self) -> Result<&Sealer, AccountError> {
+        self.sealer.get_or_try_init(|| Box::pin(Sealer::load_or_create(&self.db))).await
     }
 
     /// Counts the changes that this process has seen. A key or account read earlier is current if this hasn't moved.

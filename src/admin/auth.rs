@@ -1,5 +1,6 @@
 //! Admin tokens and their roles. A handler names the role that it needs in its first argument.
 
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 
 use axum::extract::FromRequestParts;
@@ -9,6 +10,7 @@ use axum::http::{StatusCode, header};
 use super::{AdminState, ApiError};
 use crate::accounts;
 use crate::config::{AdminToken, Role};
+use crate::types::Name;
 
 pub(super) trait NeededRole {
     const ROLE: Role;
@@ -36,9 +38,30 @@ impl NeededRole for Admin {
     const ROLE: Role = Role::Admin;
 }
 
+/// An admin token, or a person who has signed in with at least one role.
+pub(super) struct Operator {
+    /// As it appears in the audit log.
+    pub name: Name,
+    /// The last of `roles` in their order.
+    pub role: Role,
+    roles: BTreeSet<Role>,
+}
+
+impl Operator {
+    pub fn new(name: Name, roles: BTreeSet<Role>) -> Option<Self> {
+        Some(Self { name, role: *roles.last()?, roles })
+    }
+}
+
+impl From<AdminToken> for Operator {
+    fn from(AdminToken { name, role, .. }: AdminToken) -> Self {
+        Self { name, role, roles: [role].into() }
+    }
+}
+
 /// Proof that a request has an admin token whose role covers `Needed`.
 pub(super) struct Authorized<Needed> {
-    token: AdminToken,
+    token: Operator,
     needed: PhantomData<Needed>,
 }
 
@@ -53,13 +76,16 @@ impl<Needed> Authorized<Needed> {
     }
 }
 
-pub(super) fn require(token: &AdminToken, role: Role) -> Result<(), ApiError> {
-    if token.role.covers(role) {
+pub(super) fn require(operator: &Operator, needed: Role) -> Result<(), ApiError> {
+    if operator.roles.iter().any(|role| role.covers(needed)) {
         return Ok(());
     }
-    let (has, needs) = (token.role.as_str(), role.as_str());
-    let message = format!("the token `{}` has the role {has}, and this needs {needs}", token.name);
-    Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message))
+    let has = Vec::from_iter(operator.roles.iter().map(|role| role.as_str())).join(" and ");
+    Err(forbidden(format!("`{}` has the role {has}, and this needs {}", operator.name, needed.as_str())))
+}
+
+pub(super) fn forbidden(message: impl Into<String>) -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, "forbidden", message)
 }
 
 impl<Needed: NeededRole> FromRequestParts<AdminState> for Authorized<Needed> {
@@ -71,7 +97,7 @@ impl<Needed: NeededRole> FromRequestParts<AdminState> for Authorized<Needed> {
             bearer_secret(parts).ok_or_else(|| refuse("send an admin token: `Authorization: Bearer TOKEN`"))?;
         let token = accounts::find_admin_token(&state.accounts, secret, &state.settings.current().config).await?;
         let token = token.ok_or_else(|| refuse("that is not an admin token; keys for calls don't work here"))?;
-        let caller = Self { token, needed: PhantomData };
+        let caller = Self { token: token.into(), needed: PhantomData };
         caller.require(Needed::ROLE)?;
         Ok(caller)
     }

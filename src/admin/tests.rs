@@ -27,6 +27,7 @@ admin:
   tokens:
     - { name: finance, secret: read-0123456789abcdef, role: read }
     - { name: stripe, secret: billing-0123456789abcdef, role: billing }
+    - { name: product, secret: policy-0123456789abcdef, role: policy }
 ";
 const POLICY: &str = "
 default_plan: free
@@ -150,7 +151,9 @@ async fn each_role_may_do_its_own_work_and_no_more() {
         ("POST /admin/keys", r#"{"name":"k"}"#, [401, 403, 403, 201]),
         ("DELETE /admin/keys/none", "", [401, 403, 403, 404]),
     ] {
-        for (token, status) in ["web", "read", "billing", "admin"].into_iter().zip(expected) {
+        for (token, status) in
+            ["web", "read", "billing", "admin"].into_iter().zip(expected).chain([("policy", expected[1])])
+        {
             assert_eq!(api.send_as(token, call, body).await.status, status, "{token}: {call} {body}");
         }
     }

@@ -257,7 +257,9 @@ fn meet(job: &Job, mut pending: PendingLine, obstacle: Obstacle) {
     match obstacle {
         Obstacle::Outage(cause) | Obstacle::Failed(cause) => job.note_setback(&cause),
         // The next try finds out whether a key in the config has only been rotated.
-        Obstacle::Revoked if job.batch.submission.is_key_configured => job.slow_down(),
+        Obstacle::Revoked if job.batch.submission.is_key_configured || job.batch.submission.token.is_some() => {
+            job.slow_down()
+        }
         Obstacle::Revoked => job.stop(Unrun::Cancelled, "the key that made its batch was revoked or has expired"),
         Obstacle::Budget(_) | Obstacle::Account(_) | Obstacle::Withdrawn => {}
     }

@@ -1,12 +1,14 @@
 //! A batch, as its row has it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use compact_str::format_compact;
 use serde::{Deserialize, Serialize};
 
 use super::progress::Progress;
+use crate::config::{Config, Person};
 use crate::db::{DbError, FromRow, SqlRow, from_json};
 use crate::facts::Route;
 use crate::types::{Name, RowId, Time};
@@ -57,7 +59,10 @@ pub struct Submission {
     pub route: Route,
     /// The route as the caller wrote it.
     pub endpoint: Name,
+    /// All zeros if the batch was made with an issuer's token.
     pub key_hash: [u8; 32],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Arc<TokenHolder>>,
     pub key: Name,
     /// Whether the key is from the config, and not from the database.
     pub is_key_configured: bool,
@@ -69,6 +74,19 @@ pub struct Submission {
     /// How long it is kept after it ends, and how long its results are.
     pub kept_for: Duration,
     pub results_kept_for: Duration,
+}
+
+/// What a batch keeps of the issuer's token that it was made with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TokenHolder {
+    pub issuer: Name,
+    pub person: Person,
+}
+
+impl TokenHolder {
+    pub fn has_issuer_in(&self, config: &Config) -> bool {
+        config.issuers.iter().any(|issuer| issuer.name == self.issuer)
+    }
 }
 
 /// In OpenAI's words.

@@ -21,7 +21,7 @@ mod summary;
 mod table;
 mod upload;
 
-pub use self::batch::{Batch, COMPLETION_WINDOW, Maker, Status, Submission, Viewer, parse_id};
+pub use self::batch::{Batch, COMPLETION_WINDOW, Maker, Status, Submission, TokenHolder, Viewer, parse_id};
 pub use self::claims::{Claim, Unended};
 pub use self::content::{LinePlace, Lines, RawLine};
 pub use self::erasure::{erase_batches_of, has_unended_batches_of, stop_batches_of};

@@ -220,7 +220,7 @@ async fn keep_policies(settings: Arc<LiveSettings>, db: Db) {
     }
 }
 
-/// Has the credentials of each cloud in the config fetched ahead of its calls, also after a reload.
+/// Has each cloud's credentials and each issuer's keys fetched ahead of their calls, also after a reload.
 async fn follow_logins(gateway: Arc<Gateway>) {
     loop {
         gateway.keep_logins_fresh();

@@ -357,3 +357,35 @@ fn off_peak_rates_are_set_like_others_and_are_never_dearer() {
     assert_eq!([cost("own"), cost("deepseek-flash")], ["$1", "$0.30"]);
     assert!(refusal(&text("$3"), POLICY).contains("has an `off_peak` rate above its usual one"));
 }
+
+#[test]
+fn a_mistake_about_an_issuer_gives_its_line_and_no_secret() {
+    let sso = "admin:\n  sso:\n    issuer: https://id.example\n    client_id: app\n    dashboard_url:";
+    for (config, line, cause) in [
+        ("jwt:\n  - issuer: app\n    audience: us".to_owned(), 2, "is not a URL"),
+        ("jwt:\n  - issuer: https://id.example\n    audience: []".to_owned(), 3, "name an audience"),
+        ("jwt:\n  - { issuer: a, audience: b, jwks_url: 'https://a',\n      secret: hush }".to_owned(), 3, "not both"),
+        ("jwt:\n  - { issuer: a, audience: b, jwks_url: 'https://a:hush@b' }".to_owned(), 2, "no password"),
+        (format!("{sso} https://example.com/spendgate"), 5, "root of its host"),
+        (format!("{sso} https://example.com\n    roles: {{ finance: biling }}"), 6, "`billing`"),
+    ] {
+        let message = refusal(&config, "default_plan: free\nplans: { free: {} }");
+        assert!(message.contains(cause) && !message.contains("hush"), "{message}");
+        assert!(message.contains(&format!("line {line}")), "{message}");
+    }
+}
+
+#[test]
+fn unsafe_issuers_are_warned_of() {
+    let config = "jwt:
+  - { issuer: app, audience: us, secret: short }
+  - { issuer: 'http://id.example', audience: us }
+  - { issuer: 'http://localhost:9000', audience: us, user_prefix: 'dev:' }";
+    let settings = Settings::from_text(config, "default_plan: free\nplans: { free: {} }", Path::new("")).unwrap();
+    let warnings = settings.sign_in_warnings();
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    for (warning, cause) in warnings.iter().zip(["under 32 bytes", "plain HTTP", "`user_prefix`"]) {
+        assert!(warning.contains(cause), "{warning}");
+    }
+    assert!(!format!("{:?}", settings.config.issuers).contains("short"));
+}

@@ -16,8 +16,9 @@ use super::labels::{self, Labels};
 use super::line_state::LineState;
 use super::reply::{self, Answer, Response};
 use super::room::Peer;
+use super::secrets::find_key;
 use super::state::Gateway;
-use crate::config::{SecretHash, Settings};
+use crate::config::Settings;
 use crate::dialect::{PathFields, Request};
 use crate::events::{Attribution, Outcome, Row};
 use crate::facts::Route;
@@ -43,6 +44,7 @@ pub(super) struct RequestContext {
     /// As they were when the request arrived.
     pub settings: Arc<Settings>,
     pub key: Arc<Key>,
+    pub credential: Credential,
     pub headers: HeaderMap,
     pub path_fields: PathFields,
     /// Cancelled when the caller leaves.
@@ -58,38 +60,20 @@ pub(super) struct RequestContext {
     sampled: Option<Sampled>,
     /// The work that the request has made, as bytes read. A costlier refusal is delayed for longer.
     work_bytes: AtomicUsize,
-    credential: Credential,
     peer: Peer,
 }
 
 /// Checks the key, before any of the body is read. A request with a bad key leaves no row.
-pub(super) async fn authenticate(arrival: Arrival) -> Result<Box<RequestContext>, Box<Answer>> {
+pub(super) async fn authenticate(mut arrival: Arrival) -> Result<Box<RequestContext>, Box<Answer>> {
     let settings = arrival.gateway.settings.current();
-    let found = find_key(&arrival, &settings).await.and_then(|(key, credential)| {
+    let found = find_key(&arrival.gateway, &mut arrival.headers, &settings, &arrival.peer.address).await;
+    let found = found.and_then(|(key, credential)| {
         let has_room = arrival.peer.place.claim(|| Principal { key: key.name.clone(), user: key.user.clone() });
         if has_room { Ok((key, credential)) } else { Err(too_many_open()) }
     });
     let error_shape = ErrorShape::new(arrival.error_shape, &arrival.headers);
     let key = found.map_err(|it| Box::new(it.respond(error_shape, arrival.gateway.clock.new_id()).into()))?;
     Ok(RequestContext::new(arrival, settings, key, error_shape))
-}
-
-async fn find_key(
-    Arrival { gateway, headers, .. }: &Arrival,
-    settings: &Settings,
-) -> Result<(Arc<Key>, Credential), Failure> {
-    let mut problem = "No API key was given. Send a spendgate key as the API key.";
-    for secret in labels::secrets(headers) {
-        if let Some(key) =
-            crate::meter::authenticate(&gateway.meter.identifier.accounts, SecretHash::of(secret), settings)
-                .await
-                .map_err(Failure::store)?
-        {
-            return Ok(key);
-        }
-        problem = "The API key is not a spendgate key, or has been revoked or has expired.";
-    }
-    Err(Failure::bad_key(problem))
 }
 
 fn too_many_open() -> Failure {
@@ -150,7 +134,8 @@ impl RequestContext {
         if !self.peer.place.hand_to(|| self.principal()) {
             return Err(too_many_open());
         }
-        let identity = Identity { caller, task, credential: self.credential, named, settings: self.settings.clone() };
+        let identity =
+            Identity { caller, task, credential: self.credential.clone(), named, settings: self.settings.clone() };
         identity.check_task().map_err(|denial| Failure::denied(denial, &identity.caller))?;
         Ok(identity)
     }

@@ -9,10 +9,17 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::failure::Failure;
 use crate::meter::CallerLabels;
+use crate::tokens::MintedToken;
 use crate::types::Name;
 
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_TAGS: usize = 16;
+
+const USER: &str = "x-spendgate-user";
+const ORG: &str = "x-spendgate-org";
+const PLAN: &str = "x-spendgate-plan";
+const IP: &str = "x-spendgate-ip";
+const TASK: &str = "x-spendgate-task";
 
 /// Where Gemini's clients send their key.
 pub(super) const GOOGLE_KEY: HeaderName = HeaderName::from_static("x-goog-api-key");
@@ -44,12 +51,12 @@ impl Labels {
         for (header, value) in headers {
             let header = header.as_str();
             let slot = match header {
-                "x-spendgate-user" if is_app_key => &mut labels.named.user,
-                "x-spendgate-org" if is_app_key => &mut labels.named.org,
-                "x-spendgate-plan" if is_app_key => &mut labels.named.plan,
-                "x-spendgate-task" => &mut labels.task,
+                USER if is_app_key => &mut labels.named.user,
+                ORG if is_app_key => &mut labels.named.org,
+                PLAN if is_app_key => &mut labels.named.plan,
+                TASK => &mut labels.task,
                 "x-spendgate-run" => &mut labels.named.run,
-                "x-spendgate-ip" if is_app_key => &mut labels.named.ip,
+                IP if is_app_key => &mut labels.named.ip,
                 "x-spendgate-degrade" => &mut degrade,
                 "x-claude-code-session-id" => &mut agent_session,
                 "session-id" => &mut session,
@@ -76,6 +83,21 @@ impl Labels {
     }
 }
 
+/// Makes the headers say what a minted token does. Its call goes on as one from the app key that minted it, so every
+/// header that only an app key is trusted with is replaced or removed.
+pub(super) fn impose(headers: &mut HeaderMap, token: &MintedToken) -> Result<(), Failure> {
+    let MintedToken { person, task, .. } = token;
+    let trusted = [(USER, Some(&person.user)), (ORG, person.org.as_ref()), (PLAN, person.plan.as_ref()), (IP, None)];
+    for (header, label) in trusted.into_iter().chain(task.as_ref().map(|task| (TASK, Some(task)))) {
+        let unfit = |_| Failure::invalid("A token's user can't have a control character in its id.");
+        match label {
+            Some(label) => headers.insert(header, HeaderValue::from_bytes(label.as_bytes()).map_err(unfit)?),
+            None => headers.remove(header),
+        };
+    }
+    Ok(())
+}
+
 /// Whether `Labels::read` may read this header.
 pub(super) fn is_label(header: &HeaderName) -> bool {
     header.as_str().starts_with("x-spendgate-") || matches!(header.as_str(), "x-claude-code-session-id" | "session-id")
@@ -83,7 +105,7 @@ pub(super) fn is_label(header: &HeaderName) -> bool {
 
 /// For the row of a request whose other headers can't be read.
 pub(super) fn user(headers: &HeaderMap) -> Option<Name> {
-    label("", text("", headers.get("x-spendgate-user")?).ok()?).ok()?
+    label("", text("", headers.get(USER)?).ok()?).ok()?
 }
 
 /// `None` for an empty one. `source` names where it came from.

@@ -16,7 +16,8 @@ use super::reply::{self, Answer, Response};
 use super::room::Peer;
 use super::routes::{Endpoint, FreeEndpoint, Resolved, resolve};
 use super::state::Gateway;
-use super::{allowance, batch_api, call, counting, credits, listings, unmetered};
+use super::{allowance, batch_api, call, counting, credits, listings, minting, unmetered};
+use crate::meter::Proof;
 
 /// Answers one request from `peer`. If the future is dropped, the call learns that its caller has
 /// left, and still runs to its settlement.
@@ -68,6 +69,10 @@ async fn serve_free(arrival: Arrival, endpoint: FreeEndpoint, method: Method, ur
         FreeEndpoint::Stored { id, action } => unmetered::serve_stored(context, &id, action, method, uri).await,
         FreeEndpoint::Models(name) => listings::models(context, name, uri).await,
         FreeEndpoint::Allowance => allowance::serve(context, uri).await,
+        FreeEndpoint::Mint => minting::serve(context, body).await,
+        FreeEndpoint::Credit { .. } if matches!(context.credential.proof, Proof::Minted { .. }) => {
+            context.fail_without_row(&Failure::forbidden("A minted token may not spend or check credits."))
+        }
         FreeEndpoint::Credit { name, action } => credits::serve(context, name, action, body).await,
         FreeEndpoint::Batch(route) => batch_api::serve(context, route, uri, body).await,
         FreeEndpoint::Unknown(failure) => context.fail_without_row(&failure),

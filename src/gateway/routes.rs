@@ -54,7 +54,7 @@ const PREFIXES: [(&str, Option<Route>); 7] = [
 type Handler = fn(&str) -> Option<FreeEndpoint>;
 
 /// Every other route, with its method. Only a `{model}` may have a slash in it.
-const FREE_ROUTES: [(&str, &str, Handler); 27] = [
+const FREE_ROUTES: [(&str, &str, Handler); 28] = [
     ("POST", "responses/input_tokens", |_| Some(FreeEndpoint::Count(Route::Responses))),
     ("POST", "messages/count_tokens", |_| Some(FreeEndpoint::Count(Route::Messages))),
     ("POST", "models/{model}:countTokens", |_| Some(FreeEndpoint::Count(Route::GenerateContent))),
@@ -65,6 +65,7 @@ const FREE_ROUTES: [(&str, &str, Handler); 27] = [
     ("GET", "models", |_| Some(FreeEndpoint::Models(None))),
     ("GET", "models/{model}", |name| Some(FreeEndpoint::Models(Some(decoded(name)?)))),
     ("GET", "spendgate/allowance", |_| Some(FreeEndpoint::Allowance)),
+    ("POST", "spendgate/tokens", |_| Some(FreeEndpoint::Mint)),
     ("POST", "spendgate/credits/{credit}/spend", |name| FreeEndpoint::credit(name, CreditAction::Spend)),
     ("POST", "spendgate/credits/{credit}/check", |name| FreeEndpoint::credit(name, CreditAction::Check)),
     ("POST", "files", |id| Files.route(Create, id)),
@@ -164,6 +165,7 @@ pub(super) enum FreeEndpoint {
     /// All of them, or one.
     Models(Option<Name>),
     Allowance,
+    Mint,
     Credit {
         name: Name,
         action: CreditAction,

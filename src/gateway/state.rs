@@ -14,6 +14,7 @@ use crate::meter::Meter;
 use crate::provider::Providers;
 use crate::shares::{Pool, Rates, RefusalPacer, TextWork, Turns};
 use crate::telemetry::Clock;
+use crate::tokens::Verifier;
 use crate::traces::TraceExporter;
 
 /// At once. All callers together get three times as many, which leaves some database connections for other work.
@@ -36,6 +37,7 @@ pub struct Gateway {
     pub clock: Clock,
     pub providers: Providers,
     pub batches: Arc<Batches>,
+    pub(super) tokens: Verifier,
     /// The memory of the files that are being uploaded.
     pub(super) batch_uploads: Pool,
     /// The runtime for work that must not delay calls.
@@ -62,6 +64,7 @@ impl Gateway {
         Ok(Arc::new(Self {
             traces: TraceExporter::new(settings.clone()),
             batches: Batches::new(meter.ledger.db.clone(), clock.clone()),
+            tokens: Verifier::new(clock.clone()),
             batch_uploads: <_>::default(),
             background: Handle::current(),
             settings,
@@ -80,9 +83,12 @@ impl Gateway {
         }))
     }
 
-    /// Starts and stops refreshing credentials, as clouds come and go in the config. Call it twice a second.
+    /// Starts and stops refreshing clouds' credentials and issuers' keys, as they come and go in the config. Call it
+    /// twice a second.
     pub fn keep_logins_fresh(&self) {
-        self.providers.keep_logins_fresh(&self.settings.current().config);
+        let config = &self.settings.current().config;
+        self.providers.keep_logins_fresh(config);
+        self.tokens.keep_keys_fresh(config);
     }
 
     /// Answers the calls that no provider is working on, so that they end free of charge.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::credential::Credential;
+use super::credential::authenticate;
 use super::error::{Denial, MeterError};
 use super::identity::{Identifier, Identity};
 use crate::config::LiveSettings;
@@ -35,6 +35,7 @@ impl<'a> Permit<'a> {
         let (accounts, identity) = (&self.identifier.accounts, self.renewed.as_deref().unwrap_or(self.identity));
         let is_current = identity.credential.accounts_version == accounts.version()
             && self.live.is_current(&identity.settings)
+            && !identity.credential.proof.has_lapsed(accounts, &identity.settings.config)
             && !identity.caller.key.as_ref().is_some_and(|key| accounts.has_expired(key));
         if !is_current {
             self.renewed = Some(Arc::new(Box::pin(self.renew(identity)).await?));
@@ -45,13 +46,13 @@ impl<'a> Permit<'a> {
     /// Identifies the caller afresh, and refuses the call as it would be refused if it arrived now.
     async fn renew(&self, identity: &Identity) -> Result<Identity, Denial> {
         let (accounts, old) = (&self.identifier.accounts, &identity.caller);
-        let credential = Credential { accounts_version: accounts.version(), ..identity.credential };
         let settings = self.live.current();
-        let key = accounts.key(credential.hash, &settings.config).await.map_err(StoreError::from)?;
+        let found =
+            authenticate(accounts, identity.credential.proof.clone(), &settings).await.map_err(StoreError::from)?;
         // A reload may have given the secret to someone else.
         let is_same =
             |key: &Arc<Key>| old.key.as_ref().is_some_and(|old| (&old.name, &old.user) == (&key.name, &key.user));
-        let key = key.filter(is_same).ok_or(Denial::Revoked)?;
+        let (key, credential) = found.filter(|(key, _)| is_same(key)).ok_or(Denial::Revoked)?;
 
         let (policy, mut named) = (&settings.policy, identity.named.clone());
         named.plan.take_if(|plan| !policy.plans.contains_key(plan));

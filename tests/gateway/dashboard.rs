@@ -2,57 +2,25 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::rig::*;
 
 const PAGES: [&str; 7] = ["/", "/spend", "/spend?by=org", "/limits", "/margins", "/policy", "/user?id=ada"];
 
-/// Sends only a cookie, as a browser does.
-struct Browser<'a> {
-    rig: &'a Rig,
-    cookie: String,
-}
-
-impl<'a> Browser<'a> {
-    async fn signed_in(rig: &'a Rig, token: &str) -> Self {
-        let answer = Self { rig, cookie: String::new() }.post("/sign-in", &[("token", token)]).await;
-        let (cookie, attributes) = answer.header("set-cookie").unwrap().split_once(';').unwrap();
-        assert!(attributes.contains("HttpOnly") && !cookie.contains(token));
-        Self { rig, cookie: cookie.to_owned() }
-    }
-
-    fn get(&self, path: &str) -> Call {
-        self.request(&format!("GET {path}"))
-    }
-
-    fn post(&self, path: &str, fields: &[(&str, &str)]) -> Call {
-        let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        self.request(&format!("POST {path}")).header("content-type", "application/x-www-form-urlencoded").raw(&form)
-    }
-
-    fn request(&self, request: &str) -> Call {
-        self.rig.admin(request, Value::Null).without_header("authorization").header("cookie", &self.cookie)
-    }
-
-    async fn form_token(&self) -> String {
-        between(&self.get("/").await.text, "name=\"form_token\" value=\"", "\"").to_owned()
-    }
-}
-
 #[tokio::test]
 async fn pages_need_a_session_which_ends_with_signing_out_or_with_time() {
     let rig = Rig::start(roomy()).await;
     rig.chat().await;
-    let stranger = Browser { rig: &rig, cookie: format!("spendgate_session={ADMIN_TOKEN}") };
+    let stranger = Browser { client: &rig, cookie: format!("spendgate_session={ADMIN_TOKEN}") };
     assert_eq!(stranger.post("/sign-in", &[("token", APP_KEY)]).status().await, 401);
     let (one, other) = (Browser::signed_in(&rig, ADMIN_TOKEN).await, Browser::signed_in(&rig, ADMIN_TOKEN).await);
     for page in PAGES {
         assert_eq!([stranger.get(page).status().await, one.get(page).status().await], [401, 200], "{page}");
     }
     assert_eq!(one.get("/admin/keys").status().await, 401);
-    one.post("/sign-out", &[("form_token", &one.form_token().await)]).await;
+    one.post("/sign-out", &[("form_token", &one.form_token("/").await)]).await;
     assert_eq!([one.get("/").status().await, other.get("/").status().await], [401, 200]);
     rig.pass_seconds(12 * 3600);
     assert_eq!(other.get("/").status().await, 401);
@@ -69,7 +37,7 @@ async fn a_top_up_needs_our_own_form_and_the_billing_role_and_counts_once() {
     let tokens = json!({ "admin": { "tokens": [{ "name": "finance", "secret": "only-reads", "role": "read" }] } });
     let rig = Rig::configured(budget("limit: $0.01"), tokens).await;
     let (admin, reader) = (Browser::signed_in(&rig, ADMIN_TOKEN).await, Browser::signed_in(&rig, "only-reads").await);
-    let (own, readers) = (admin.form_token().await, reader.form_token().await);
+    let (own, readers) = (admin.form_token("/").await, reader.form_token("/").await);
     let top_up = |browser: &Browser, token: &str| {
         browser
             .post("/user?id=ada", &[("form_token", token), ("once", "1"), ("budget", "monthly"), ("amount", "$0.01")])
@@ -103,7 +71,8 @@ async fn callers_text_stays_text() {
     for path in links.iter().chain([&searched]) {
         pages.push(browser.get(path).await.text);
     }
-    let draft = [("form_token", &*browser.form_token().await), ("days", "1"), ("text", &format!("</textarea>{name}"))];
+    let draft =
+        [("form_token", &*browser.form_token("/").await), ("days", "1"), ("text", &format!("</textarea>{name}"))];
     pages.push(browser.post("/policy", &draft).await.text);
     assert!(pages.iter().all(|page| page.contains("b id=x") && !page.contains("<b id=x")), "{pages:#?}");
 }

@@ -1,4 +1,4 @@
-//! Replacing a user's id with a pseudonym in every table, and deleting their batches and files.
+//! Replacing a user's id with a pseudonym in every table, and deleting their batches, files and sessions.
 
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
@@ -7,6 +7,7 @@ use super::text::Renaming;
 use crate::accounts::audit::{Action, Change};
 use crate::accounts::columns::ERASURE_KIND;
 use crate::accounts::owners::transfer_to_pseudonym;
+use crate::accounts::sso_sessions::{actor_name, end_sso_sessions_of};
 use crate::accounts::store::Accounts;
 use crate::batches::erase_batches_of;
 use crate::config::Config;
@@ -91,6 +92,8 @@ pub(super) async fn rename_in_tables(
     let mut change = Change::begin(accounts, actor).await?;
     let others_keys = others_keys(&mut change.transaction, config, renaming).await?;
     let mut records = erase_batches_of(&mut change.transaction, renaming.id).await?;
+    records += end_sso_sessions_of(&mut change.transaction, renaming.id).await?;
+    records += rename_actor(&mut change.transaction, renaming).await?;
     for table in TABLES {
         records += table.rename(&mut change.transaction, renaming, &others_keys).await?;
     }
@@ -102,6 +105,16 @@ pub(super) async fn rename_in_tables(
         change.commit().await?;
     }
     Ok(records)
+}
+
+/// Renames the user as the author of changes that they made after signing in.
+async fn rename_actor(sql: &mut Connection, renaming: &Renaming<'_>) -> Result<u64, DbError> {
+    let (old, new) = (actor_name(renaming.id), actor_name(renaming.pseudonym));
+    db::query("UPDATE audit_log SET actor = $2 WHERE actor = $1")
+        .bind(old.as_str())
+        .bind(new.as_str())
+        .execute(sql)
+        .await
 }
 
 /// The names of other people's keys, which must not be renamed even if they mention the id.

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::batches::{Batch, BatchError, Batches, Maker, Submission, Upload, Viewer, parse_id};
-use crate::config::BatchStorage;
+use crate::batches::{Batch, BatchError, Batches, Maker, Submission, TokenHolder, Upload, Viewer, parse_id};
+use crate::config::{BatchStorage, SecretHash};
 use crate::facts::Route;
 use crate::gateway::context::RequestContext;
 use crate::gateway::failure::Failure;
 use crate::gateway::labels::is_label;
 use crate::gateway::ownership::claim_user;
 use crate::gateway::reply::{self, Response};
-use crate::meter::Identity;
+use crate::meter::{Identity, Proof};
 use crate::provider::{check_forwarded_headers, is_option};
 use crate::shares::{Share, pool_size_for};
 use crate::types::{Money, Name, Time};
@@ -131,12 +131,22 @@ impl<'a> BatchCaller<'a> {
                 "A batch's `x-spendgate-` headers may take {MAX_BYTES_OF_KEPT_HEADERS} bytes."
             )));
         }
+        // A minted token's batch is its minting key's, for the user that the headers name.
+        let (key_hash, token) = match &self.identity.credential.proof {
+            Proof::Key(key_hash) | Proof::Minted { key_hash, .. } => (key_hash.0, None),
+            Proof::Token(token) => {
+                let holder = TokenHolder { issuer: token.issuer.name.clone(), person: token.person.clone() };
+                (<_>::default(), Some(holder.into()))
+            }
+            Proof::PastToken(holder) => (<_>::default(), Some(holder.clone())),
+        };
         Ok(Submission {
             route,
             endpoint: endpoint.into(),
-            key_hash: self.identity.credential.hash.0,
+            key_hash,
+            token,
             key: key.name.clone(),
-            is_key_configured: settings.config.keys.iter().any(|it| it.hash == self.identity.credential.hash),
+            is_key_configured: settings.config.keys.iter().any(|it| it.hash == SecretHash(key_hash)),
             task: self.identity.task.name.clone(),
             headers,
             address: self.identity.caller.ip.clone().unwrap_or_default(),

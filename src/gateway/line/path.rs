@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::obstacle::Obstacle;
-use crate::batches::{Batch, LineReply};
+use crate::batches::{Batch, LineReply, TokenHolder};
 use crate::config::{Provider, SecretHash, Settings};
 use crate::dialect::{Outgoing, Request};
 use crate::events::{Charge, Hold, Outcome};
@@ -30,7 +30,7 @@ use crate::gateway::room::Peer;
 use crate::gateway::send::{prepare, send};
 use crate::gateway::settle::settle;
 use crate::gateway::state::Gateway;
-use crate::meter::{Identity, LineHooks};
+use crate::meter::{Identity, LineHooks, Proof};
 use crate::policy::Task;
 use crate::provider::Router;
 use crate::types::{Key, Name};
@@ -46,6 +46,7 @@ pub struct LineCaller {
     user: Name,
     route: Route,
     key_hash: SecretHash,
+    token: Option<Arc<TokenHolder>>,
     /// The key's name, if it is from the config.
     configured_key: Option<Name>,
     peer: Peer,
@@ -93,6 +94,7 @@ impl LineCaller {
             user: batch.owner.user.clone(),
             route: submission.route,
             key_hash: SecretHash(submission.key_hash),
+            token: submission.token.clone(),
             configured_key: submission.is_key_configured.then(|| submission.key.clone()),
             seats: Arc::new(Semaphore::new(SEATS_OF_A_BATCH)),
             peer: Peer::without_connection(submission.address.clone()),
@@ -134,12 +136,9 @@ impl LineCaller {
         let of_batch =
             |failure: Failure| Obstacle::of(&failure).unwrap_or(Obstacle::Account(failure.message().to_owned()));
         let (gateway, settings) = (self.gateway.clone(), self.gateway.settings.current());
-        let key = crate::meter::authenticate(
-            &gateway.meter.identifier.accounts,
-            self.current_key_hash(&settings)?,
-            &settings,
-        )
-        .await;
+        let key =
+            crate::meter::authenticate(&gateway.meter.identifier.accounts, self.current_proof(&settings)?, &settings)
+                .await;
         let key = key.map_err(|error| of_batch(Failure::store(error)))?.ok_or(Obstacle::Revoked)?;
         let (headers, peer, hangup) = (self.headers.clone(), self.peer.clone(), self.halt.clone());
         let arrival = Arrival { gateway, headers, path_fields: <_>::default(), peer, hangup, error_shape: self.route };
@@ -156,13 +155,21 @@ impl LineCaller {
         Ok((context, identity))
     }
 
-    /// A key in the config goes on under its name when its secret is rotated, and is waited for while it is missing.
-    fn current_key_hash(&self, settings: &Settings) -> Result<SecretHash, Obstacle> {
-        let Some(name) = &self.configured_key else { return Ok(self.key_hash) };
+    /// A key in the config goes on under its name when its secret is rotated, and is waited for while it is missing. So
+    /// is a token's issuer.
+    fn current_proof(&self, settings: &Settings) -> Result<Proof, Obstacle> {
+        if let Some(holder) = &self.token {
+            let missing = || Obstacle::Account(format!("The issuer `{}` is not in the config.", holder.issuer));
+            return holder
+                .has_issuer_in(&settings.config)
+                .then(|| Proof::PastToken(holder.clone()))
+                .ok_or_else(missing);
+        }
+        let Some(name) = &self.configured_key else { return Ok(self.key_hash.into()) };
         let is_it = |key: &Key| key.name == name && key.user.as_ref().is_none_or(|user| *user == self.user);
         let named = settings.config.keys.iter().filter(|configured| is_it(&configured.key));
         let hash = named.map(|configured| configured.hash).max_by_key(|hash| *hash == self.key_hash);
-        hash.ok_or_else(|| Obstacle::Account(format!("The key `{name}` is not in the config.")))
+        hash.map(Proof::Key).ok_or_else(|| Obstacle::Account(format!("The key `{name}` is not in the config.")))
     }
 
     /// No line counts as a loop, since a file may well ask one thing many times.

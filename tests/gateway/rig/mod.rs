@@ -1,9 +1,11 @@
 //! Starts a gateway and a simulator, and reads what they recorded.
 
 mod batches;
+mod browser;
 mod client;
 mod cloud;
 mod fleet;
+mod issuer;
 mod process;
 mod receiver;
 mod servers;
@@ -25,9 +27,11 @@ use spendgate::telemetry::Clock;
 use spendgate::types::{Decimal, Money, Time};
 
 pub use self::batches::{BatchOf, chat_line, chat_lines, message_requests, without_batch_api};
+pub use self::browser::Browser;
 pub use self::client::{Answer, Call, Client, Line, statuses};
 pub use self::cloud::{Behaviour, MADE_UP_KEY, MockCloud, Received, SECRET, aws_keys};
 pub use self::fleet::{Fleet, Replica, STORES, Store};
+pub use self::issuer::{Issuer, Signer, changed};
 pub use self::process::{Process, Server, free_address, run, spendgate};
 pub use self::receiver::{Post, Receiver};
 pub use self::servers::{Postgres, Redis};
@@ -128,6 +132,12 @@ impl Rig {
     pub fn change_policy(&self, policy: PolicyText) {
         self.site.write_policy(&policy);
         self.running.settings.reload_policy().unwrap();
+    }
+
+    /// Merges `changes` into the config, and reloads it.
+    pub fn reconfigure(&mut self, changes: Value) {
+        self.site.change_config(changes);
+        self.running.settings.reload_all().unwrap();
     }
 
     /// The ledger, once it accounts for exactly this many calls.

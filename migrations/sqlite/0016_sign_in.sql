@@ -1,0 +1,19 @@
+-- One row: the key that seals minted tokens, and sign-ins that are under way.
+CREATE TABLE sealing_key (
+    id BIGINT NOT NULL PRIMARY KEY,
+    secret TEXT NOT NULL
+);
+
+-- People who have signed in through the identity provider. `proof` is a hash of the cookie and the provider's settings
+-- together. `group_names` is JSON.
+CREATE TABLE sso_sessions (
+    proof TEXT NOT NULL PRIMARY KEY,
+    "user" TEXT NOT NULL,
+    org TEXT,
+    plan TEXT,
+    group_names TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX sso_sessions_by_user ON sso_sessions ("user");
+
+CREATE INDEX api_keys_by_user ON api_keys ("user");

@@ -1,0 +1,155 @@
+//! A person's own page: their spend, their budgets and their keys. It shows what they are charged, and never our cost.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use askama::Template;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+
+use super::figures::{Figure, Percentage, amount};
+use super::month::Month;
+use super::page::MAX_ROWS;
+use super::render::{PageResult, render};
+use super::session::{OWN_PAGE, Posted, Session};
+use crate::accounts::{self, AccountError, KeyRecord, LABEL_TAG};
+use crate::admin::{AdminState, ApiError};
+use crate::config::Person;
+use crate::insight::{Field, History, aside};
+use crate::meter::{Allowance, BudgetLeft, CallerLabels};
+use crate::policy::Measure;
+use crate::rollups::Figures;
+use crate::types::{Name, Scope, Subject, Window};
+
+/// How far back a person's calls are searched for their org.
+const USUAL_ORG_WINDOW: Duration = Duration::from_hours(90 * 24);
+
+#[derive(Template)]
+#[template(path = "own.html")]
+struct OwnPage<'a> {
+    session: &'a Session,
+    person: &'a Person,
+    banner: Option<Name>,
+    month: Month,
+    total: Figures,
+    by_model: Vec<(Name, Figures)>,
+    allowance: Allowance,
+    /// Whether any plan has a markup, and so an amount of cost would give away a margin.
+    hides_costs: bool,
+    keys: Vec<KeyRecord>,
+    outcome: Option<Result<&'a str, String>>,
+}
+
+pub(super) async fn show(session: Session, State(state): State<AdminState>) -> PageResult {
+    render(&OwnPage::read(&session, &state, None).await?)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct KeyForm {
+    form_token: String,
+    label: String,
+    id: String,
+}
+
+pub(super) async fn create_key(
+    session: Session,
+    State(state): State<AdminState>,
+    Posted(form): Posted<KeyForm>,
+) -> PageResult {
+    session.check_form(&form.form_token)?;
+    let (person, config) = (session.person()?, &state.settings.current().config);
+    let usual_org = usual_org(&state, &person.user).await?;
+    match accounts::create_own_key(&state.accounts, config, person, usual_org, form.label.trim()).await {
+        Ok(created) => render(&OwnPage::read(&session, &state, Some(Ok(created.secret.expose_secret()))).await?),
+        Err(
+            AccountError::Invalid(mistake) | AccountError::NotApplicable(mistake) | AccountError::Conflict(mistake),
+        ) => {
+            let page = OwnPage::read(&session, &state, Some(Err(mistake))).await?;
+            Ok((StatusCode::UNPROCESSABLE_ENTITY, render(&page)?).into_response())
+        }
+        Err(failure) => Err(failure.into()),
+    }
+}
+
+pub(super) async fn revoke_key(
+    session: Session,
+    State(state): State<AdminState>,
+    Posted(form): Posted<KeyForm>,
+) -> PageResult {
+    session.check_form(&form.form_token)?;
+    accounts::revoke_own_key(&state.accounts, session.person()?, &form.id).await?;
+    Ok(Redirect::to(OWN_PAGE).into_response())
+}
+
+impl<'a> OwnPage<'a> {
+    /// `outcome` is a new key's secret, or why none was made.
+    async fn read(
+        session: &'a Session,
+        state: &AdminState,
+        outcome: Option<Result<&'a str, String>>,
+    ) -> Result<Self, ApiError> {
+        let (person, settings) = (session.person()?, state.settings.current());
+        let (policy, month) = (&settings.policy, Month::at(state.clock.now(), &settings.policy.timezone));
+        let history = history_of(state, &person.user, month.window());
+        let (total, lines) =
+            aside(async move { Ok((history.total().await?, history.report(&[Field::MODEL]).await?)) }).await?;
+        let mut by_model = Vec::from_iter(lines.into_iter().filter_map(|it| Some((it.values[0].clone()?, it.figures))));
+        by_model.sort_by_key(|(_, figures)| Reverse(figures.price()));
+        by_model.truncate(MAX_ROWS);
+
+        // The budgets are those that a key of theirs would meet.
+        let key =
+            accounts::own_key_terms(&state.accounts, &settings.config, person, usual_org(state, &person.user).await?);
+        let (key, named) = (key.await?.into(), CallerLabels::default());
+        let caller = state.meter.identifier.identify(policy, key, &named, &Name::default()).await?;
+        let mut allowance = state.meter.allowances.of_caller(policy, &caller).await?;
+        allowance.budgets.retain(|_, budget| !matches!(budget.scope, Scope::Global | Scope::Ip));
+        Ok(Self {
+            session,
+            person,
+            banner: settings.config.admin_banner.clone(),
+            hides_costs: total.price() != total.cost()
+                || policy.plans.values().any(|plan| plan.markup != <_>::default()),
+            month,
+            total,
+            by_model,
+            allowance,
+            keys: accounts::live_keys_of(&state.accounts, &person.user).await?,
+            outcome,
+        })
+    }
+
+    fn shows_amounts(&self, budget: &BudgetLeft) -> bool {
+        !self.hides_costs || budget.counts != Measure::Usd.as_str()
+    }
+
+    fn is_own(&self, key: &KeyRecord) -> bool {
+        key.name == self.person.key_name()
+    }
+}
+
+fn label(key: &KeyRecord) -> &str {
+    key.tags.get(LABEL_TAG).unwrap_or(&key.name)
+}
+
+fn history_of(state: &AdminState, user: &Name, window: Window) -> History {
+    let mut history = History::new(state.db.clone(), state.settings.current()).within(window);
+    history.user = Some(user.clone());
+    history
+}
+
+/// The org of the user's latest calls, unless they have a stored one. An app may name it on each call and never store it.
+async fn usual_org(state: &AdminState, user: &Name) -> Result<Option<Name>, ApiError> {
+    if state.accounts.account(&Subject::User(user.clone())).await?.org.is_some() {
+        return Ok(None);
+    }
+    let today = state.clock.now().start_of_utc_day();
+    let history = history_of(state, user, Window { start: today - USUAL_ORG_WINDOW, ..Window::ALL_TIME });
+    let lines = aside(async move { history.report(&[Field::Day, Field::ORG]).await }).await?;
+    let with_org = lines.into_iter().filter(|line| line.values[1].is_some());
+    Ok(with_org.max_by_key(|line| (line.values[0].clone(), line.figures.calls)).and_then(|line| line.values[1].clone()))
+}
