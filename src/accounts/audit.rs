@@ -26,6 +26,8 @@ pub(super) enum Action {
     Release,
     Erase,
     CancelBatch,
+    PublishPolicy,
+    RollBackPolicy,
 }
 
 impl Action {
@@ -43,6 +45,8 @@ impl Action {
             Self::Release => "release",
             Self::Erase => "erase",
             Self::CancelBatch => "cancel_batch",
+            Self::PublishPolicy => "publish_policy",
+            Self::RollBackPolicy => "roll_back_policy",
         }
     }
 }
@@ -56,7 +60,7 @@ pub struct AuditEntry {
     /// The admin token's name, `cli:LOGIN` for a command, or `serve` for the first start.
     pub actor: String,
     pub action: String,
-    /// `user`, `org`, `key`, `admin_token`, `release`, `batch` or `erasure`.
+    /// `user`, `org`, `key`, `admin_token`, `release`, `batch`, `policy` or `erasure`.
     pub kind: String,
     /// The id of the thing that changed.
     pub id: String,

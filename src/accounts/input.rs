@@ -79,7 +79,7 @@ pub(super) fn check_text(field: &str, text: &str, max_bytes: usize) -> Result<()
 }
 
 pub(super) fn check_plan(policy: &Policy, plan: &str) -> Result<(), AccountError> {
-    if policy.plans.contains_key(plan) {
+    if policy.has_plan(plan) {
         return Ok(());
     }
     Err(unknown("plan", plan, policy.plans.keys().map(|name| name.as_str())))

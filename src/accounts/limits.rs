@@ -27,10 +27,9 @@ pub(super) fn limits_in(limits: &Limits) -> impl Iterator<Item = Limit<'_>> {
 /// such a limit. Otherwise it is any: calls can name their plan, and a webhook may arrive before the plan change.
 pub(super) fn plans_with<'a>(policy: &'a Policy, known_plan: Option<&Name>, limit_name: &str) -> Vec<&'a Plan> {
     let has_limit = |plan: &&Plan| limits_in(&plan.limits).any(|limit| limit.name == limit_name);
-    match known_plan.and_then(|name| policy.plans.get(name)).map(AsRef::as_ref).filter(has_limit) {
-        Some(plan) => vec![plan],
-        None => policy.plans.values().map(AsRef::as_ref).filter(has_limit).collect(),
-    }
+    let all = policy.and_trial().flat_map(|policy| policy.plans.values()).map(AsRef::as_ref).filter(has_limit);
+    let known: Vec<_> = all.clone().filter(|plan| known_plan == Some(&plan.name)).collect();
+    if known.is_empty() { all.collect() } else { known }
 }
 
 /// The versions of a budget that count this customer's own usage. Never empty.

@@ -17,7 +17,6 @@ pub(super) trait NeededRole {
 }
 
 pub(super) enum Read {}
-#[allow(dead_code)]
 pub(super) enum Policy {}
 pub(super) enum Billing {}
 pub(super) enum Admin {}

@@ -7,13 +7,13 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, PathItem, Ref, ResponseBuilder};
 
 use super::auth::{Authorized, Read};
-use super::{ApiError, adjustments, at_risk, audit, batches, customers, health, keys, usage};
+use super::{ApiError, adjustments, at_risk, audit, batches, customers, health, keys, policies, usage};
 
 #[derive(OpenApi)]
 #[openapi(
     info(
         title = "spendgate admin API",
-        description = "Keys, users, orgs, grants, overrides, adjustments, amounts at risk and batches. Ids in paths are \
+        description = "Keys, users, orgs, grants, overrides, adjustments, amounts at risk, batches and the policy. Ids in paths are \
             percent-encoded. A list with more to come has a `Link` header with `rel=\"next\"`."
     ),
     paths(
@@ -36,6 +36,12 @@ use super::{ApiError, adjustments, at_risk, audit, batches, customers, health, k
         batches::list,
         batches::show,
         batches::cancel,
+        policies::latest,
+        policies::list,
+        policies::publish,
+        policies::show,
+        policies::diff,
+        policies::roll_back,
         audit::list,
         usage::report,
         serve,

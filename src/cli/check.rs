@@ -4,18 +4,20 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::check_live::{LiveRow, call_deployments};
-use super::removed_plans::removed_plan_warnings;
+use super::removed_plans::{MAX_WAIT, removed_plan_warnings};
 use super::{Context, Format, output};
-use crate::config::Settings;
+use crate::config::{LoadError, Settings};
 use crate::gateway::Tls;
-use crate::policy::{Percent, Review, WorstCase};
+use crate::ledger::policy_versions::peek_in_force;
+use crate::policy::{Percent, Review, Trial, WorstCase};
 use crate::telemetry::Clock;
 use crate::types::Money;
 
 const FOOTNOTE: &str = "
-Grace and overdraft are included. A month is 31 days that start with a reset. Grants, overrides and adjustments
+Grace, rollover and overdraft are included. A month is 31 days that start with a reset. Grants, overrides and adjustments
 change a customer's figure, but never the global one. Only the global figure bounds what a provider bills for
 calls that it failed, since those never count against a customer.
 ";
@@ -72,12 +74,13 @@ impl<'a> WorstCaseRow<'a> {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let (settings, now) = (context.settings()?, Clock::system().now());
+    let ((settings, published), now) = (with_published(context.settings()?).await?, Clock::system().now());
     let Settings { config, policy } = &settings;
     for files in [&config.tls, &config.admin_tls] {
         Tls::load(files.as_ref())?;
     }
     let mut worst_cases = policy.worst_cases();
+    worst_cases.extend(policy.trial.iter().flat_map(worst_cases_on_trial));
     let outage_allowance = config.fleet.as_ref().map(|fleet| fleet.outage_allowance);
     if let Some(allowance) = outage_allowance.filter(|allowance| *allowance > Money::ZERO) {
         add_outage_allowance(&mut worst_cases, allowance);
@@ -86,6 +89,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         note_unsynced_limit(&mut worst_cases, fleet.unsynced_limit);
     }
     let Review { problems, mut warnings } = policy.review(&config.catalogue, now);
+    warnings.extend(published);
     warnings.extend(settings.pattern_warnings());
     warnings.extend(removed_plan_warnings(&settings, now).await);
     warnings.extend(settings.model_warnings(now));
@@ -115,6 +119,24 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     if report.ok { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::FAILURE) }
 }
 
+/// The settings with any published version that stands over the policy file, and a sentence that says so. A database that
+/// can't be read has a warning of its own.
+async fn with_published(files: Settings) -> Result<(Settings, Option<String>), LoadError> {
+    let found = timeout(MAX_WAIT, peek_in_force(&files.config)).await.ok().and_then(Result::ok).flatten();
+    let Some(in_force) = found.filter(|it| !it.is_file() && it.stands_over(&files)) else { return Ok((files, None)) };
+    let remark =
+        format!("these figures are for {}, which stands until the policy file changes", in_force.latest.title());
+    Ok((files.with_publication(&in_force.publication())?, Some(remark)))
+}
+
+/// Only the plans, since a trial has no global limits of its own.
+fn worst_cases_on_trial(trial: &Trial) -> impl Iterator<Item = WorstCase> {
+    trial.policy.worst_cases().into_iter().filter(|case| case.plan.is_some()).map(|mut case| {
+        case.add_note(&format!("on trial for {}", trial.share));
+        case
+    })
+}
+
 /// Adds the outage allowance to every total, since any one caller could get all of it. The config doesn't say how many
 /// replicas there are, so the totals count one.
 fn add_outage_allowance(worst_cases: &mut Vec<WorstCase>, allowance: Money) {
@@ -142,9 +164,7 @@ fn note_unsynced_limit(worst_cases: &mut [WorstCase], share: Percent) {
     for case in worst_cases.iter_mut().filter(|case| case.period_usd.is_some() && case.per != "replica") {
         let more = Money::from_nanodollars(share.of(case.limit_usd.unwrap_or_default().nanodollars()));
         if more > Money::ZERO {
-            let separator = if case.note.is_empty() { "" } else { "; " };
-            case.note +=
-                &format!("{separator}+ {more} for each replica lost together with Redis ({share}, also of grants)");
+            case.add_note(&format!("+ {more} for each replica lost together with Redis ({share}, also of grants)"));
         }
     }
 }

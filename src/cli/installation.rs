@@ -10,7 +10,7 @@ use super::output::print_note;
 use crate::config::{Config, DEFAULT_CONFIG_FILE, LoadError, Settings};
 use crate::db::{Db, database_file};
 use crate::insight::History;
-use crate::ledger::last_policy;
+use crate::ledger::{last_policy, policy_versions};
 use crate::policy::{DEFAULT_POLICY, Policy};
 
 /// What a command does with the policy.
@@ -21,23 +21,34 @@ pub(super) enum PolicyUse {
     /// It doesn't depend on the policy. If the file has a mistake, the last good policy is used, as in a running
     /// gateway.
     Incidental,
+    /// It publishes over the file's policy, so it gets that and not what is in force.
+    Replaced,
 }
 
 pub(super) struct Installation {
     pub settings: Settings,
     pub db: Db,
-    /// Whether the policy file has a mistake, so that `settings` has another policy in its place.
+    /// Whether the policy has a mistake, so that `settings` has another in its place.
     pub has_bad_policy: bool,
 }
 
 impl Installation {
     pub async fn open(context: &Context, policy_use: PolicyUse) -> anyhow::Result<Self> {
         let config = context.config()?;
-        let loaded = match Settings::with_policy_file(config.clone()) {
-            Err(mistake) if policy_use == PolicyUse::Needed => return Err(mistake.into()),
-            loaded => loaded,
+        let may_go_on = |loaded| match loaded {
+            Err(mistake) if policy_use != PolicyUse::Incidental => Err(mistake),
+            loaded => Ok(loaded),
         };
-        let (db, has_bad_policy) = (open_database(&config).await?, loaded.is_err());
+        let mut loaded = may_go_on(Settings::with_policy_file(config.clone()))?;
+        let db = open_database(&config).await?;
+        if let Ok(files) = &loaded
+            && policy_use != PolicyUse::Replaced
+            && let Some(in_force) = policy_versions::in_force(&mut db.pool().acquire().await?).await?
+            && in_force.stands_over(files)
+        {
+            loaded = may_go_on(files.with_publication(&in_force.publication()))?;
+        }
+        let has_bad_policy = loaded.is_err();
         let settings = match loaded {
             Ok(settings) => settings,
             Err(mistake) => Settings { config, policy: Arc::new(stand_in(&db, &mistake).await?) },

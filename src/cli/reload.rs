@@ -77,7 +77,7 @@ impl Reloader {
         }
     }
 
-    fn report(&self, consequence: &str, error: &LoadError) {
+    pub fn report(&self, consequence: &str, error: &LoadError) {
         tracing::error!(%error, "{consequence}");
         self.meter.metrics.failed_reloads.inc();
         self.meter.alerts.note(&Trigger::ReloadFailed(&error.to_string()));

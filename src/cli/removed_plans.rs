@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::db::{DbError, peek};
 use crate::types::Time;
 
-const MAX_WAIT: Duration = Duration::from_secs(2);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(2);
 /// Each stored plan, with how many users, orgs and usable keys are on it.
 const COUNTS: &str = "SELECT plan, kind, COUNT(*) FROM subjects WHERE plan IS NOT NULL GROUP BY plan, kind
     UNION ALL SELECT plan, 'key', COUNT(*) FROM api_keys

@@ -11,6 +11,7 @@ use super::output::{print_list, print_note, print_one, print_text, render_list};
 use super::period::{Period, no_calls};
 use super::{Context, Format};
 use crate::insight::{Replay, Totals, UserChange};
+use crate::policy::Percent;
 use crate::types::{Money, Name};
 
 #[derive(Debug, clap::Args)]
@@ -18,6 +19,9 @@ pub struct Args {
     /// The policy to try
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
+    /// Try it on this share of users, as `policy publish --to` would. The rest get the policy in force
+    #[arg(long, value_name = "SHARE")]
+    share: Option<Percent>,
     #[command(flatten)]
     period: Period,
 }
@@ -37,9 +41,12 @@ struct UserLine<'a> {
     refused: String,
 }
 
-pub async fn run(Args { policy, period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
+pub async fn run(Args { policy, share, period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let history = period.history(context, PolicyUse::Incidental).await?;
-    let draft = history.settings.with_draft_file(&policy)?;
+    let mut draft = history.settings.with_draft_file(&policy)?;
+    if let Some(share) = share {
+        draft.policy = history.settings.policy.with_trial(&draft.policy, share).into();
+    }
     let replay = history.replay(&draft, &progress_bar()?).await?;
     match context.format.unwrap_or_default() {
         Format::Json => print_one(Format::Json, &replay)?,

@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::call_threads::CallThreads;
 use super::listeners::Listeners;
 use super::migrate::refuse_to_leave_data_behind;
+use super::policy_follower::{follow_at_start, keep_following};
 use super::price_feed::keep_prices_current;
 use super::reload::Reloader;
 use super::retention::{drop_old_cost_logs, keep_dropping_old_rows, keep_rotating_cost_log};
@@ -26,7 +26,6 @@ use crate::batch_worker::run_batches;
 use crate::config::{Config, LiveSettings, Settings};
 use crate::db::Db;
 use crate::gateway::{Gateway, Tls};
-use crate::ledger::store_policy;
 use crate::meter::Meter;
 use crate::telemetry::{Clock, ErrorLogLimiter};
 
@@ -86,10 +85,10 @@ impl Running {
         let meter =
             startup.with_room(|| Meter::open(db.clone(), accounts.clone(), config, clock.clone(), calls)).await?;
         let base_url = base_url(config, startup.listeners()?.address);
-        startup.with_room(|| store_policy(&db, &settings.policy).err_into()).await?;
+        let settings = Arc::new(LiveSettings::new(settings));
+        startup.with_room(|| follow_at_start(&accounts, &settings, &db)).await?;
         startup.with_room(|| first_secrets::make_if_first_start(&accounts, config, &base_url)).await?;
 
-        let settings = Arc::new(LiveSettings::new(settings));
         let gateway = Gateway::new(settings.clone(), meter.clone(), clock.clone())?;
         let state = AdminState {
             settings: settings.clone(),
@@ -114,7 +113,7 @@ impl Running {
         background_tasks.spawn(keep_prices_current(settings.clone(), state.clock.clone()));
         background_tasks.spawn(keep_dropping_old_rows(settings.clone(), meter.clone(), state.clock.clone()));
         background_tasks.spawn(keep_rotating_cost_log(settings.clone(), state.clock.clone()));
-        background_tasks.spawn(keep_policies(settings.clone(), db.clone()));
+        background_tasks.spawn(keep_following(accounts.clone(), reloader.clone(), db.clone()));
         if config.fleet.is_some() {
             background_tasks.spawn(erase::follow_erasures(state.clone()));
         }
@@ -203,21 +202,6 @@ async fn follow_alerts(meter: Arc<Meter>, dispatcher: Arc<AlertDispatcher>, stop
         }
     };
     tokio::join!(raise, dispatcher.run(stop_dispatcher.clone()));
-}
-
-/// Stores each policy that comes into force, for `explain` and `replay`.
-async fn keep_policies(settings: Arc<LiveSettings>, db: Db) {
-    let mut storing = ErrorLogLimiter::new("can't store the policy");
-    let mut stored = None;
-    loop {
-        tokio::time::sleep(POLL_PERIOD / 5).await;
-        let policy = settings.current().policy.clone();
-        if stored.as_ref() != Some(&policy.version) {
-            let result = store_policy(&db, &policy).await;
-            stored = result.is_ok().then(|| policy.version.clone());
-            storing.note(result);
-        }
-    }
 }
 
 /// Has each cloud's credentials and each issuer's keys fetched ahead of their calls, also after a reload.

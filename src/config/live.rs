@@ -9,16 +9,26 @@ use secrecy::ExposeSecret;
 use super::imported::modified;
 use super::load::{load_config, read_text};
 use super::value::Environment;
-use super::{Config, LoadError, SecretHash, Settings};
+use super::{Config, LoadError, Publication, SecretHash, Settings};
 
 /// A file's text, or why it can't be read.
 pub(super) type Reading = Result<String, LoadError>;
 
 #[derive(Debug)]
 pub struct LiveSettings {
+    /// The files' settings, with anything that has been published.
     current: ArcSwap<Settings>,
     /// The lock also keeps reloads in order.
-    refused: Mutex<Refused>,
+    sources: Mutex<Sources>,
+}
+
+#[derive(Debug)]
+struct Sources {
+    files: Arc<Settings>,
+    publication: Publication,
+    /// The number of the latest policy version that has been followed since the policy file last changed.
+    followed: Option<i64>,
+    refused: Refused,
 }
 
 /// The last reading of each file that was refused, so that it is reported only once.
@@ -31,7 +41,10 @@ struct Refused {
 
 impl LiveSettings {
     pub fn new(settings: Settings) -> Self {
-        Self { current: ArcSwap::from_pointee(settings), refused: Mutex::default() }
+        let files = Arc::new(settings);
+        let sources =
+            Sources { files: files.clone(), publication: <_>::default(), followed: None, refused: <_>::default() };
+        Self { current: files.into(), sources: Mutex::new(sources) }
     }
 
     pub fn current(&self) -> Arc<Settings> {
@@ -42,35 +55,49 @@ impl LiveSettings {
         Arc::ptr_eq(&self.current.load(), settings)
     }
 
-    pub fn replace(&self, settings: Settings) {
-        let mut refused = self.refused.lock();
-        *refused = Refused::default();
-        self.current.store(Arc::new(settings));
+    /// The settings that the files alone give, and the latest policy version that has been followed since the policy file
+    /// last changed.
+    pub fn files(&self) -> (Arc<Settings>, Option<i64>) {
+        let sources = self.sources.lock();
+        (sources.files.clone(), sources.followed)
+    }
+
+    /// Puts a policy version in force, unless a later one is, or the policy file is no longer that of `files`. One that
+    /// doesn't suit this gateway's config changes nothing, and is an error only once.
+    pub fn follow(&self, files: &Settings, version: i64, publication: Publication) -> Result<(), LoadError> {
+        let sources = &mut *self.sources.lock();
+        if sources.followed >= Some(version) || !has_same_policy(&sources.files, files) {
+            return Ok(());
+        }
+        sources.followed = Some(version);
+        self.current.store(Arc::new(sources.files.with_publication(&publication)?));
+        sources.publication = publication;
+        Ok(())
     }
 
     /// Reloads the policy file if it has changed, and returns whether it did. It blocks the thread. A bad file leaves
     /// the last good policy in force, and is an error only the first time that it is seen.
     pub fn reload_policy(&self) -> Result<bool, LoadError> {
-        let refused_policy = &mut self.refused.lock().policy;
-        let current = self.current();
-        let Some(file) = &current.config.policy_file else { return Ok(false) };
+        let sources = &mut *self.sources.lock();
+        let (files, refused_policy) = (sources.files.clone(), &mut sources.refused.policy);
+        let Some(file) = &files.config.policy_file else { return Ok(false) };
         let found = read_text(file);
         if refused_policy.as_ref() == Some(&found) {
             return Ok(false);
         }
         *refused_policy = None;
-        if found.as_deref() == Ok(&*current.policy.text) {
+        if found.as_deref() == Ok(&*files.policy.text) {
             return Ok(false);
         }
-        let loaded = found.clone().and_then(|text| Settings::with_policy(Arc::clone(&current.config), &text));
-        self.current.store(Arc::new(loaded.inspect_err(|_| *refused_policy = Some(found))?));
-        Ok(true)
+        let loaded = found.clone().and_then(|text| Settings::with_policy(Arc::clone(&files.config), &text));
+        let loaded = loaded.inspect_err(|_| *refused_policy = Some(found))?;
+        self.take_files(sources, loaded).map(|()| true)
     }
 
     /// Reloads the imported prices if they have changed, and returns whether it did. It blocks the thread. A bad file
     /// is an error only the first time that it is seen.
     pub fn reload_prices(&self) -> Result<bool, LoadError> {
-        let _turn = self.refused.lock();
+        let sources = &mut *self.sources.lock();
         let Settings { config, policy } = &*self.current();
         let prices_modified = modified(&config.imported_prices);
         if prices_modified == config.prices_modified {
@@ -79,15 +106,16 @@ impl LiveSettings {
         let loaded = load_again(config, config.text.expose_secret());
         let catalogue = loaded.as_ref().map_or(&config.catalogue, |loaded| &loaded.catalogue).clone();
         let config = Arc::new(Config { catalogue, prices_modified, ..Config::clone(config) });
+        sources.files = Arc::new(Settings { config: config.clone(), policy: sources.files.policy.clone() });
         self.current.store(Arc::new(Settings { config, policy: policy.clone() }));
         loaded.map(|_| true)
     }
 
     /// Reloads the config and the policy, blocking the thread.
     pub fn reload_all(&self) -> Result<(), LoadError> {
-        let mut refused = self.refused.lock();
+        let mut sources = self.sources.lock();
         let Some(file) = &self.current().config.file.clone() else { return Ok(()) };
-        self.load(&mut refused, &read_text(file), |_| Ok(()))
+        self.load(&mut sources, &read_text(file), |_| Ok(()))
     }
 
     /// Loads a new reading of the config with its policy, if `check` passes them, and returns whether it did. A
@@ -97,33 +125,50 @@ impl LiveSettings {
         found: &Reading,
         check: impl FnOnce(&Config) -> Result<(), LoadError>,
     ) -> Result<bool, LoadError> {
-        let mut refused = self.refused.lock();
-        let reported = refused.config.take();
+        let mut sources = self.sources.lock();
+        let reported = sources.refused.config.take();
         if found.as_deref() == Ok(self.current().config.text.expose_secret()) {
             return Ok(false);
         }
-        match self.load(&mut refused, found, check) {
-            Err(_) if refused.config == reported => Ok(false),
+        match self.load(&mut sources, found, check) {
+            Err(_) if sources.refused.config == reported => Ok(false),
             loaded => loaded.map(|()| true),
         }
     }
 
     fn load(
         &self,
-        refused: &mut Refused,
+        sources: &mut Sources,
         found: &Reading,
         check: impl FnOnce(&Config) -> Result<(), LoadError>,
     ) -> Result<(), LoadError> {
         let running = Arc::clone(&self.current().config);
         let config = found.clone().and_then(|text| load_again(&running, &text));
         let loaded = config.and_then(|config| check(&config).and_then(|()| Settings::with_policy_file(config.into())));
+        let taken = loaded.and_then(|Settings { config, policy }| {
+            let config = Arc::new(without_restart(&running, Arc::unwrap_or_clone(config)));
+            self.take_files(sources, Settings { config, policy })
+        });
         let hash = found.as_ref().ok().map(|text| SecretHash::of(text.as_bytes()));
-        let Settings { config, policy } = loaded.inspect_err(|error| refused.config = Some((hash, error.clone())))?;
-        *refused = Refused::default();
-        let config = Arc::new(without_restart(&running, Arc::unwrap_or_clone(config)));
-        self.current.store(Arc::new(Settings { config, policy }));
+        taken.inspect_err(|error| sources.refused.config = Some((hash, error.clone())))?;
+        sources.refused = Refused::default();
         Ok(())
     }
+
+    /// A new policy file ends what was published. A new config alone must suit that.
+    fn take_files(&self, sources: &mut Sources, files: Settings) -> Result<(), LoadError> {
+        if !has_same_policy(&sources.files, &files) {
+            (sources.publication, sources.followed) = (Publication::default(), None);
+        }
+        self.current.store(Arc::new(files.with_publication(&sources.publication)?));
+        sources.files = Arc::new(files);
+        Ok(())
+    }
+}
+
+/// Whether what was published over the one also stands over the other.
+fn has_same_policy(one: &Settings, other: &Settings) -> bool {
+    one.policy.text == other.policy.text && one.config.policy_publishing == other.config.policy_publishing
 }
 
 fn load_again(running: &Config, text: &str) -> Result<Config, LoadError> {

@@ -25,6 +25,7 @@ mod provider_entry;
 mod provider_headers;
 #[cfg(test)]
 mod provider_tests;
+mod publication;
 mod references;
 mod review;
 mod role;
@@ -63,6 +64,7 @@ pub use models::MAX_DEPLOYMENTS;
 pub use person::Person;
 pub use provider::{Credential, Provider, ProviderKey, Retry};
 pub use provider_headers::header_refusal;
+pub use publication::{Publication, PublishedText};
 pub use references::check_listed_model;
 pub use role::Role;
 pub use sso::Sso;

@@ -48,7 +48,7 @@ impl FileWatcher {
 
     /// Reads both files, and loads what has changed. It blocks the thread. `check` may refuse a new config.
     pub fn poll(&mut self, check: impl FnOnce(&Config) -> Result<(), LoadError>) -> Vec<Reload> {
-        let running = self.live.current();
+        let (running, _) = self.live.files();
         let found = [&running.config.file, &running.config.policy_file].map(|file| read_again(file.as_deref()?));
         self.quiet_polls = if found == self.seen { self.quiet_polls.wrapping_add(1) } else { 0 };
         self.seen = found;

@@ -122,7 +122,8 @@ impl RequestContext {
         tags.extend(self.key.tags.clone());
         let who = &mut self.draft.call_mut().who;
         caller.attribute(who);
-        who.tags = tags;
+        let policy = caller.policy_in(policy);
+        (who.tags, who.policy) = (tags, policy.version.clone());
 
         let allowed = self.key.tasks.as_deref();
         let name = task.as_ref().or(allowed.and_then(<[Name]>::first)).map_or(DEFAULT_TASK, Name::as_str);

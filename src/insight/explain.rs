@@ -1,14 +1,18 @@
 //! Explaining one ledger row in plain words.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::views::percent;
 use super::{History, risk_words};
+use crate::accounts::past_terms;
 use crate::db::DbError;
 use crate::events::{Outcome, Row, UsageSource};
 use crate::facts::Batching;
 use crate::facts::CallFacts;
 use crate::ledger::{Query, Reader, call_of, rows_at_risk, stored_policy};
+use crate::limits::AccountHistory;
 use crate::policy::{Budget, Limits, Policy, Schedule, Step};
 use crate::pricing::Catalogue;
 use crate::types::{Decimal, Money, Name, RowId, Scope, Unit, Usage, allows_model};
@@ -32,11 +36,14 @@ impl History {
     pub async fn explain(&self, id: RowId) -> Result<Option<Explanation>, DbError> {
         let query = Query { id: Some(id), ..Query::default() };
         let Some(row) = Reader::new(self.db.clone(), query).next_page().await?.pop() else { return Ok(None) };
-        let now = &*self.settings.policy;
+        let now = self.settings.policy.and_trial().find(|now| now.version == row.policy);
         let stored = stored_policy(&self.db, &row.policy).await?;
-        let explainer =
-            RowExplainer { row: &row, policy: stored.as_ref().or(Some(now).filter(|now| now.version == row.policy)) };
-        let in_force = match (explainer.policy, now.version == row.policy) {
+        let org = row.limit_org.as_ref().or(row.org.as_ref()).filter(|_| row.scope == Some(Scope::Org));
+        let terms = past_terms(&mut self.db.pool().acquire().await?, Scope::Org, org).await?;
+        let org_plan =
+            AccountHistory(&terms).before(row.time + Duration::from_millis(1)).and_then(|it| it.plan.as_ref());
+        let explainer = RowExplainer { row: &row, policy: now.or(stored.as_ref()), org_plan };
+        let in_force = match (explainer.policy, now.is_some()) {
             (_, true) => "which is still in force",
             (Some(_), false) => "which has since been changed",
             (None, false) => "whose text was not kept",
@@ -52,6 +59,7 @@ impl History {
             explainer.would_have(),
             explainer.delays(),
             explainer.charge(&self.settings.config.catalogue),
+            explainer.price(),
             explainer.grants(),
         ];
         let mut explanation = vec![explainer.request(), explainer.ending()];
@@ -67,6 +75,8 @@ impl History {
 struct RowExplainer<'a> {
     row: &'a Row,
     policy: Option<&'a Policy>,
+    /// If the row's limit is an org's, the plan that was stored for that org.
+    org_plan: Option<&'a Name>,
 }
 
 /// `before`, the value and `after` joined, or an empty string if there is no value.
@@ -215,12 +225,12 @@ impl RowExplainer<'_> {
         (!changes.is_empty()).then(|| format!("What changed: {}.", changes.join("; ")))
     }
 
-    /// Every set of limits that could have the row's limit, with the caller's plan first. It may be another plan's,
-    /// through an org or an override.
+    /// Every set of limits that could have the row's limit, with the likeliest plan first. It may be another
+    /// plan's, through an override.
     fn limits(&self) -> impl Iterator<Item = &Limits> {
         let is_global = self.row.scope == Some(Scope::Global);
         self.policy.into_iter().flat_map(move |policy| {
-            let own = self.row.plan.as_ref().and_then(|plan| policy.plans.get(plan));
+            let own = self.org_plan.or(self.row.plan.as_ref()).and_then(|plan| policy.plans.get(plan));
             let of_plans = own.into_iter().chain(policy.plans.values()).map(|plan| &plan.limits);
             of_plans.filter(move |_| !is_global).chain([&policy.global])
         })
@@ -229,6 +239,11 @@ impl RowExplainer<'_> {
     fn budget(&self) -> Option<&Budget> {
         let mut budgets = self.limits().flat_map(|limits| &limits.budgets);
         budgets.find(|budget| self.row.limit.as_ref() == Some(&budget.name)).map(AsRef::as_ref)
+    }
+
+    fn price(&self) -> Option<String> {
+        let (markup, price) = (self.row.markup_percent, self.row.price_usd());
+        (price != self.row.cost_usd).then(|| format!("With the plan's markup of {markup}, its price was {price}."))
     }
 
     fn usage_before(&self) -> Option<String> {
@@ -240,7 +255,12 @@ impl RowExplainer<'_> {
         let share = phrase(" (", (parts(size) > 0).then(|| percent(parts(used), parts(size))), "%)");
         let held = row.held.filter(|held| *held != Decimal::default()).map(|held| amount(held, unit));
         let held = phrase(", and calls in flight held ", held, "");
-        Some(format!("Before it, `{name}` stood at {} of {}{share}{held}.", amount(used, unit), amount(size, unit)))
+        let whose = phrase(" of the parent org `", row.limit_org.as_ref(), "`");
+        Some(format!(
+            "Before it, `{name}`{whose} stood at {} of {}{share}{held}.",
+            amount(used, unit),
+            amount(size, unit)
+        ))
     }
 
     fn rule(&self) -> Option<String> {

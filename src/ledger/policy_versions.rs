@@ -1,16 +1,18 @@
 //! The `policy_versions` table: each change of the policy in force, in order.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::db::{self, Connection, DbError, FromRow, SqlRow};
+use crate::config::{Config, Publication, PublishedText, Settings};
+use crate::db::{self, Connection, DbError, FromRow, SqlRow, peek};
 use crate::policy::{Percent, Policy};
 use crate::types::{Name, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum VersionAction {
     /// A gateway loaded it from the policy file.
+    #[default]
     File,
     Publish,
     Rollback,
@@ -28,7 +30,7 @@ impl VersionAction {
     }
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct PolicyVersion {
     /// Counts up from 1.
     #[serde(rename = "version")]
@@ -60,6 +62,17 @@ pub struct PolicyVersion {
     /// The publisher's own policy file, if no gateway had loaded that yet.
     #[serde(skip)]
     pub next_file_hash: Option<String>,
+}
+
+impl PolicyVersion {
+    pub fn title(&self) -> String {
+        format!("policy version {}", self.number)
+    }
+
+    /// The number of the version that it changed. The first is its own.
+    pub fn previous(&self) -> i64 {
+        self.rest.unwrap_or(self.number - 1).max(1)
+    }
 }
 
 impl FromRow for PolicyVersion {
@@ -98,13 +111,34 @@ impl InForce {
         self.rest.as_ref().unwrap_or(&self.latest)
     }
 
-    /// `read` gives a version's policy.
-    pub fn policy<E>(&self, read: impl Fn(&PolicyVersion) -> Result<Policy, E>) -> Result<Policy, E> {
-        let standing = read(self.standing())?;
-        Ok(match self.latest.share {
-            Some(share) => standing.with_trial(&read(&self.latest)?, share),
+    /// `None` if this release can't read it.
+    pub fn policy(&self) -> Option<Policy> {
+        let standing = Policy::parse(&self.standing().text).ok()?;
+        Some(match self.latest.share {
+            Some(share) => standing.with_trial(&Policy::parse(&self.latest.text).ok()?, share),
             None => standing,
         })
+    }
+
+    /// Whether it is the policy file's, for everyone.
+    pub fn is_file(&self) -> bool {
+        self.latest.is_file && self.latest.share.is_none()
+    }
+
+    pub fn publication(&self) -> Publication {
+        let text = |it: &PolicyVersion| {
+            (!it.is_file).then(|| PublishedText { title: it.title(), text: it.text.as_str().into() })
+        };
+        Publication {
+            standing: text(self.standing()),
+            trial: self.latest.share.map(|share| (text(&self.latest), share)),
+        }
+    }
+
+    /// Whether a gateway that starts with these files leaves it in force.
+    pub fn stands_over(&self, files: &Settings) -> bool {
+        let (hash, latest) = (files.policy_file_hash(), &self.latest);
+        files.config.policy_publishing && (latest.file_hash == hash || latest.next_file_hash == Some(hash))
     }
 }
 
@@ -135,6 +169,40 @@ pub async fn in_force_with(sql: &mut Connection, number: i64) -> Result<Option<I
 pub async fn in_force(sql: &mut Connection) -> Result<Option<InForce>, DbError> {
     let number = latest_number(sql).await?;
     in_force_with(sql, number).await
+}
+
+/// The same, from a database that may be missing or of an older release, which is left as it is. It has only what
+/// `publication` and `stands_over` need. The caller bounds the wait.
+pub async fn peek_in_force(config: &Config) -> Result<Option<InForce>, DbError> {
+    let statement = "SELECT number, text, is_file, share, file_hash, next_file_hash FROM policy_versions
+        WHERE number = (SELECT MAX(number) FROM policy_versions)
+            OR number = (SELECT rest FROM policy_versions ORDER BY number DESC LIMIT 1)
+        ORDER BY number DESC LIMIT $1";
+    let found: Vec<(i64, String, i64, Option<String>, String, Option<String>)> = peek(config, statement, 2).await?;
+    let mut versions = found.into_iter().map(|(number, text, is_file, share, file_hash, next_file_hash)| {
+        let share = share.and_then(|share| share.parse().ok());
+        PolicyVersion { number, text, is_file: is_file != 0, share, file_hash, next_file_hash, ..<_>::default() }
+    });
+    Ok(versions.next().map(|latest| InForce { latest, rest: versions.next() }))
+}
+
+/// Up to so many from before the one of this number, newest first.
+pub async fn list(sql: &mut Connection, before: i64, most: i64) -> Result<Vec<PolicyVersion>, DbError> {
+    let query = db::query_as("SELECT * FROM policy_versions WHERE number < $1 ORDER BY number DESC LIMIT $2");
+    query.bind(before).bind(most).fetch_all(sql).await
+}
+
+/// The last version from before the one of this number that was for everyone, and had another text.
+pub async fn standing_before(sql: &mut Connection, number: i64, text: &str) -> Result<Option<PolicyVersion>, DbError> {
+    let statement = "SELECT * FROM policy_versions WHERE number < $1 AND share IS NULL AND text <> $2
+        ORDER BY number DESC LIMIT 1";
+    db::query_as(statement).bind(number).bind(text).fetch_optional(sql).await
+}
+
+/// Notes that the gateways now have the policy file that the version's publisher had.
+pub async fn move_to_next_file(sql: &mut Connection, number: i64) -> Result<(), DbError> {
+    let statement = "UPDATE policy_versions SET file_hash = next_file_hash, next_file_hash = NULL WHERE number = $1";
+    db::query(statement).bind(number).execute(sql).await.map(drop)
 }
 
 pub async fn insert(sql: &mut Connection, version: &PolicyVersion) -> Result<(), DbError> {

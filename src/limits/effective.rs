@@ -196,6 +196,13 @@ impl EffectiveBudget {
         Self { window, grants: Vec::new(), ..self.clone() }
     }
 
+    /// That, ready to have its usage read.
+    pub fn last_period(&self, policy: &Policy) -> EffectiveLimits {
+        let before = self.in_period_before(policy);
+        let start = before.window.start;
+        EffectiveLimits::of_budget(before, start)
+    }
+
     /// The limit without what has rolled over.
     pub fn own_limit(&self) -> i64 {
         self.limit - self.carried

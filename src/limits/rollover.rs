@@ -5,12 +5,48 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Caller, EffectiveBudget, EffectiveLimits, Purpose};
+use super::{Caller, EffectiveBudget, EffectiveLimits, LimitUsage, Purpose};
 use crate::policy::Policy;
 use crate::types::{Account, Name, Subject, Time};
 
 /// What was left before so many periods is forgotten.
 const MAX_PERIODS: usize = 400;
+/// For so long into a period, a replica whose clock is behind may still admit calls in the one before.
+const OVERLAP: Duration = Duration::from_mins(5);
+/// How often the period before is read again in that time.
+const OVERLAP_CHECK: Duration = Duration::from_secs(1);
+
+/// What the period before a budget's own has left.
+#[derive(Clone, Copy, Debug)]
+pub struct Carry {
+    /// What that period allowed, which never changes.
+    pub allowed: i64,
+    /// What it hasn't used of that. Its calls in flight count at the most that they can cost.
+    pub unspent: i64,
+    stale_at: Time,
+}
+
+impl Carry {
+    /// `last` is the usage of the budget's `last_period`.
+    pub fn new(allowed: i64, last: &LimitUsage, budget: &EffectiveBudget, now: Time) -> Self {
+        let (used, held) = last.budgets.first().map_or((0, 0), |last| (last.used, last.held_in_all()));
+        let stale_at = match held {
+            0 if allowed > 0 && now < budget.window.start + OVERLAP => now + OVERLAP_CHECK,
+            0 => Time::FAR_FUTURE,
+            _ => Time::EPOCH,
+        };
+        Self { allowed, unspent: allowed - used.saturating_add(held), stale_at }
+    }
+
+    pub fn is_current(&self, now: Time) -> bool {
+        now < self.stale_at
+    }
+
+    #[must_use]
+    pub fn kept_a_moment(self, now: Time) -> Self {
+        Self { stale_at: now + OVERLAP_CHECK, ..self }
+    }
+}
 
 /// A walk back through a budget's periods. It ends as soon as no earlier one could change the carry, which for most
 /// subjects is after two or three.

@@ -1,7 +1,6 @@
 //! Finding what each budget with a rollover carries into its period, once for each subject and period.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -12,32 +11,18 @@ use crate::accounts::{Accounts, past_terms};
 use crate::counters::StoreError;
 use crate::db::{Connection, DbError};
 use crate::ledger::{last_call, policy_versions, stored_balances};
-use crate::limits::{AccountHistory, Caller, EffectiveBudget, EffectiveLimits, LookBack, PastTerms, account_holders};
+use crate::limits::{AccountHistory, Caller, Carry, EffectiveBudget, LimitUsage, LookBack, PastTerms, account_holders};
 use crate::policy::Policy;
 use crate::types::{Scope, Subject, Time, Window};
 
 const MAX_CARRIES: u64 = 100_000;
 const MAX_POLICIES: u64 = 64;
-/// For so long into a period, a replica whose clock is behind may still admit calls in the one before.
-const OVERLAP: Duration = Duration::from_mins(5);
-/// How often the period before is read again in that time.
-const OVERLAP_CHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Carries {
     /// By the budget's subject, signature and period.
     known: Cache<(Subject, u64, Window), Carry, foldhash::fast::RandomState>,
     /// By the number of their version. `None` for one that this release can't read.
     past_policies: Cache<i64, Option<Arc<Policy>>>,
-}
-
-#[derive(Clone, Copy)]
-struct Carry {
-    /// What the period before allowed.
-    allowed: i64,
-    /// What it used, with all that its calls in flight may yet cost.
-    used: i64,
-    /// When `used` must be read again.
-    stale_at: Time,
 }
 
 impl Carries {
@@ -60,24 +45,28 @@ impl Carries {
     ) -> Result<i64, StoreError> {
         let key = (budget.subject.clone(), budget.rule.selector.signature, budget.window);
         let known = self.known.get(&key);
-        if let Some(carry) = known.filter(|carry| now < carry.stale_at) {
-            return Ok(carry.allowed - carry.used);
+        if let Some(carry) = known.filter(|carry| carry.is_current(now)) {
+            return Ok(carry.unspent);
         }
         let found = async {
             let allowed = match known {
                 Some(carry) => carry.allowed,
                 None => self.last_allowance((accounts, usage), (policy, caller), budget, now).await?,
             };
-            read_last_period(usage, policy, budget, allowed, now).await
+            let mut last = LimitUsage::default();
+            if allowed > 0 {
+                last = usage.read(&budget.last_period(policy)).await?;
+            }
+            Ok(Carry::new(allowed, &last, budget, now))
         };
         let carry = match (Box::pin(found).await, known) {
             (Ok(carry), _) => carry,
             // The last figure serves while a store is away.
-            (Err(_), Some(carry)) => Carry { stale_at: now + OVERLAP_CHECK, ..carry },
+            (Err(_), Some(carry)) => carry.kept_a_moment(now),
             (Err(error), None) => return Err(error),
         };
         self.known.insert(key, carry);
-        Ok(carry.allowed - carry.used)
+        Ok(carry.unspent)
     }
 
     /// Each past period is taken on the plan, seats, override and policy that it ended with.
@@ -111,29 +100,8 @@ impl Carries {
             return Ok(policy);
         }
         let in_force = policy_versions::in_force_with(sql, number).await?;
-        let policy = in_force.and_then(|it| it.policy(|version| Policy::parse(&version.text)).ok()).map(Arc::new);
+        let policy = in_force.and_then(|it| it.policy()).map(Arc::new);
         self.past_policies.insert(number, policy.clone());
         Ok(policy)
     }
-}
-
-async fn read_last_period(
-    usage: &UsageReader,
-    policy: &Policy,
-    budget: &EffectiveBudget,
-    allowed: i64,
-    now: Time,
-) -> Result<Carry, StoreError> {
-    if allowed == 0 {
-        return Ok(Carry { allowed, used: 0, stale_at: Time::FAR_FUTURE });
-    }
-    let before = budget.in_period_before(policy);
-    let start = before.window.start;
-    let last = usage.read(&EffectiveLimits::of_budget(before, start)).await?.budgets.swap_remove(0);
-    let stale_at = match last.held_in_all() {
-        0 if now < budget.window.start + OVERLAP => now + OVERLAP_CHECK,
-        0 => Time::FAR_FUTURE,
-        _ => Time::EPOCH,
-    };
-    Ok(Carry { allowed, used: last.used.saturating_add(last.held_in_all()), stale_at })
 }

@@ -106,10 +106,7 @@ impl Identifier {
         };
         self.limits.load_accounts(&mut caller, named.org).await?;
         let own = caller.policy_in(policy);
-        // An app can't tell who is in a trial, so a plan of either policy may be named.
-        if let Some(plan) =
-            named.plan.as_ref().filter(|&plan| policy.and_trial().all(|it| !it.plans.contains_key(plan)))
-        {
+        if let Some(plan) = named.plan.as_ref().filter(|&plan| !policy.has_plan(plan)) {
             return Err(MeterError::Invalid(format!(
                 "The call names an {}",
                 unknown_name("plan", plan, own.plans.keys())

@@ -55,14 +55,14 @@ impl<'a> Permit<'a> {
         let (key, credential) = found.filter(|(key, _)| is_same(key)).ok_or(Denial::Revoked)?;
 
         let (policy, mut named) = (&settings.policy, identity.named.clone());
-        named.plan.take_if(|plan| !policy.plans.contains_key(plan));
+        named.plan.take_if(|plan| !policy.has_plan(plan));
         let caller = match self.identifier.identify(policy, key, &named, &old.ip.clone().unwrap_or_default()).await {
             Ok(caller) if caller.is_blocked() => return Err(Denial::Blocked),
             Ok(caller) => caller,
             Err(MeterError::Unavailable(error)) => return Err(error.into()),
             Err(refusal) => return Err(Denial::Forbidden(refusal.to_string())),
         };
-        let task = policy.tasks.get(&identity.task.name).unwrap_or(&identity.task).clone();
+        let task = caller.policy_in(policy).tasks.get(&identity.task.name).unwrap_or(&identity.task).clone();
         let renewed = Identity { caller, task, credential, named, settings };
         renewed.check_task()?;
         self.model.map_or(Ok(()), |model| renewed.check_model(model))?;

@@ -22,7 +22,10 @@ pub struct GrantBalance {
     /// What can still be spent, which is 0 once it has expired or been revoked.
     #[schema(value_type = f64)]
     pub balance: Decimal,
-    /// For one that was revoked, what was left of it. Calls that were in flight then may still lower this.
+    /// The most that calls in flight may yet draw from it.
+    #[schema(value_type = f64)]
+    pub held: Decimal,
+    /// For one that was revoked, what was left of it and isn't held. So it is safe to refund.
     #[schema(value_type = Option<f64>)]
     pub taken_back: Option<Decimal>,
 }
@@ -64,14 +67,20 @@ pub async fn balances(
         drawn.iter_mut().zip(stored).for_each(|(drawn, balance)| *drawn += balance.used_parts());
     }
     let live_left: foldhash::HashMap<_, _> = (limits.with_usage(&live))
-        .flat_map(|(budget, usage)| budget.grants.iter().map(|grant| &grant.id).zip(&usage.grants_left))
+        .flat_map(|(budget, usage)| {
+            let past_limit = (usage.held_in_all() - (budget.limit - usage.used).max(0)).max(0);
+            budget.grants.iter().zip(&usage.grants_left).map(move |(grant, &left)| (&grant.id, (left, past_limit)))
+        })
         .collect();
     let with_balance = |((record, grant), drawn): ((GrantRecord, &Grant), i64)| {
-        let left = live_left.get(&grant.id).map_or(grant.amount - drawn, |left| **left).clamp(0, grant.amount);
+        let (left, held) = live_left.get(&grant.id).copied().unwrap_or((grant.amount - drawn, 0));
+        let left = left.clamp(0, grant.amount);
+        let held = held.min(left);
         GrantBalance {
             spent: grant.unit.to_decimal(grant.amount - left),
             balance: grant.unit.to_decimal(if grant.is_usable(limits.now) { left } else { 0 }),
-            taken_back: grant.revoked_at.map(|_| grant.unit.to_decimal(left)),
+            held: grant.unit.to_decimal(held),
+            taken_back: grant.revoked_at.map(|_| grant.unit.to_decimal(left - held)),
             grant: record,
         }
     };

@@ -13,7 +13,7 @@ use crate::pricing::unprefixed_names;
 use crate::types::{Name, Scope, Unit, allows_model, match_pattern};
 
 /// The limits of one plan, or the global ones. Each list is in the order of the file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub budgets: Vec<Arc<Budget>>,
     pub governors: Vec<Arc<Governor>>,
@@ -71,7 +71,7 @@ impl Filter {
 }
 
 /// An amount that may be used in each period.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
     pub name: Name,
     pub measure: Measure,
@@ -196,7 +196,7 @@ impl Step {
 }
 
 /// A rate limit, enforced by a token bucket.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Governor {
     pub name: Name,
     pub measure: Measure,
@@ -208,7 +208,7 @@ pub struct Governor {
 }
 
 /// How many calls may be in flight at once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Concurrency {
     pub name: Name,
     pub limit: i64,

@@ -64,6 +64,11 @@ impl Policy {
         of_plans.chain(&self.global.budgets)
     }
 
+    /// An app can't tell who is in a trial, so it may name a plan of either policy.
+    pub fn has_plan(&self, name: &str) -> bool {
+        self.and_trial().any(|policy| policy.plans.contains_key(name))
+    }
+
     pub fn plan_or_default(&self, name: &str) -> &Arc<Plan> {
         self.plans.get(name).unwrap_or(&self.default_plan)
     }

@@ -16,9 +16,8 @@ use crate::types::{Name, Time, Window};
 const LAST_DAY: i8 = 31;
 const A_LEAP_YEAR: i16 = 2000;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-pub(super) const EXAMPLES: [&str; 12] = [
+pub(super) const EXAMPLES: [&str; 11] = [
     "daily",
-    "monthly",
     "weekly:mon",
     "monthly:1",
     "monthly:last",

@@ -29,6 +29,12 @@ pub struct WorstCase {
     pub overdraft_usd: Option<Money>,
 }
 
+impl WorstCase {
+    pub fn add_note(&mut self, more: &str) {
+        self.note = if self.note.is_empty() { more.to_owned() } else { format!("{}; {more}", self.note) };
+    }
+}
+
 impl Policy {
     /// For each plan and then for `global`: its dollar budgets, and their totals.
     pub fn worst_cases(&self) -> Vec<WorstCase> {

@@ -1,1 +1,224 @@
-//! Rollover, markups and taking grants back.
+//! Rollover, markups, taking grants back, and what support is told.
+
+use serde_json::{Value, json};
+use spendgate::accounts::policies::follow_versions;
+
+use crate::rig::*;
+
+async fn left(rig: &Rig) -> f64 {
+    rig.budget("monthly").await["remaining"].as_f64().unwrap()
+}
+
+async fn shown(rig: &Rig, user: &str) -> Value {
+    rig.administer(&format!("GET /admin/users/{user}"), Value::Null).await.json()
+}
+
+async fn top_up(rig: &Rig, user: &str, budget: &str, amount: &str) -> Value {
+    let body = json!({ "budget": budget, "amount": amount });
+    rig.administer(&format!("POST /admin/users/{user}/grants"), body).await.json()
+}
+
+#[tokio::test]
+async fn what_is_unspent_rolls_over_up_to_its_bound_and_can_be_spent() {
+    let rig = Rig::start(budget("limit: $0.10, rollover: $0.15")).await;
+    rig.chat().times(3).await;
+    rig.set_time("2027-02-02T00:00:00Z");
+    let february = rig.budget("monthly").await;
+    assert_eq!([&february["limit"], &february["rollover"], &february["remaining"]], [0.1, 0.07, 0.17]);
+    assert_eq!(rig.chat().at_once(20).await.iter().filter(|answer| answer.status == 200).count(), 17);
+    rig.set_time("2027-03-02T00:00:00Z");
+    assert_eq!(left(&rig).await, 0.1);
+
+    let rig = rig.restart().await;
+    rig.set_time("2027-04-02T00:00:00Z");
+    assert_eq!(left(&rig).await, 0.2);
+    rig.set_time("2029-04-02T00:00:00Z");
+    assert_eq!(left(&rig).await, 0.25);
+    // Nothing rolls over from before a user was first seen.
+    assert_eq!(rig.allowance().user("new").await.json()["budgets"]["monthly"]["remaining"], 0.1);
+}
+
+#[tokio::test]
+async fn a_saving_lasts_through_months_that_spend_just_their_limit() {
+    let rig = Rig::start(budget("limit: $0.02, rollover: 200%")).await;
+    rig.chat().await;
+    for month in 2..=7 {
+        rig.set_time(&format!("2027-{month:02}-10T00:00:00Z"));
+        rig.chat().times(2).await;
+    }
+    let rig = rig.restart().await;
+    assert_eq!(left(&rig).await, 0.01);
+}
+
+#[tokio::test]
+async fn a_call_in_flight_at_the_reset_is_not_carried_over_too() {
+    let rig = Rig::start(budget("limit: $0.10, rollover: 100%")).await;
+    let gate = Gate::default();
+    rig.provider().script([Reply::tokens(100).behind(&gate)]);
+    rig.set_time("2027-01-31T23:59:59Z");
+    let slow = rig.chat().cap(600).in_background();
+    rig.provider_has(1).await;
+    rig.pass_seconds(2);
+    assert_eq!(left(&rig).await, 0.14);
+    gate.open();
+    slow.await.unwrap();
+    assert_eq!(left(&rig).await, 0.19);
+}
+
+#[tokio::test]
+async fn each_past_period_rolls_over_on_the_terms_that_it_had() {
+    let pro = monthly("limit: $1, rollover: $5");
+    let rig = Rig::start(budget("limit: $0.10").and_plan("pro", &pro)).await;
+    let change = async |time: &str, request: &str, body| {
+        rig.set_time(time);
+        rig.administer(request, body).await
+    };
+    rig.chat().await;
+    rig.chat().user("bob").naming("plan", "pro").await;
+    // An upgrade brings nothing from the months before it.
+    change("2027-03-10T00:00:00Z", "PATCH /admin/users/ada", json!({ "plan": "pro" })).await;
+    assert_eq!(left(&rig).await, 1.0);
+    let bobs = rig.allowance().user("bob").naming("plan", "pro").await.json();
+    assert_eq!(bobs["budgets"]["monthly"]["rollover"], 1.99);
+
+    change("2027-04-10T00:00:00Z", "PUT /admin/users/ada/limits/monthly", json!({ "limit": "$2" })).await;
+    assert_eq!(left(&rig).await, 3.0);
+    change("2027-05-10T00:00:00Z", "DELETE /admin/users/ada/limits/monthly", Value::Null).await;
+    rig.change_policy(budget("limit: $0.10").and_plan("pro", &monthly("limit: $0.50, rollover: $5")));
+    follow_versions(&rig.running.accounts, &rig.running.settings).await.unwrap();
+    rig.set_time("2027-06-10T00:00:00Z");
+    assert_eq!(left(&rig).await, 1.0 + 2.0 + 0.5 + 0.5);
+
+    // A month on a plan with no rollover ends the saving.
+    rig.chat().await;
+    change("2027-06-11T00:00:00Z", "PATCH /admin/users/ada", json!({ "plan": null })).await;
+    change("2027-07-11T00:00:00Z", "PATCH /admin/users/ada", json!({ "plan": "pro" })).await;
+    assert_eq!(left(&rig).await, 0.5);
+}
+
+#[tokio::test]
+async fn a_pool_rolls_over_by_the_seat_and_grants_are_spent_after_the_carry() {
+    let rig = Rig::start(budget("limit: $0.02, per: org, per_seat: true, rollover: $0.01")).await;
+    rig.administer("PATCH /admin/orgs/acme", json!({ "seats": 3 })).await;
+    rig.administer("POST /admin/orgs/acme/grants", json!({ "budget": "monthly", "amount": "$1" })).await;
+    rig.set_time("2027-02-02T00:00:00Z");
+    rig.chat().naming("org", "acme").times(10).await;
+    let acme = rig.administer("GET /admin/orgs/acme", Value::Null).await.json();
+    assert_eq!([&acme["allowance"]["budgets"]["monthly"]["rollover"], &acme["grants"][0]["spent"]], [0.03, 0.01]);
+}
+
+#[tokio::test]
+async fn a_budget_of_price_spends_the_markup_and_shows_no_cost() {
+    let limits = "markup: 100%, budgets: { monthly: { limit: $0.10, counts: price, resets: monthly },
+        abuse: { limit: $0.90, resets: daily } }, governors: { burn: { rate: $50/hr } }";
+    let rig = Rig::start(plan(limits).and("global: { budgets: { backstop: { limit: $1 } } }")).await;
+    assert_eq!(rig.chat().await.cost(), usd("0.02"));
+    assert_eq!(statuses(&rig.chat().at_once(11).await)[3..5], [200, 402]);
+    let rig = rig.restart().await;
+    let allowance = rig.allowance().await.json();
+    assert_eq!((allowance["budgets"].as_object().unwrap().len(), &allowance["governors"]), (1, &json!({})));
+    assert_eq!(allowance["budgets"]["monthly"]["used"], 0.1);
+    assert!(rig.get("spendgate/allowance?format=text").await.text.contains("$0 of $0.10"));
+
+    let ada = shown(&rig, "ada").await;
+    assert_eq!([&ada["spend"]["cost_usd"], &ada["spend"]["price_usd"]], [0.05, 0.1]);
+    assert_eq!(ada["allowance"]["budgets"]["abuse"]["used"], 0.05);
+    let line: Value =
+        serde_json::from_str(std::fs::read_to_string(rig.site.path("cost.jsonl")).unwrap().lines().next().unwrap())
+            .unwrap();
+    assert_eq!([&line["cost_usd"], &line["price_usd"]], [0.01, 0.02]);
+}
+
+#[tokio::test]
+async fn a_cap_is_what_the_price_buys_and_a_new_markup_reprices_nothing() {
+    let marked_up = |markup| plan(&format!("markup: {markup}, {}", monthly("limit: $0.13, counts: price")));
+    let rig = Rig::start(marked_up("30%")).await;
+    rig.chat().await;
+    rig.change_policy(marked_up("17%"));
+    rig.chat().cap(5000).await;
+    assert_eq!(rig.sent_caps(), [Some(100), Some(1000)]);
+    assert_eq!(rig.budget("monthly").await["used"], 0.13);
+}
+
+#[tokio::test]
+async fn a_providers_own_statement_of_the_charge_is_marked_up() {
+    let rig = Rig::start(plan("markup: 50%")).await;
+    let usage = json!({ "prompt_tokens": 5, "completion_tokens": 100, "total_tokens": 105, "cost": 0.004 });
+    let reply = json!({ "choices": [{ "index": 0, "finish_reason": "stop" }], "usage": usage });
+    let events = format!("data: {reply}\n\ndata: [DONE]\n\n");
+    rig.provider().script([Reply::json(&reply), Reply::verbatim("text/event-stream", &events)]);
+    assert_eq!(rig.chat().await.json()["usage"]["cost"], 0.006);
+    let stream = rig.chat().stream().set("stream_options", json!({ "include_usage": true })).await;
+    assert_eq!(stream.events().pop().unwrap()["usage"]["cost"], 0.006);
+}
+
+#[tokio::test]
+async fn revoking_a_grant_takes_back_only_what_is_left() {
+    let rig = Rig::start(budget("limit: $0.01")).await;
+    let first = top_up(&rig, "ada", "monthly", "$5").await;
+    rig.chat().times(3).await;
+    top_up(&rig, "ada", "monthly", "$0.01").await;
+    rig.pass_seconds(1);
+    let revoke = format!("DELETE /admin/users/ada/grants/{}", first["id"].as_str().unwrap());
+    let revoked = rig.administer(&revoke, Value::Null).await.json();
+    assert_eq!([&revoked["spent"], &revoked["taken_back"], &revoked["balance"]], [0.02, 4.98, 0.0]);
+    assert_eq!([&revoked["created_by"], &revoked["revoked_by"]], ["admin", "admin"]);
+    assert_eq!(rig.chat().times(2).await, [200, 402]);
+
+    let rig = rig.restart().await;
+    rig.set_time("2027-02-02T00:00:00Z");
+    assert_eq!(rig.administer(&revoke, Value::Null).await.json(), revoked);
+    assert_eq!(rig.chat().times(2).await, [200, 402]);
+    let actions = rig.administer("GET /admin/audit?user=ada", Value::Null).await.json();
+    assert_eq!([&actions[0]["action"], &actions[1]["action"]], ["revoke_grant", "grant"]);
+    assert_eq!(rig.admin(&revoke.replace("ada", "bob"), Value::Null).status().await, 404);
+}
+
+#[tokio::test]
+async fn a_call_in_flight_still_draws_on_a_grant_that_is_revoked() {
+    let rig = Rig::start(budget("limit: $0")).await;
+    let (grant, gate) = (top_up(&rig, "ada", "monthly", "$1").await, Gate::default());
+    rig.provider().script([Reply::tokens(100).behind(&gate)]);
+    let slow = rig.chat().in_background();
+    rig.provider_has(1).await;
+    let revoke = format!("DELETE /admin/users/ada/grants/{}", grant["id"].as_str().unwrap());
+    let revoked = rig.administer(&revoke, Value::Null).await.json();
+    assert_eq!([&revoked["taken_back"], &revoked["held"]], [0.99, 0.01]);
+    gate.open();
+    assert_eq!(slow.await.unwrap().status, 200);
+    let grant = shown(&rig, "ada").await["grants"][0].take();
+    assert_eq!([&grant["taken_back"], &grant["held"]], [0.99, 0.0]);
+}
+
+#[tokio::test]
+async fn a_top_up_that_may_not_help_is_kept_and_says_why() {
+    let team = "budgets: { pool: { limit: $0.01, per: org }, seat: { limit: $1 } }";
+    let rig = Rig::start(budget("limit: $1").and_plan("team", team)).await;
+    let warnings = async |user, budget| top_up(&rig, user, budget, "$5").await["warnings"].to_string();
+    rig.chat().await;
+    assert_eq!(warnings("ada", "monthly").await, "[]");
+    assert!(warnings("adda", "monthly").await.contains("user `adda` had never been seen"));
+
+    rig.chat().user("bob").naming("org", "acme").naming("plan", "team").await;
+    assert!(warnings("bob", "monthly").await.contains("Top up `seat` of user `bob` or `pool` of org `acme` instead"));
+    assert!(warnings("bob", "pool").await.contains("no budget `pool` of its own"));
+    assert!(warnings("bob", "seat").await.contains("`pool` of org `acme`, which is spent"));
+    rig.administer("PATCH /admin/users/ada", json!({ "blocked": true })).await;
+    assert!(warnings("ada", "monthly").await.contains("user `ada` is blocked"));
+}
+
+#[tokio::test]
+async fn users_show_has_the_spend_and_the_balance() {
+    let mut site = Site::new(budget("limit: $0.02"), json!({})).await;
+    let server = site.serve().await;
+    let granted = site.run("users grant ada --budget monthly --amount $5 --idempotency-key order-1");
+    assert!(granted.stderr.contains("never been seen"), "{granted:?}");
+    eventually("the grant to bind", async || server.budget("monthly").await["remaining"] == 5.02).await;
+    server.chat().times(3).await;
+    let ada = || serde_json::from_str::<Value>(&site.run("users show ada --format json").stdout).unwrap();
+    eventually("the calls to show", async || ada()["spend"]["cost_usd"] == 0.03).await;
+    assert_eq!([&ada()["allowance"]["budgets"]["monthly"]["remaining"], &ada()["grants"][0]["balance"]], [4.99, 4.99]);
+    let table = site.run("users show ada").stdout;
+    assert!(table.contains("$0.03") && table.contains("4.99"), "{table}");
+    assert!(site.run("users revoke-grant ada order-1").stdout.contains("4.99"));
+}

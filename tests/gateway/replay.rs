@@ -242,3 +242,39 @@ async fn keys_that_share_a_name_keep_their_own_lists_of_models() {
     }
     assert_eq!(assert_reproduced(&rig, "").await["proposed"]["degraded"], 2);
 }
+
+#[tokio::test]
+async fn rollover_departments_markups_and_revoked_grants_are_reproduced() {
+    let own = "markup: 50%, budgets: { daily: { limit: $0.06, counts: price, resets: daily, rollover: $0.08 } }";
+    let department = "budgets: { pool: { limit: $0.07, per: org, resets: daily, rollover: 100% } }";
+    let richer = "budgets: { daily: { limit: $0.08, resets: daily, rollover: 50% } }";
+    let rig = Rig::start(plan(own).and_plan("department", department).and_plan("pro", richer)).await;
+    rig.administer("PATCH /admin/orgs/top", json!({ "plan": "department" })).await;
+    let (mut random, mut grant) = (fastrand::Rng::with_seed(3), None);
+    for turn in 0..240 {
+        rig.pass_seconds(if random.u8(..16) == 0 { random.u64(1..3) * 86_400 } else { 1 });
+        let (user, team) = [("ada", "search"), ("bob", "ads"), ("cy", "sales")][random.usize(..3)];
+        let (request, body) = match turn % 24 {
+            3 => (format!("PATCH /admin/orgs/{team}"), json!({ "parent": (random.u8(..4) > 0).then_some("top") })),
+            9 => (format!("PATCH /admin/users/{user}"), json!({ "plan": random.bool().then_some("pro") })),
+            13 => ("POST /admin/orgs/top/grants".to_owned(), json!({ "budget": "pool", "amount": "$0.03" })),
+            20 => (format!("DELETE /admin/orgs/top/grants/{}", grant.take().unwrap()), Value::Null),
+            _ => {
+                rig.chat().user(user).naming("org", team).cap(random.u64(50..200)).await;
+                continue;
+            }
+        };
+        let answer = rig.administer(&request, body).await.json();
+        grant = grant.or(answer["id"].as_str().filter(|_| request.starts_with("POST")).map(str::to_owned));
+    }
+    for flags in ["", "--from 2027-01-25"] {
+        let replay = assert_reproduced(&rig, flags).await;
+        assert!(["served", "refused"].iter().all(|fate| replay["actual"][fate].as_u64() > Some(10)), "{replay:#}");
+    }
+    // Without the rollovers, more is refused.
+    let text = std::fs::read_to_string(rig.site.path("policy.yaml")).unwrap();
+    std::fs::write(rig.site.path("draft.yaml"), text.replace("rollover: $0.08", "rollover: $0").replace("100%", "0%"))
+        .unwrap();
+    let replay = rig.ask("replay --policy draft.yaml").await;
+    assert!(replay["proposed"]["refused"].as_u64() > replay["actual"]["refused"].as_u64(), "{replay:#}");
+}

@@ -1,6 +1,6 @@
 //! Checks the first two promises against what the provider really billed.
 //!
-//! 1. **The worst case is a number.** No budget's bill passes its limit, grants and overdraft. Three things widen that,
+//! 1. **The worst case is a number.** No budget's bill passes its limit, carry, grants and overdraft. Three things widen that,
 //!    each as `spendgate check` says: the outage allowance, `unsynced_limit` for each replica that is lost together with
 //!    the store, and calls that such a replica admitted while SQL was away as well.
 //! 2. **People pay what was billed, and can spend what they have.** SQL has each call once, at its bill or else at its
@@ -13,11 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use spendgate::events::{Attribution, Event, Outcome, Settlement};
 use spendgate::limits::{EffectiveBudget, EffectiveLimits, LimitUsage};
 use spendgate::policy::{Measure, Percent};
-use spendgate::types::{Money, RowId};
+use spendgate::types::{Money, RowId, Subject};
 use tokio::time::Instant;
 
 use crate::process::Process;
-use crate::world::World;
+use crate::world::{START, World};
 
 #[derive(Default)]
 pub struct Auditor {
@@ -29,6 +29,8 @@ pub struct Auditor {
     lost_with_store: i64,
     /// The events in SQL that have been checked.
     checked: BTreeSet<RowId>,
+    /// The most that any call found to have rolled over for each subject.
+    carries: BTreeMap<Subject, i64>,
 }
 
 /// A call or a spend of credits that was offered to the counters.
@@ -161,12 +163,14 @@ pub fn note_bill_of(world: &mut World, process: &Process, event: &Event, bill: i
     }
 }
 
-fn size(budget: &EffectiveBudget) -> i64 {
-    budget.limit + budget.grants.iter().map(|grant| grant.amount).sum::<i64>()
+fn size(world: &World, budget: &EffectiveBudget) -> i64 {
+    let carried =
+        world.auditor.carries.get(&budget.subject).filter(|_| budget.most_carried > 0 && budget.window.start > START);
+    budget.own_limit() + carried.unwrap_or(&0) + budget.grants.iter().map(|grant| grant.amount).sum::<i64>()
 }
 
 fn unsynced_limit(world: &World, budget: &EffectiveBudget) -> i64 {
-    world.settings.unsynced_limit.unwrap_or(Percent::new(0)).of(size(budget))
+    world.settings.unsynced_limit.unwrap_or(Percent::new(0)).of(size(world, budget))
 }
 
 fn check_ceiling(world: &mut World, budget: &EffectiveBudget) {
@@ -174,7 +178,8 @@ fn check_ceiling(world: &mut World, budget: &EffectiveBudget) {
     let calls = world.auditor.calls.iter().filter(|(id, call)| call.counts_in(**id, budget));
     let bounded = calls.filter(|(_, call)| !(call.is_on_allowance || call.was_database_away && lost > 0));
     let bill: i64 = bounded.filter_map(|(_, call)| call.bill).sum();
-    let most = size(budget) + budget.rule.overdraft.of(size(budget)) + lost * unsynced_limit(world, budget);
+    let most =
+        size(world, budget) + budget.rule.overdraft.of(size(world, budget)) + lost * unsynced_limit(world, budget);
     if bill > most {
         world
             .auditor
@@ -223,6 +228,9 @@ pub fn check_step(world: &mut World) {
         if !is_right {
             world.auditor.fail(format!("a call that was billed {bill:?} is booked at {cost}, with {at_risk} at risk"));
         }
+        if event.draws().iter().any(|draw| draw.parent.is_some()) {
+            world.note("draw on a department's grant", ());
+        }
         if id != event.id() {
             world.note(if bill.is_some() { "correction" } else { "refund" }, cost);
         }
@@ -246,13 +254,32 @@ pub fn closed_calls(world: &World) -> ClosedCalls {
     closed.map(|(id, (amounts, is_estimate))| (id, (amounts.iter().sum(), is_estimate))).collect()
 }
 
+/// The least and the most that a budget can have spent, at risk and held.
+fn spent_or_held(world: &World, budget: &EffectiveBudget, closed: &ClosedCalls) -> [i64; 2] {
+    let calls = world.auditor.calls.iter().filter(|(id, call)| call.counts_in(**id, budget));
+    let most = calls.clone().map(|(id, call)| closed.get(id).map_or(call.worst, |closed| closed.0)).sum();
+    [calls.filter_map(|(id, _)| closed.get(id)).filter(|closed| !closed.1).map(|closed| closed.0).sum(), most]
+}
+
+/// What rolls over is what the period before left, within the rollover's bound.
+pub fn check_carry(world: &mut World, budget: &EffectiveBudget, before: &EffectiveBudget, closed: &ClosedCalls) {
+    let bound = budget.rule.rollover.of(budget.rule.limit);
+    let [most, least] = spent_or_held(world, before, closed).map(|spent| (budget.rule.limit - spent).clamp(0, bound));
+    if !(least..=most).contains(&budget.carried) {
+        let (subject, carried) = (&budget.subject, budget.carried);
+        world.auditor.fail(format!("{subject:?} carries {carried}, and left from {least} to {most}"));
+    }
+    if (1..bound).contains(&budget.carried) {
+        world.note("partial carry", ());
+    }
+    let highest = world.auditor.carries.entry(budget.subject.clone()).or_default();
+    *highest = budget.carried.max(*highest);
+}
+
 /// A reading that began when these calls were closed shows what they cost, and beyond that at most the others' holds.
 pub fn check_reading(world: &mut World, limits: &EffectiveLimits, usage: &LimitUsage, closed: &ClosedCalls) {
     for (budget, usage) in limits.with_usage(usage) {
-        let calls = world.auditor.calls.iter().filter(|(id, call)| call.counts_in(**id, budget));
-        let most: i64 = calls.clone().map(|(id, call)| closed.get(id).map_or(call.worst, |closed| closed.0)).sum();
-        let least: i64 =
-            calls.filter_map(|(id, _)| closed.get(id)).filter(|closed| !closed.1).map(|closed| closed.0).sum();
+        let [least, most] = spent_or_held(world, budget, closed);
         // With grants, `held` has other periods' holds too.
         let shown = usage.used + usage.at_risk + if budget.grants.is_empty() { usage.held } else { 0 };
         if !(least..=most).contains(&shown) {

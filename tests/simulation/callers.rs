@@ -8,10 +8,10 @@ use spendgate::events::{
 };
 use spendgate::facts::{Batching, CallFacts};
 use spendgate::limits::{
-    Admission, Caller, DecisionInput, EffectiveLimits, Ending, LimitUsage, Purpose, Verdict, apportion, charge, decide,
-    decide_credit, earmark,
+    Admission, Caller, Carry, DecisionInput, EffectiveLimits, Ending, LimitUsage, LookBack, Parent, PastTerms, Purpose,
+    Verdict, apportion, charge, decide, decide_credit, earmark,
 };
-use spendgate::policy::Policy;
+use spendgate::policy::{Percent, Policy};
 use spendgate::pricing::{Catalogue, Model, Per, Prices, Rate};
 use spendgate::types::{Account, Grant, Money, Name, RowId, Time, Unit, Usage};
 use spendgate::vendors::BatchApi;
@@ -19,7 +19,7 @@ use tokio::time::sleep;
 
 use crate::auditor;
 use crate::process::Process;
-use crate::world::World;
+use crate::world::{START, World};
 
 pub const CENT: i64 = 10_000_000;
 
@@ -31,21 +31,55 @@ static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     Catalogue::new([Model { prices, max_output_tokens, batch_api, ..Model::new("m".into(), "p".into()) }], |_| true)
 });
 
-/// Users come in pairs that share an org. Every third has a grant.
+/// Users come in pairs that share an org, and two orgs share a department, which is under a division of its own. Every
+/// third user has a grant, and so has every second department.
 pub fn caller(policy: &Policy, user: usize) -> Caller {
-    let (id, budget) = (format!("grant{user}").into(), "daily".into());
-    let grant = Grant { id, budget, amount: 6 * CENT, unit: Unit::Usd, expires_at: None, revoked_at: None };
-    let account = Account { grants: Vec::from_iter(user.is_multiple_of(3).then_some(grant)), ..Account::default() };
-    Caller {
+    let account = |plan: Option<&str>, grant: Option<(String, &str)>| {
+        let grant = grant.map(|(id, budget)| {
+            let (id, budget) = (id.into(), budget.into());
+            Grant { id, budget, amount: 6 * CENT, unit: Unit::Usd, expires_at: None, revoked_at: None }
+        });
+        Arc::new(Account { plan: plan.map(Name::from), grants: Vec::from_iter(grant), ..Account::default() })
+    };
+    let department = user / 4;
+    let of_department = department.is_multiple_of(2).then(|| (format!("funding{department}"), "pool"));
+    let mut caller = Caller {
         user: Some(format!("user{user}").into()),
         org: Some(format!("org{}", user / 2).into()),
-        user_account: Some(Arc::new(account)),
+        user_account: Some(account(None, user.is_multiple_of(3).then(|| (format!("grant{user}"), "daily")))),
+        parents: vec![
+            Parent {
+                name: format!("department{department}").into(),
+                account: account(Some("department"), of_department),
+            },
+            Parent { name: format!("division{department}").into(), account: account(None, None) },
+        ],
         ..Caller::on_plan(policy.default_plan.clone())
-    }
+    };
+    caller.choose_plan(policy, None);
+    caller
 }
 
 fn attribution(caller: &Caller) -> Attribution {
-    Attribution { user: caller.user.clone(), org: caller.org.clone(), task: Some("default".into()), ..<_>::default() }
+    let mut who = Attribution { task: Some("default".into()), ..<_>::default() };
+    caller.attribute(&mut who);
+    who
+}
+
+/// Adds what has rolled over, as the meter does. Everyone was first seen when the run began.
+async fn carry_over(process: &Process, policy: &Policy, caller: &Caller, limits: &mut EffectiveLimits) -> Option<()> {
+    let (policy, now) = (caller.policy_in(policy), limits.now);
+    for budget in limits.budgets.iter_mut().filter(|budget| budget.most_carried > 0) {
+        let mut look_back = LookBack::new(budget, START);
+        let Some(period) = look_back.next_period(policy) else { continue };
+        let terms = PastTerms { caller, user: <_>::default(), org: <_>::default() }.of(period, policy, None);
+        look_back.add(terms.as_ref(), 0);
+        let closed = auditor::closed_calls(&process.link.world.lock());
+        let last = process.replica.read(&budget.last_period(policy)).await.ok()?;
+        budget.carry(Carry::new(look_back.last_allowance(), &last, budget, now).unspent);
+        auditor::check_carry(&mut process.link.world.lock(), budget, &budget.in_period_before(policy), &closed);
+    }
+    Some(())
 }
 
 pub fn limits_of_call(policy: &Policy, user: usize, now: Time) -> EffectiveLimits {
@@ -129,11 +163,18 @@ pub async fn admit_line(
 ) -> Option<HeldCall> {
     let (policy, id) = (process.link.world.lock().policy.clone(), process.clock.new_id());
     let mut limits = limits_of_call(&policy, user, id.time());
+    let caller = caller(&policy, user);
+    carry_over(process, &policy, &caller, &mut limits).await?;
+    // The auditor wants the plan's own limits, with no slot spared.
+    let own_limits = limits.clone();
+    if !std::ptr::eq(caller.policy_in(&policy), &*policy) {
+        process.link.world.lock().note("call on trial", ());
+    }
     if batching.is_line() {
         limits.spare_a_slot(&policy);
     }
     let facts = CallFacts { model: "m".into(), cap, n: 1, batching, ..CallFacts::default() };
-    let who = attribution(&caller(&policy, user));
+    let who = attribution(&caller);
     let hold = |usage: &LimitUsage| {
         let admission = admission(&policy, &facts, &limits, usage)?;
         let (model, cap) = (Some("m".into()), admission.edits.cap);
@@ -151,9 +192,7 @@ pub async fn admit_line(
         Some((Event::Hold(hold.clone()), (hold, admission)))
     };
     let (hold, admission) = decide_and_commit(process, &limits, hold).await?;
-    // The auditor wants the plan's own limits, with no slot spared.
-    let limits = limits_of_call(&policy, user, id.time());
-    Some(HeldCall { hold, limits, admission, facts })
+    Some(HeldCall { hold, limits: own_limits, admission, facts })
 }
 
 fn admission(policy: &Policy, facts: &CallFacts, limits: &EffectiveLimits, usage: &LimitUsage) -> Option<Admission> {
@@ -231,9 +270,16 @@ pub async fn spend_credit(process: Arc<Process>, user: usize, key: Option<Name>)
     }
 }
 
-/// A policy with budgets in three scopes, so that calls meet on counters, and with every other kind of limit.
+/// Half of the runs have a second policy on trial, for a share of the divisions.
 pub fn policy(random: &mut fastrand::Rng) -> Policy {
+    let (standing, tried) = (random_policy(random), random_policy(random));
+    if random.bool() { standing.with_trial(&tried, Percent::new(random.u16(1..100))) } else { standing }
+}
+
+/// It has budgets in three scopes, so that calls meet on counters, and every other kind of limit.
+fn random_policy(random: &mut fastrand::Rng) -> Policy {
     let overdraft = if random.bool() { "0%" } else { "$0.02" };
+    let (rollover, department) = (random.choice(["0%", "50%", "$0.05"]).unwrap(), random.u32(12..40));
     let (daily, pool, global) = (random.u32(4..16), random.u32(10..30), random.u32(30..99));
     let text = format!(
         "credits: {{ page: {{}} }}
@@ -242,11 +288,15 @@ global: {{ budgets: {{ backstop: {{ limit: $0.{global}, resets: daily }} }} }}
 plans:
   plan:
     budgets:
-      daily: {{ limit: $0.{daily:02}, resets: daily, overdraft: {overdraft}, degrade: [{{ at: 50%, max_tokens: 800 }}] }}
+      daily: {{ limit: $0.{daily:02}, resets: daily, overdraft: {overdraft}, rollover: {rollover},
+        degrade: [{{ at: 50%, max_tokens: 800 }}] }}
       pool: {{ limit: $0.{pool}, per: org, overdraft: 0% }}
       pages: {{ counts: page, limit: 3 }}
     governors: {{ rate: {{ rate: 2 requests/s, burst: 8 }} }}
-    concurrency: {{ workers: {{ limit: 6, per: org }} }}"
+    concurrency: {{ workers: {{ limit: 6, per: org }} }}
+  department:
+    budgets: {{ pool: {{ limit: $0.{department}, per: org, overdraft: 0% }} }}
+    concurrency: {{ workers: {{ limit: 7, per: org }} }}"
     );
     Policy::parse(&text).unwrap()
 }

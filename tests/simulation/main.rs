@@ -56,7 +56,8 @@ fn every_seed_keeps_the_promises() {
     let rare = ["correction", "refund", "on the allowance", "written through", "lost with the store", "late delivery"];
     let of_batches =
         ["slice taken over", "slice found", "orphan hold", "line expired at the vendor", "plain line sent again"];
-    for what in rare.into_iter().chain(of_batches).filter(|_| reports.len() >= 200) {
+    let of_accounts = ["partial carry", "draw on a department's grant", "call on trial"];
+    for what in rare.into_iter().chain(of_batches).chain(of_accounts).filter(|_| reports.len() >= 200) {
         assert!(seen.contains_key(what), "no seed had: {what}");
     }
 }

@@ -104,9 +104,16 @@ fn schedules_are_shown_as_written() {
 }
 
 #[test]
+fn a_bare_word_means_the_first_day() {
+    let written = ["weekly", "Monthly", "quarterly", "semiannual", "yearly"];
+    let meant = written.map(|word| word.parse::<Schedule>().unwrap().to_string());
+    assert_eq!(meant, ["weekly:mon", "monthly:1", "quarterly:1", "semiannual:1-1", "yearly:1-1"]);
+}
+
+#[test]
 fn impossible_schedules_are_refused() {
     for (text, reason) in [
-        ("monthly", "did you mean `monthly:1`?"),
+        ("montly:1", "did you mean `monthly:1`?"),
         ("fortnightly", "weekly:mon"),
         ("monthly:32", "from 1 to 31"),
         ("monthly:0", "from 1 to 31"),

@@ -1,1 +1,0 @@
-//! Publishing a policy, and rolling it back.
