@@ -1,10 +1,10 @@
-//! What deciding, holding and settling one call costs under one limit and under six: `cargo bench --bench limits`.
+//! What identifying, deciding, holding and settling one call costs under several policies: `cargo bench --bench limits`.
 #![allow(clippy::unwrap_used)]
 
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use spendgate::accounts::Accounts;
+use spendgate::accounts::{Accounts, Customer, CustomerKind, CustomerPatch, update_customer};
 use spendgate::config::{LiveSettings, SecretHash, Settings};
 use spendgate::db::Db;
 use spendgate::dialect::Request;
@@ -38,17 +38,33 @@ plans:
       rate: { rate: 100M requests/s }
       tokens: { rate: 100000M tokens/s }
     concurrency: { workers: { limit: 4, per: org } }";
+/// Each level of org has a budget and a governor.
+const POOLS: &str = "
+default_plan: pro
+plans:
+  pro:
+    budgets: { pool: { limit: $1000000, per: org, resets: monthly } }
+    governors: { rate: { rate: 100M requests/s, per: org } }";
+const ROLLOVER: &str = "
+default_plan: pro
+plans: { pro: { budgets: { monthly: { limit: $1000000, resets: monthly, rollover: 50% } } } }";
 const BODY: &str = r#"{"model":"gpt-6-luna","max_tokens":300,"messages":[{"role":"user","content":"Hello"}]}"#;
 /// Rows go to SQL between batches, outside the timing.
 const CALLS_PER_BATCH: u64 = 5000;
 
-async fn time_calls(policy: &str, calls: u64) -> Duration {
+async fn time_calls(policy: &str, levels: usize, calls: u64) -> Duration {
     let folder = tempfile::tempdir().unwrap();
     let (settings, clock) = (Settings::from_text(CONFIG, policy, folder.path()).unwrap(), Clock::system());
     let db = Db::open(&settings.config).await.unwrap();
     let accounts = Accounts::open(db.clone(), clock.clone()).await.unwrap();
+    for level in 0..levels {
+        let org = Customer::new(CustomerKind::Org, &format!("org{level}")).unwrap();
+        let parent = (level + 1 < levels).then(|| format!("org{}", level + 1));
+        let patch = CustomerPatch { plan: Some(Some("pro".into())), parent: Some(parent), ..<_>::default() };
+        update_customer(&accounts, "bench", &settings.policy, &org, patch).await.unwrap();
+    }
     let meter = Meter::open(db, accounts, &settings.config, clock, &Handle::current()).await.unwrap();
-    let named = CallerLabels { user: Some("ada".into()), org: Some("acme".into()), ..CallerLabels::default() };
+    let named = CallerLabels { user: Some("ada".into()), org: Some("org0".into()), ..CallerLabels::default() };
     let live = LiveSettings::new(settings);
     let settings = live.current();
     let (key, credential) =
@@ -56,11 +72,17 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
             .await
             .unwrap()
             .unwrap();
-    let caller = meter.identifier.identify(&settings.policy, key, &named, &"".into()).await.unwrap();
+    let identify = async || meter.identifier.identify(&settings.policy, key.clone(), &named, &"".into()).await.unwrap();
     let task = settings.policy.tasks["default"].clone();
     let request = Request::read(Route::Chat, BODY.into()).unwrap();
     let asked = AdmissionRequest {
-        identity: &Identity { caller: caller.clone(), task, credential, named, settings: settings.clone() },
+        identity: &Identity {
+            caller: identify().await,
+            task,
+            credential,
+            named: named.clone(),
+            settings: settings.clone(),
+        },
         live: &live,
         request: &request,
         model: &settings.config.catalogue.get("gpt-6-luna").unwrap(),
@@ -78,8 +100,7 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
     for call in 0..=calls {
         let start = Instant::now();
         let mut draft = CallDraft::default();
-        let who = &mut draft.call_mut().who;
-        (who.user, who.org) = (caller.user.clone(), caller.org.clone());
+        identify().await.attribute(&mut draft.call_mut().who);
         let progress = PendingAdmission::new(&meter, asked).advance(request.facts(), &[], &mut draft).await.unwrap();
         let Progress::Admitted(hold, _) = progress else { panic!("the call needed a count") };
         hold.settle(draft.to_settlement(Charge { cost: Money::from_nanodollars(1), ..Charge::default() })).await;
@@ -93,9 +114,16 @@ async fn time_calls(policy: &str, calls: u64) -> Duration {
 
 fn limits(criterion: &mut Criterion) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    for (name, policy) in [("one limit", ONE), ("six limits", SIX)] {
-        criterion
-            .bench_function(name, |bencher| bencher.iter_custom(|calls| runtime.block_on(time_calls(policy, calls))));
+    for (name, policy, levels) in [
+        ("one limit", ONE, 0),
+        ("one limit with a rollover", ROLLOVER, 0),
+        ("six limits", SIX, 0),
+        ("one level of org", POOLS, 1),
+        ("five levels of org", POOLS, 5),
+    ] {
+        criterion.bench_function(name, |bencher| {
+            bencher.iter_custom(|calls| runtime.block_on(time_calls(policy, levels, calls)))
+        });
     }
 }
 

@@ -78,7 +78,11 @@ impl Carries {
         now: Time,
     ) -> Result<i64, StoreError> {
         let subject = &budget.subject;
-        let mut look_back = LookBack::new(budget, accounts.first_seen(subject, now).await?);
+        let first_seen = accounts.first_seen(subject, now).await?;
+        if budget.window.start <= first_seen {
+            return Ok(0);
+        }
+        let mut look_back = LookBack::new(budget, first_seen);
         usage.catch_up(subject, budget.window.start).await?;
         let (mut sql, [user, org]) = (usage.db().pool().acquire().await?, account_holders(budget, caller));
         let user = past_terms(&mut sql, Scope::User, user).await?;

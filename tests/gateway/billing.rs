@@ -222,3 +222,48 @@ async fn users_show_has_the_spend_and_the_balance() {
     assert!(table.contains("$0.03") && table.contains("4.99"), "{table}");
     assert!(site.run("users revoke-grant ada order-1").stdout.contains("4.99"));
 }
+
+#[tokio::test]
+#[ignore = "needs `python3`"]
+async fn the_recipe_in_the_docs_follows_a_billing_webhook() {
+    const DOCS: &str = include_str!("../../docs/billing.md");
+    const TOKEN: &str = "billing-0123456789abcdef";
+    let tokens = json!([{ "name": "stripe", "secret": TOKEN, "role": "billing" }]);
+    let site = Site::new(roomy(), json!({ "admin": { "tokens": tokens } })).await;
+    std::fs::write(site.path("policy.yaml"), between(DOCS, "```yaml\n", "```")).unwrap();
+    let rig = Rig::open(site, spendgate::telemetry::Clock::manual(time("2027-01-15T12:00:00Z"))).await;
+    let send = async |kind: &str, mut object: Value| {
+        object["metadata"] = json!({ "user": "ada/1" });
+        let program = format!("{}\nhandle(json.loads(os.environ['EVENT']))", between(DOCS, "```python\n", "```"));
+        let mut python = std::process::Command::new("python3");
+        python.args(["-c", &program]).env("EVENT", json!({ "type": kind, "data": { "object": object } }).to_string());
+        python.env("SPENDGATE_ADMIN_URL", format!("http://{}", rig.admin_address)).env("no_proxy", "*");
+        python.env("SPENDGATE_BILLING_TOKEN", TOKEN);
+        let finished = tokio::task::spawn_blocking(move || run(&mut python)).await.unwrap();
+        assert_eq!(finished.code, Some(0), "{finished:?}");
+        finished.stdout
+    };
+    let monthly = async || rig.allowance().user("ada/1").await.json()["budgets"]["monthly"].take();
+    let subscription = |status| {
+        let items = json!({ "data": [{ "price": { "lookup_key": "pro" } }] });
+        json!({ "status": status, "billing_cycle_anchor": 1_799_573_400, "items": items })
+    };
+
+    send("customer.subscription.created", subscription("active")).await;
+    assert_eq!(time_in(&monthly().await["resets_at"]), time("2027-02-10T09:30:00Z"));
+    let paid = json!({ "mode": "payment", "payment_status": "paid", "amount_subtotal": 505, "payment_intent": "pi_1" });
+    for _ in 0..2 {
+        assert_eq!(send("checkout.session.completed", paid.clone()).await, "");
+    }
+    assert_eq!(monthly().await["remaining"], 20.05);
+    assert_eq!(rig.chat().user("ada/1").cap(10_000).times(12).await, [200; 12]);
+
+    let refund = |payment| json!({ "refunded": true, "payment_intent": payment });
+    for _ in 0..2 {
+        assert_eq!(send("charge.refunded", refund("pi_1")).await, "took back $4.45; $0.6 had been spent\n");
+    }
+    assert_eq!(send("charge.refunded", refund("pi_of_a_subscription")).await, "");
+    assert_eq!(monthly().await["remaining"], 0);
+    send("customer.subscription.deleted", subscription("canceled")).await;
+    assert_eq!(monthly().await["limit"], 0.5);
+}
