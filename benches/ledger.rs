@@ -15,7 +15,7 @@ use spendgate::config::{CostLog, Settings};
 use spendgate::db::Db;
 use spendgate::events::{Outcome, RequestRecord, Row, UsageSource};
 use spendgate::facts::CallFacts;
-use spendgate::insight::{Field, History, View, read_window};
+use spendgate::insight::{Field, Filter, History, Timeframe, View, read_window};
 use spendgate::ledger::{Ledger, PeriodStarts};
 use spendgate::policy::time_zone;
 use spendgate::simulator::loopback_client;
@@ -30,6 +30,24 @@ const USERS: u64 = 10_000;
 /// Every row falls in the month that is reported on, which is the worst case.
 const MONTH: [&str; 2] = ["2026-01", "2026-02"];
 const ROWS_PER_FLUSH: u64 = 20_000;
+
+/// Each is `by`, `where`, `from`, `tz`, and whether to compare. They are asked at the end of the month.
+const QUESTIONS: [(&str, &str, &str, &str, bool); 14] = [
+    ("org", "", "2026-01", "UTC", false),
+    ("policy", "", "2026-01", "UTC", false),
+    ("user", "model=small", "2026-01", "UTC", false),
+    ("user", "org=department-3", "2026-01", "UTC", false),
+    ("user", "", "7days", "UTC", true),
+    ("model", "", "2026-01", "UTC", true),
+    ("hour,model", "", "2026-01", "UTC", false),
+    ("hour,model", "", "2026-01", "Asia/Kolkata", false),
+    ("hour", "user=user-0", "2026-01", "Asia/Kolkata", false),
+    ("hour", "org=org-0", "2026-01", "UTC", false),
+    ("hour", "org=department-3", "2026-01", "UTC", false),
+    ("hour,user", "", "today", "UTC", false),
+    ("hour,user", "org=org-0", "yesterday", "UTC", false),
+    ("hour,model", "user=user-0", "7days", "UTC", false),
+];
 
 const CONFIG: &str = "
 listen: 127.0.0.1:0
@@ -75,12 +93,29 @@ async fn main() -> anyhow::Result<()> {
     let abroad = History { zone: time_zone("America/New_York").map_err(anyhow::Error::msg)?, ..all.clone() };
     timed("by month and user, in New York", abroad.report(&[Field::Month, Field::USER])).await?;
     timed("the month by day and model", month.report(&[Field::Day, Field::MODEL])).await?;
+    for question in QUESTIONS {
+        ask(&all, question, month.window.end - Duration::from_secs(1)).await?;
+    }
     for &view in View::value_variants() {
         timed(&format!("the view {view:?}"), month.view(view)).await?;
     }
     let seconds = timed("a replay", all.replay(&all.settings, &|_, _| {})).await?;
     println!("that is {:.0} rows a second", rows as f64 / seconds);
     serve(set_up(&folder)?, month.window.end - Duration::from_secs(1)).await
+}
+
+async fn ask(all: &History, question: (&str, &str, &str, &str, bool), now: Time) -> anyhow::Result<()> {
+    let (by, test, from, zone, is_compared) = question;
+    let read = || {
+        let timeframe = Timeframe::read(Some(from), None, time_zone(zone)?, now)?;
+        let before = is_compared.then(|| timeframe.period_before()).transpose()?;
+        let filter = Filter::read(&Vec::from_iter(test.split_whitespace()))?;
+        Ok::<_, String>((History { filter, ..all.during(&timeframe) }, Field::list(by)?, before))
+    };
+    let (history, fields, before) = read().map_err(anyhow::Error::msg)?;
+    let (test, compare) = (if test.is_empty() { "all" } else { test }, if is_compared { ", compared" } else { "" });
+    let what = format!("by {by} for {test}, from {from} in {zone}{compare}");
+    Ok(timed(&what, history.compare(&fields, before.as_ref())).await.map(drop)?)
 }
 
 async fn serve(settings: Settings, now: Time) -> anyhow::Result<()> {
@@ -125,7 +160,8 @@ async fn fill(History { db, settings, window, .. }: &History, rows: u64) -> anyh
     ledger.close().await
 }
 
-/// A few users make most calls. One call in twenty is degraded, and one in fifty refused.
+/// A few users make most calls. One call in twenty is degraded, and one in fifty refused. A third of
+/// the users are in an org, and each org is in one of ten departments.
 fn synthetic_row(time: Time, number: u64, random: &mut fastrand::Rng) -> Row {
     let user = (random.f64().powi(3) * USERS as f64) as u64;
     let (input_tokens, output_tokens) = (random.u64(50..3000), random.u64(20..600));
@@ -137,6 +173,7 @@ fn synthetic_row(time: Time, number: u64, random: &mut fastrand::Rng) -> Row {
         key: Some("web".into()),
         user: Some(format_compact!("user-{user}")),
         org: user.is_multiple_of(3).then(|| format_compact!("org-{}", user / 30)),
+        parents: Vec::from_iter(user.is_multiple_of(3).then(|| format_compact!("department-{}", user / 30 % 10))),
         plan: Some(if user.is_multiple_of(5) { "pro" } else { "free" }.into()),
         task: Some(if random.bool() { "chat" } else { "search" }.into()),
         route: "chat".into(),

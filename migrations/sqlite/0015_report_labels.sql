@@ -99,3 +99,7 @@ WITH hours AS (
     )
 )
 SELECT DISTINCT time, version FROM last_calls WHERE version IS NOT NULL;
+-- Where no row was left to tell, the last policy in force is the best that is known.
+INSERT INTO policies_before_upgrade (time, version)
+SELECT time, version FROM rollups_upgrade, policies WHERE NOT EXISTS (SELECT 1 FROM policies_before_upgrade)
+ORDER BY turn DESC, version LIMIT 1;

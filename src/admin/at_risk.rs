@@ -14,7 +14,7 @@ use super::extract::{JsonBody, QueryString};
 use super::{AdminState, ApiError, paging};
 use crate::accounts::{self, AdjustmentStatus, PageRequest, Release, check_risk_query};
 use crate::db::DbError;
-use crate::insight::{CallAtRisk, aside, calls_at_risk, read_window};
+use crate::insight::{CallAtRisk, Timeframe, aside, calls_at_risk};
 use crate::ledger::{RiskQuery, RiskReader};
 use crate::meter::release_risk;
 use crate::policy::time_zone;
@@ -49,9 +49,9 @@ pub(super) struct AtRiskQuery {
 #[serde(deny_unknown_fields)]
 pub(super) struct NewRelease {
     /// Calls admitted from this date or time on.
-    from: Option<String>,
+    from: Option<TextOrSeconds>,
     /// Up to this date or time, which is left out.
-    to: Option<String>,
+    to: Option<TextOrSeconds>,
     /// The time zone of times with no offset. The default is the policy's.
     tz: Option<String>,
     /// Only calls to this provider.
@@ -62,9 +62,26 @@ pub(super) struct NewRelease {
     reason: Option<String>,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a time as text, or Unix seconds")]
+enum TextOrSeconds {
+    Text(String),
+    Seconds(f64),
+}
+
+impl TextOrSeconds {
+    fn into_text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Seconds(seconds) => seconds.to_string(),
+        }
+    }
+}
+
 fn read_query(state: &AdminState, [from, to, tz, provider, user]: [Option<String>; 5]) -> Result<RiskQuery, ApiError> {
     let zone = tz.as_deref().map_or_else(|| Ok(state.settings.current().policy.timezone.clone()), time_zone);
-    let window = zone.and_then(|zone| read_window(from.as_deref(), to.as_deref(), &zone)).map_err(ApiError::invalid)?;
+    let timeframe = zone.and_then(|zone| Timeframe::read(from.as_deref(), to.as_deref(), zone, state.clock.now()));
+    let window = timeframe.map_err(ApiError::invalid)?.window;
     Ok(RiskQuery { window, provider: provider.map(Name::from), user: user.map(Name::from) })
 }
 
@@ -106,6 +123,7 @@ pub(super) async fn release(
             "this route takes `from`, `to`, `provider` and `user` in its body, not its query",
         ));
     }
+    let [from, to] = [from, to].map(|time| time.map(TextOrSeconds::into_text));
     let query = read_query(&state, [from, to, tz, provider, user])?;
     let queued = accounts::queue_release(&state.accounts, caller.name(), &query, reason.as_deref()).await?;
     // A task of its own lets the release go on if the caller leaves. After a failure, `serve` logs it and tries again.

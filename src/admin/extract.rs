@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use url::form_urlencoded;
 
 use super::ApiError;
 use crate::accounts::{Customer, CustomerKind};
@@ -54,8 +56,28 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for QueryString<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         refuse_nul(parts)?;
-        Query::try_from_uri(&parts.uri).map(|Query(value)| Self(value)).map_err(|error| refusal("query", &error))
+        read_query(&parts.uri).map(Self)
     }
+}
+
+/// A query string in which `where` may repeat: its other parameters, and the values of that one.
+pub(super) struct FilteredQuery<T>(pub T, pub Vec<String>);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for FilteredQuery<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let QueryString(pairs) = QueryString::<Vec<(String, String)>>::from_request_parts(parts, state).await?;
+        let (tests, others): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(name, _)| name == "where");
+        let others = form_urlencoded::Serializer::new(String::new()).extend_pairs(others).finish();
+        let others =
+            format!("/?{others}").parse().map_err(|cause| ApiError::invalid(format!("in the query, {cause}")))?;
+        Ok(Self(read_query(&others)?, tests.into_iter().map(|(_, test)| test).collect()))
+    }
+}
+
+fn read_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, ApiError> {
+    Query::try_from_uri(uri).map(|Query(value)| value).map_err(|error| refusal("query", &error))
 }
 
 /// The path's parameters, percent-decoded.

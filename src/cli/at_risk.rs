@@ -9,12 +9,12 @@ use tokio::time::sleep;
 
 use super::installation::PolicyUse;
 use super::operator::{Operator, refused};
-use super::output::{print_list, print_note, print_one, spinner};
+use super::output::{print_headed_list, print_note, print_one, spinner};
 use super::period::Period;
 use super::replay::progress_bar;
 use super::{Context, Format};
 use crate::accounts::{self, AdjustmentStatus, Release, check_risk_query};
-use crate::insight::calls_at_risk;
+use crate::insight::{CallAtRisk, calls_at_risk};
 use crate::ledger::RiskQuery;
 use crate::types::{Money, Name, Window};
 
@@ -61,7 +61,7 @@ struct CallFilter {
 
 impl CallFilter {
     fn query(self, operator: &Operator) -> anyhow::Result<RiskQuery> {
-        let (window, _) = self.period.read(&operator.settings.policy)?;
+        let window = self.period.read(&operator.settings.policy)?.window;
         let query = RiskQuery { window, provider: self.provider, user: self.user };
         check_risk_query(&query).map_err(refused)?;
         Ok(query)
@@ -92,7 +92,7 @@ async fn list(operator: &Operator, query: RiskQuery, format: Option<Format>) -> 
     if calls.len() > MAX_LISTED {
         bail!("a list holds at most {MAX_LISTED} calls; narrow it with --from, --to, --provider or --user");
     }
-    print_list(format, &calls)?;
+    print_headed_list(format, &CallAtRisk::default(), &calls)?;
     let total: Money = calls.iter().map(|call| call.at_risk_usd).sum();
     match calls.len() {
         0 => print_note(&nothing_found(operator, &query)),

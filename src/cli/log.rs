@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::installation::PolicyUse;
-use super::output::print_list;
-use super::period::Period;
+use super::output::print_headed_list;
+use super::period::{Period, Where};
 use super::{Context, Format};
 use crate::events::{Outcome, Row};
 use crate::ledger::{Query, Reader};
@@ -20,10 +20,12 @@ const MAX_TABLE_ROWS: usize = 10_000;
 pub struct Args {
     #[command(flatten)]
     period: Period,
+    #[command(flatten)]
+    filter: Where,
     /// Only this user's rows
     #[arg(long)]
     user: Option<Name>,
-    /// Only this org's rows
+    /// Only the rows of this org, and of those under it
     #[arg(long)]
     org: Option<Name>,
     /// Only the row of this x-spendgate-request-id
@@ -35,7 +37,7 @@ pub struct Args {
 }
 
 /// The fields that fit a table or a spreadsheet.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Summary {
     time: Time,
     id: RowId,
@@ -49,37 +51,56 @@ struct Summary {
     limit: Option<Name>,
     count: u64,
     at_risk_usd: Money,
+    price_usd: Money,
 }
 
 impl From<Row> for Summary {
     fn from(row: Row) -> Self {
-        let at_risk_usd = row.at_risk.total().usd;
+        let (at_risk_usd, price_usd) = (row.at_risk.total().usd, row.price_usd());
         let Row { time, id, user, task, model, input_tokens, output_tokens, cost_usd, outcome, limit, count, .. } = row;
-        Self { time, id, user, task, model, input_tokens, output_tokens, cost_usd, outcome, limit, count, at_risk_usd }
+        Self {
+            time,
+            id,
+            user,
+            task,
+            model,
+            input_tokens,
+            output_tokens,
+            cost_usd,
+            outcome,
+            limit,
+            count,
+            at_risk_usd,
+            price_usd,
+        }
     }
 }
 
-pub async fn run(Args { period, user, org, id, outcome }: Args, context: &Context) -> anyhow::Result<ExitCode> {
+pub async fn run(Args { period, filter, user, org, id, outcome }: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let filter = filter.read()?;
     let history = period.history(context, PolicyUse::Incidental).await?;
     let (from, to) = (Some(history.window.start), Some(history.window.end));
-    let mut reader = Reader::new(history.db, Query { from, to, user, org, id, outcome, ..Query::default() });
+    let conditions = filter.conditions().collect();
+    let mut reader =
+        Reader::new(history.db, Query { from, to, user, org, id, outcome, conditions, ..Query::default() });
     let (mut found, mut summaries) = (0, Vec::new());
     loop {
-        let page = reader.next_page().await?;
+        let mut page = reader.next_page().await?;
         if page.is_empty() {
             break;
         }
+        page.retain(|row| filter.keeps(row));
         found += page.len();
         match context.format {
             None | Some(Format::Json) => print_lines(&page)?,
             Some(Format::Table) if found > MAX_TABLE_ROWS => {
-                anyhow::bail!("a table holds at most {MAX_TABLE_ROWS} rows; narrow it with --from, --to or --user")
+                anyhow::bail!("a table holds at most {MAX_TABLE_ROWS} rows; narrow it with --from, --to or --where")
             }
             Some(Format::Table | Format::Csv) => summaries.extend(page.into_iter().map(Summary::from)),
         }
     }
     if matches!(context.format, Some(Format::Table | Format::Csv)) {
-        print_list(context.format, &summaries)?;
+        print_headed_list(context.format, &Summary::default(), &summaries)?;
     }
     if let Some(id) = id.filter(|_| found == 0) {
         anyhow::bail!("the ledger has no row {id} that matches; a row takes up to 2 s to arrive");

@@ -8,7 +8,7 @@ use crate::events::Outcome;
 use crate::ledger::{CallRows, RiskQuery, RiskReader};
 use crate::types::{AtRisk, Money, Name, Risk, RowId, Time};
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct CallAtRisk {
     #[schema(value_type = String, format = DateTime)]
     pub time: Time,

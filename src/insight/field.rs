@@ -1,22 +1,28 @@
-//! What a report can be grouped by.
+//! What a report can be grouped and filtered by.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use compact_str::format_compact;
+use jiff::ZonedDateTime;
+
 use crate::policy::unknown_name;
 use crate::rollups::{Label, OTHER_TAGS};
 use crate::types::Name;
 
-const NAMED: [(&str, Field); 13] = [
+const NAMED: [(&str, Field); 16] = [
     ("user", Field::USER),
-    ("org", Field::ORG),
+    ("org", Field::RolledUpOrg),
+    ("own_org", Field::ORG),
     ("key", Field::Label(Label::Key)),
     ("run", Field::Label(Label::Run)),
     ("plan", Field::PLAN),
     ("task", Field::TASK),
     ("model", Field::MODEL),
     ("provider", Field::PROVIDER),
+    ("policy", Field::POLICY),
+    ("hour", Field::Hour),
     ("day", Field::Day),
     ("month", Field::Month),
     ("limit", Field::LIMIT),
@@ -26,22 +32,28 @@ const NAMED: [(&str, Field); 13] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
+    /// Written `2027-01-31T09:00+01:00`. The offset tells apart an hour that comes twice.
+    Hour,
     /// Written `2027-01-31`.
     Day,
     /// Written `2027-01`.
     Month,
+    /// A call counts toward its own org, and toward each that was above it.
+    RolledUpOrg,
     Tag(Name),
     Label(Label),
 }
 
 impl Field {
     pub const USER: Self = Self::Label(Label::User);
+    /// The call's own org alone, so that lines add up.
     pub const ORG: Self = Self::Label(Label::Org);
     pub const PLAN: Self = Self::Label(Label::Plan);
     pub const TASK: Self = Self::Label(Label::Task);
     pub const MODEL: Self = Self::Label(Label::Model);
     pub const PROVIDER: Self = Self::Label(Label::Provider);
     pub const LIMIT: Self = Self::Label(Label::Limit);
+    pub const POLICY: Self = Self::Label(Label::Policy);
 
     /// Parses a list of names separated by commas. A name that is given twice counts once.
     pub fn list(text: &str) -> Result<Vec<Self>, String> {
@@ -58,10 +70,22 @@ impl Field {
     /// The ledger's label that the field's value comes from. A date has none.
     pub(super) fn label(&self) -> Option<Label> {
         match self {
-            Self::Day | Self::Month => None,
+            Self::Hour | Self::Day | Self::Month => None,
+            Self::RolledUpOrg => Some(Label::Org),
             Self::Tag(_) => Some(Label::Tags),
             Self::Label(label) => Some(*label),
         }
+    }
+
+    /// The hour, day or month that holds `time`. `None` for other fields.
+    pub(super) fn date_at(&self, time: &ZonedDateTime) -> Option<Name> {
+        let format = match self {
+            Self::Hour => "%Y-%m-%dT%H:00%:z",
+            Self::Day => "%Y-%m-%d",
+            Self::Month => "%Y-%m",
+            _ => return None,
+        };
+        Some(format_compact!("{}", time.strftime(format)))
     }
 
     pub(super) fn value_in(&self, label: Name) -> Option<Name> {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use jiff::civil::{Date, DateTime};
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
+use super::filter::Filter;
+use super::timeframe::Timeframe;
 use crate::config::Settings;
 use crate::db::{Db, DbError};
 use crate::events::Row;
@@ -30,8 +32,10 @@ pub struct History {
     pub zone: TimeZone,
     /// Reports and views keep only this user's calls. A replay needs everyone's.
     pub user: Option<Name>,
-    /// The same, for an org.
+    /// The same, for an org and those under it.
     pub org: Option<Name>,
+    /// The same, by any fields.
+    pub filter: Filter,
 }
 
 impl History {
@@ -44,11 +48,16 @@ impl History {
             window: Window::ALL_TIME,
             user: None,
             org: None,
+            filter: Filter::default(),
         }
     }
 
     pub fn within(&self, window: Window) -> Self {
         Self { window, ..self.clone() }
+    }
+
+    pub fn during(&self, timeframe: &Timeframe) -> Self {
+        Self { window: timeframe.window, zone: timeframe.zone.clone(), ..self.clone() }
     }
 
     pub(super) fn day(&self, day: Date) -> Window {
@@ -98,19 +107,6 @@ pub async fn aside<T: Send + 'static>(
         runtime.block_on(stop.run_until_cancelled(work))
     });
     done.await.ok().flatten().unwrap_or(Err(DbError::WorkerCrashed))
-}
-
-/// From times as people write them: `2027-01`, `2027-01-31`, `2027-01-31T09:30`. One with no offset is in `zone`.
-pub fn read_window(from: Option<&str>, to: Option<&str>, zone: &TimeZone) -> Result<Window, String> {
-    let local = |text: &str| Some(zone.to_timestamp(text.parse::<DateTime>().ok()?).ok()?.into());
-    let read = |name: &str, text: Option<&str>, otherwise: Time| {
-        let Some(text) = text.map(str::trim) else { return Ok(otherwise) };
-        let time =
-            text.parse::<Time>().or_else(|cause| local(text).or_else(|| local(&format!("{text}-01"))).ok_or(cause));
-        time.map(|time| time.clamp(Time::EPOCH, Time::FAR_FUTURE)).map_err(|cause| format!("`{name}`: {cause}"))
-    };
-    let window = Window { start: read("from", from, Time::EPOCH)?, end: read("to", to, Time::FAR_FUTURE)? };
-    if window.start > window.end { Err("`from` is later than `to`".to_owned()) } else { Ok(window) }
 }
 
 #[cfg(test)]

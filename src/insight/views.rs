@@ -3,19 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Field, History};
-use crate::accounts::org_seats;
+pub(super) use super::line::percent;
+use super::{Field, History, Saving, ThinMargin};
 use crate::db::DbError;
-use crate::policy::Percent;
 use crate::rollups::Figures;
-use crate::types::{Decimal, Money, Name, Scope};
-
-/// The share of a plan's price past which a customer's cost is worth a look.
-pub(super) const COST_SHARE: Percent = Percent::new(20);
+use crate::types::{Decimal, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -49,9 +44,10 @@ pub struct HitRate {
     pub truncated: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LimitKind {
+    #[default]
     Ceiling,
     /// A governor, a pace or a concurrency cap.
     Governor,
@@ -60,7 +56,7 @@ pub enum LimitKind {
     Provider,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct LimitFired {
     pub kind: LimitKind,
     /// The limit's name, or the provider's.
@@ -84,17 +80,17 @@ pub struct RepeatHitter {
     pub refused: i64,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct ThinMargin {
-    pub month: Name,
-    /// Who pays: `user` or `org`.
-    pub payer: Scope,
-    pub name: Name,
-    pub plan: Name,
-    pub pays_usd: Money,
-    pub cost_usd: Money,
-    pub cost_percent: Decimal,
-    pub at_risk_usd: Money,
+impl View {
+    /// A line with no calls, as JSON. It has the same columns as any other.
+    pub fn blank_line(self) -> serde_json::Result<Box<RawValue>> {
+        match self {
+            Self::HitRate => to_raw_value(&HitRate::default()),
+            Self::Limits => to_raw_value(&LimitFired::default()),
+            Self::RepeatHitters => to_raw_value(&RepeatHitter::default()),
+            Self::Margins => to_raw_value(&ThinMargin::default()),
+            Self::Savings => to_raw_value(&Saving::default()),
+        }
+    }
 }
 
 impl History {
@@ -184,51 +180,9 @@ impl History {
         hitters.sort_by_key(|it| Reverse((it.months_in_a_row, it.months, it.refused)));
         Ok(hitters)
     }
-
-    /// The customers whose cost passes `COST_SHARE` of what they pay: latest month first, then thinnest margin first.
-    /// Those who pay nothing are left out.
-    pub async fn thin_margins(&self) -> Result<Vec<ThinMargin>, DbError> {
-        let orgs = org_seats(&self.db).await?;
-        let mut payers: HashMap<(Name, Scope, Name), (Money, Name, Figures)> = HashMap::default();
-        for line in self.report(&[Field::Month, Field::USER, Field::PLAN, Field::ORG]).await? {
-            let [month, user, plan_name, org] = line.names();
-            let Some(plan) = self.settings.policy.plans.get(&plan_name) else { continue };
-            let (org_plan, seats) = orgs.get(&org).map_or((None, 1), |(plan, seats)| (plan.as_ref(), *seats));
-            let is_pooled = plan.limits.budgets.iter().any(|budget| budget.per == Scope::Org);
-            let org_pays = !org.is_empty() && (is_pooled || org_plan == Some(&plan_name));
-            let (payer, name, seats) = if org_pays { (Scope::Org, org, seats) } else { (Scope::User, user, 1) };
-            let price = Money::from_nanodollars(plan.price.unwrap_or_default().nanodollars().saturating_mul(seats));
-            // A customer who changed plans within a month is taken to have paid for the more expensive one.
-            let (pays, paid_plan, figures) = payers.entry((month, payer, name)).or_default();
-            if price > *pays {
-                (*pays, *paid_plan) = (price, plan_name);
-            }
-            figures.add(&line.figures, 1);
-        }
-        let mut thin: Vec<_> = (payers.into_iter())
-            .filter(|(_, (pays, _, figures))| {
-                *pays > Money::ZERO && figures.cost_nanodollars > COST_SHARE.of(pays.nanodollars())
-            })
-            .map(|((month, payer, name), (pays_usd, plan, figures))| {
-                let (cost_usd, at_risk_usd) = (figures.cost(), figures.at_risk());
-                let cost_percent = percent(cost_usd.nanodollars(), pays_usd.nanodollars());
-                ThinMargin { month, payer, name, plan, pays_usd, cost_usd, cost_percent, at_risk_usd }
-            })
-            .collect();
-        thin.sort_by(|one, other| {
-            (&other.month, other.cost_percent, &one.name).cmp(&(&one.month, one.cost_percent, &other.name))
-        });
-        Ok(thin)
-    }
 }
 
 fn month_after(month: &str) -> Option<Name> {
     let next = format!("{month}-01").parse::<jiff::civil::Date>().ok()?.last_of_month().tomorrow().ok()?;
     Some(compact_str::format_compact!("{}", next.strftime("%Y-%m")))
-}
-
-/// `part` as a percentage of `whole`, rounded down to one decimal place. It is zero if `whole` is.
-pub(super) fn percent(part: i64, whole: i64) -> Decimal {
-    let tenths = (i128::from(part) * 1000).checked_div(whole.into()).unwrap_or_default();
-    Decimal::from_billionths(tenths * 100_000_000)
 }

@@ -19,9 +19,15 @@ impl Upgrade {
         Ok(Self(time.unwrap_or(Time::EPOCH)))
     }
 
-    /// The value that a row is summed under. Rows and sums must agree, since a report may subtract one from the other.
-    pub fn label(self, label: Label, row: &Row) -> Cow<'_, str> {
-        if label == Label::Policy && row.time < self.0 { "".into() } else { label.of(row) }
+    /// Whether a row is summed with no policy. It goes by the row's time, and not by when it was written, so that a
+    /// report can subtract a row from the sum that has it.
+    pub fn hides_policy_of(self, row: &Row) -> bool {
+        row.time < self.0
+    }
+
+    /// The value that a row is summed under.
+    pub(super) fn label(self, label: Label, row: &Row) -> Cow<'_, str> {
+        if label == Label::Policy && self.hides_policy_of(row) { "".into() } else { label.of(row) }
     }
 
     /// The start of the first quarter of an hour whose sums have all of its calls.

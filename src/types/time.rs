@@ -5,7 +5,8 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Name;
@@ -42,6 +43,10 @@ impl Time {
 
     pub fn start_of_utc_day(self) -> Self {
         Self::from_unix_ms(self.unix_ms - self.unix_ms.rem_euclid(Self::DAY_MS))
+    }
+
+    pub fn in_zone(self, zone: &TimeZone) -> ZonedDateTime {
+        self.timestamp().to_zoned_datetime(zone.clone())
     }
 
     pub fn timestamp(self) -> Timestamp {
@@ -107,20 +112,11 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        TimeText::deserialize(deserializer)?.0.parse().map_err(de::Error::custom)
+        deserializer.deserialize_any(TextOrNumber)?.parse().map_err(de::Error::custom)
     }
 }
 
-/// A time as it was sent, not yet read: a string, or the digits of a number.
-#[derive(Clone, Debug)]
-pub struct TimeText(pub Name);
-
-impl<'de> Deserialize<'de> for TimeText {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextOrNumber).map(Self)
-    }
-}
-
+/// Takes a string as it is, and a number as its digits.
 struct TextOrNumber;
 
 impl de::Visitor<'_> for TextOrNumber {
@@ -160,6 +156,11 @@ impl Window {
 
     pub fn contains(self, time: Time) -> bool {
         self.start <= time && time < self.end
+    }
+
+    /// `None` if the two have no instant in common.
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        Some(Self { start: self.start.max(other.start), end: self.end.min(other.end) }).filter(|it| it.start < it.end)
     }
 
     pub fn resets_at(self) -> Option<Time> {

@@ -7,10 +7,14 @@ use serde_json::{Value, json};
 use crate::rig::*;
 
 /// The named fields of each line that a command prints.
-async fn lines(rig: &Rig, command: &str, fields: &str) -> Value {
-    let printed = rig.ask(command).await;
+pub async fn lines(rig: &Rig, command: &str, fields: &str) -> Value {
+    pick(&rig.ask(command).await, fields)
+}
+
+/// The named fields of each line of a list.
+pub fn pick(printed: &Value, fields: &str) -> Value {
     let pick = |line: &Value| Value::from_iter(fields.split(' ').map(|field| line[field].clone()));
-    printed.as_array().unwrap().iter().map(pick).collect()
+    printed.as_array().unwrap_or_else(|| panic!("{printed}")).iter().map(pick).collect()
 }
 
 async fn groups_by_any_field_and_date(rig: Rig) {

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use super::bursts::{Gap, round_up};
 use super::months::{MIN_USERS, Months};
-use crate::insight::views::{COST_SHARE, percent};
+use crate::insight::line::percent;
+use crate::insight::margins::COST_SHARE;
 use crate::policy::Plan;
 use crate::types::{Money, Name};
 
