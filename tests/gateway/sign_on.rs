@@ -196,8 +196,8 @@ async fn someone_with_no_role_sees_only_their_own_prices() {
     assert_eq!(provider.answer(&rig, json!({})).await.header("location"), Some("/me"));
     let browser = provider.sign_in(&rig, json!({ "groups": ["staff"] })).await;
     let page = browser.get("/me?id=ada").await.text;
-    assert!(page.contains("<dd>$0.26") && page.contains("guard") && page.contains("of $9"), "{page}");
-    assert!(["0.13", "$7", "cheap", "backstop"].iter().all(|hidden| !page.contains(hidden)), "{page}");
+    assert!(page.contains("<dd>$0.26") && page.contains("of $9"), "{page}");
+    assert!(["0.13", "guard", "cheap", "backstop"].iter().all(|hidden| !page.contains(hidden)), "{page}");
 
     assert_eq!(browser.get("/").await.header("location"), Some("/me"));
     for path in OPERATORS_PAGES {

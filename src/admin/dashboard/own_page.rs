@@ -1,7 +1,6 @@
 //! A person's own page: their spend, their budgets and their keys. It shows what they are charged, and never our cost.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use askama::Template;
 use axum::extract::State;
@@ -19,13 +18,9 @@ use crate::accounts::{self, AccountError, KeyRecord, LABEL_TAG};
 use crate::admin::{AdminState, ApiError};
 use crate::config::Person;
 use crate::insight::{Field, History, aside};
-use crate::meter::{Allowance, BudgetLeft, CallerLabels};
-use crate::policy::Measure;
+use crate::meter::{Allowance, CallerLabels};
 use crate::rollups::Figures;
-use crate::types::{Name, Scope, Subject, Window};
-
-/// How far back a person's calls are searched for their org.
-const USUAL_ORG_WINDOW: Duration = Duration::from_hours(90 * 24);
+use crate::types::{Name, Scope, Subject};
 
 #[derive(Template)]
 #[template(path = "own.html")]
@@ -37,8 +32,6 @@ struct OwnPage<'a> {
     total: Figures,
     by_model: Vec<(Name, Figures)>,
     allowance: Allowance,
-    /// Whether any plan has a markup, and so an amount of cost would give away a margin.
-    hides_costs: bool,
     keys: Vec<KeyRecord>,
     outcome: Option<Result<&'a str, String>>,
 }
@@ -94,7 +87,8 @@ impl<'a> OwnPage<'a> {
     ) -> Result<Self, ApiError> {
         let (person, settings) = (session.person()?, state.settings.current());
         let (policy, month) = (&settings.policy, Month::at(state.clock.now(), &settings.policy.timezone));
-        let history = history_of(state, &person.user, month.window());
+        let mut history = History::new(state.db.clone(), settings.clone()).within(month.window());
+        history.user = Some(person.user.clone());
         let (total, lines) =
             aside(async move { Ok((history.total().await?, history.report(&[Field::MODEL]).await?)) }).await?;
         let mut by_model = Vec::from_iter(lines.into_iter().filter_map(|it| Some((it.values[0].clone()?, it.figures))));
@@ -112,8 +106,6 @@ impl<'a> OwnPage<'a> {
             session,
             person,
             banner: settings.config.admin_banner.clone(),
-            hides_costs: total.price() != total.cost()
-                || policy.plans.values().any(|plan| plan.markup != <_>::default()),
             month,
             total,
             by_model,
@@ -121,10 +113,6 @@ impl<'a> OwnPage<'a> {
             keys: accounts::live_keys_of(&state.accounts, &person.user).await?,
             outcome,
         })
-    }
-
-    fn shows_amounts(&self, budget: &BudgetLeft) -> bool {
-        !self.hides_costs || budget.counts != Measure::Usd.as_str()
     }
 
     fn is_own(&self, key: &KeyRecord) -> bool {
@@ -136,20 +124,11 @@ fn label(key: &KeyRecord) -> &str {
     key.tags.get(LABEL_TAG).unwrap_or(&key.name)
 }
 
-fn history_of(state: &AdminState, user: &Name, window: Window) -> History {
-    let mut history = History::new(state.db.clone(), state.settings.current()).within(window);
-    history.user = Some(user.clone());
-    history
-}
-
-/// The org of the user's latest calls, unless they have a stored one. An app may name it on each call and never store it.
+/// The org of the user's last call, unless they have a stored one. An app may name it on each call and never store it.
 async fn usual_org(state: &AdminState, user: &Name) -> Result<Option<Name>, ApiError> {
-    if state.accounts.account(&Subject::User(user.clone())).await?.org.is_some() {
+    let user = Subject::User(user.clone());
+    if state.accounts.account(&user).await?.org.is_some() {
         return Ok(None);
     }
-    let today = state.clock.now().start_of_utc_day();
-    let history = history_of(state, user, Window { start: today - USUAL_ORG_WINDOW, ..Window::ALL_TIME });
-    let lines = aside(async move { history.report(&[Field::Day, Field::ORG]).await }).await?;
-    let with_org = lines.into_iter().filter(|line| line.values[1].is_some());
-    Ok(with_org.max_by_key(|line| (line.values[0].clone(), line.figures.calls)).and_then(|line| line.values[1].clone()))
+    Ok(state.meter.allowances.of_customer(&state.settings.current().policy, &user).await?.org)
 }
