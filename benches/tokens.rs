@@ -1,4 +1,4 @@
-//! What it costs to find the key behind a key's secret, a repeated JWT and a minted token: `cargo bench --bench tokens`.
+//! What it costs to find the key behind a secret, a repeated JWT and a minted token: `cargo bench --bench tokens`.
 #![allow(clippy::unwrap_used)]
 
 use std::hint::black_box;

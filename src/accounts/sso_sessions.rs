@@ -1,5 +1,5 @@
-//! Sign-ins through the identity provider. One works on every replica. It keeps the person's groups and not their roles,
-//! so a change to the config's mapping binds at once.
+//! Sign-ins through the identity provider. One works on every replica. It keeps the person's groups and not their
+//! roles, so a change to the config's mapping binds at once.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +36,8 @@ pub async fn begin_sso_session(
     );
     prune.bind(now).bind(person.user.as_str()).bind(MAX_SESSIONS_OF_A_PERSON - 1).execute(&mut *transaction).await?;
     db::query(
-        r#"INSERT INTO sso_sessions (proof, "user", org, plan, group_names, expires_at) VALUES ($1, $2, $3, $4, $5, $6)"#,
+        r#"INSERT INTO sso_sessions (proof, "user", org, plan, group_names, expires_at)
+        VALUES ($1, $2, $3, $4, $5, $6)"#,
     )
     .bind(proof(secret.expose_secret(), sso)?)
     .bind(person.user.as_str())

@@ -9,10 +9,11 @@ use globset::Glob;
 use http::HeaderValue;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use url::Url;
 
 use super::Role;
+use super::blank::not_blank;
 use super::issuers::JwtEntry;
 use super::model_entry::ModelEntry;
 use super::origins::OriginPattern;
@@ -188,9 +189,4 @@ pub(super) struct KeyEntry {
     pub models: Option<Vec<Value<Name>>>,
     /// Added to each of its ledger rows.
     pub tags: Option<BTreeMap<String, Value<Name>>>,
-}
-
-/// For a field that restricts a key. Were a blank read as absent, `user:` would make a key that can be anyone.
-fn not_blank<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(field).map(Some)
 }

@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::{Host, Url};
 
+use super::blank::not_blank;
 use super::setting::{Secret, Setting};
 use super::value::{Environment, OneOrMany, Value};
 use crate::policy::PolicyError as Fault;
@@ -29,6 +30,7 @@ pub(super) struct JwtEntry {
     secret: Option<Value<Secret>>,
     claims: Option<ClaimsEntry>,
     /// Put before each user's id, to keep this issuer's users apart from another's.
+    #[serde(default, deserialize_with = "not_blank")]
     user_prefix: Option<Value<Name>>,
 }
 
@@ -37,10 +39,13 @@ pub(super) struct JwtEntry {
 #[serde(deny_unknown_fields)]
 struct ClaimsEntry {
     /// Default: `sub`.
+    #[serde(default, deserialize_with = "not_blank")]
     user: Option<Value<Name>>,
     /// Default: none, so a user is in their stored org.
+    #[serde(default, deserialize_with = "not_blank")]
     org: Option<Value<Name>>,
     /// Default: none, so a user is on their stored plan.
+    #[serde(default, deserialize_with = "not_blank")]
     plan: Option<Value<Name>>,
 }
 

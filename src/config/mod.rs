@@ -3,6 +3,7 @@
 mod access;
 mod address;
 mod batches;
+mod blank;
 mod catalogue;
 mod deployment;
 mod error;

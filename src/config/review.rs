@@ -7,7 +7,7 @@ use jiff::ToSpan;
 use jiff::tz::TimeZone;
 
 use super::Settings;
-use super::issuers::{is_in_the_clear, issuer_warnings};
+use super::issuers::issuer_warnings;
 use super::references::models_named_by;
 use crate::facts::Route;
 use crate::pricing::{Model, Retirement};
@@ -18,9 +18,7 @@ const NOTICE_DAYS: i64 = 90;
 impl Settings {
     pub fn sign_in_warnings(&self) -> Vec<String> {
         let mut warnings = issuer_warnings(&self.config.issuers);
-        if self.config.sso.as_ref().is_some_and(|sso| is_in_the_clear(&sso.issuer)) {
-            warnings.push("`admin.sso.issuer` is plain HTTP, so anyone on the way could sign in as anyone".to_owned());
-        }
+        warnings.extend(self.config.sso.as_ref().and_then(|sso| sso.warning()).map(str::to_owned));
         warnings
     }
 

@@ -8,7 +8,8 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use url::Url;
 
-use super::issuers::{ClaimNames, Issuer, WebAddress};
+use super::blank::not_blank;
+use super::issuers::{ClaimNames, Issuer, WebAddress, is_in_the_clear};
 use super::role::Role;
 use super::setting::Secret;
 use super::value::{Environment, OneOrMany, Value};
@@ -33,6 +34,7 @@ pub(super) struct SsoEntry {
     roles: Option<BTreeMap<String, OneOrMany<Role>>>,
     /// The groups that may sign in with no role, to see their own spend and make their own keys. An empty list allows
     /// none. Default: everyone whom the provider lets in.
+    #[serde(default, deserialize_with = "not_blank")]
     members: Option<Vec<Value<Name>>>,
 }
 
@@ -41,10 +43,13 @@ pub(super) struct SsoEntry {
 #[serde(deny_unknown_fields)]
 struct SsoClaimsEntry {
     /// The id that the person's calls are made under. Default: `email`.
+    #[serde(default, deserialize_with = "not_blank")]
     user: Option<Value<Name>>,
     /// The org of the keys that they make.
+    #[serde(default, deserialize_with = "not_blank")]
     org: Option<Value<Name>>,
     /// The plan of the keys that they make.
+    #[serde(default, deserialize_with = "not_blank")]
     plan: Option<Value<Name>>,
     /// Default: `groups`.
     groups: Option<Value<Name>>,
@@ -70,6 +75,17 @@ impl Sso {
         let roles: BTreeSet<Role> = groups.iter().filter_map(|it| self.roles.get(it)).flatten().copied().collect();
         let is_member = self.members.as_ref().is_none_or(|members| groups.iter().any(|it| members.contains(it)));
         (is_member || !roles.is_empty()).then_some(roles)
+    }
+
+    /// What `check` says of it.
+    pub(super) fn warning(&self) -> Option<&'static str> {
+        if is_in_the_clear(&self.issuer) {
+            Some("`admin.sso.issuer` is plain HTTP, so anyone on the way could sign in as anyone")
+        } else if self.members.is_none() && self.issuer.host_str() == Some("accounts.google.com") {
+            Some("unless its client is internal, any Google account may sign in and make keys: set `admin.sso.members`")
+        } else {
+            None
+        }
     }
 }
 

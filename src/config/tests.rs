@@ -366,6 +366,8 @@ fn a_mistake_about_an_issuer_gives_its_line_and_no_secret() {
         ("jwt:\n  - issuer: https://id.example\n    audience: []".to_owned(), 3, "name an audience"),
         ("jwt:\n  - { issuer: a, audience: b, jwks_url: 'https://a',\n      secret: hush }".to_owned(), 3, "not both"),
         ("jwt:\n  - { issuer: a, audience: b, jwks_url: 'https://a:hush@b' }".to_owned(), 2, "no password"),
+        ("jwt:\n  - issuer: a\n    claims:\n      org:".to_owned(), 4, "a value is missing"),
+        (format!("{sso} https://example.com\n    members:"), 6, "expected a list"),
         (format!("{sso} https://example.com/spendgate"), 5, "root of its host"),
         (format!("{sso} https://example.com\n    roles: {{ finance: biling }}"), 6, "`billing`"),
     ] {

@@ -18,8 +18,8 @@ pub enum Proof {
     Minted { key_hash: SecretHash, expires_at: Time },
     /// An issuer's token.
     Token(Arc<VerifiedToken>),
-    /// The issuer's token that a batch was made with. It holds while the issuer is in the config, since a batch outlives
-    /// tokens and signing keys.
+    /// The issuer's token that a batch was made with. It holds while the issuer is in the config, since a batch
+    /// outlives tokens and signing keys.
     PastToken(Arc<TokenHolder>),
 }
 

@@ -52,7 +52,7 @@ pub struct VerifiedToken {
 }
 
 impl VerifiedToken {
-    /// Whether it would still be verified as it was: it hasn't expired, and its issuer and signing key are as they were.
+    /// Whether it has yet to expire, and its issuer and its signing key are as they were when it was verified.
     pub fn is_valid(&self, config: &Config, now: Time) -> bool {
         self.key.expires_at.is_some_and(|expiry| now < expiry)
             && !self.signer.as_ref().is_some_and(|signer| signer.is_withdrawn())

@@ -281,7 +281,8 @@ async fn a_minted_token_can_do_no_more_than_its_key_would_for_that_user() {
         budget("limit: $0.02, per: key").and_plan("pro", "").and("tasks: { chat: {}, extract: {}, other: {} }");
     let rig = Rig::start(policy.and("credits: { exports: {} }")).await;
     let tenant = json!({
-        "name": "tenant", "org": "acme", "tasks": ["chat", "extract"], "models": ["standard"], "tags": { "app": "shop" },
+        "name": "tenant", "org": "acme", "tasks": ["chat", "extract"], "models": ["standard"],
+        "tags": { "app": "shop" },
     });
     let key = rig.administer("POST /admin/keys", tenant).await.json();
     let secret = key["secret"].as_str().unwrap();
@@ -320,7 +321,8 @@ async fn a_minted_token_is_stored_nowhere_and_lasts_as_long_as_was_asked() {
     assert_eq!(rig.administer("GET /admin/audit", Value::Null).await.json(), json!([]));
     for body in json!([
         {}, { "user": "" }, { "user": "key:web" }, { "user": "a\n" }, { "user": "eve", "plan": "pro" },
-        { "user": "eve", "expires_in": 0 }, { "user": "eve", "expires_in": 86_401 }, { "user": "eve", "expires_in": -1 },
+        { "user": "eve", "expires_in": 0 }, { "user": "eve", "expires_in": 86_401 },
+        { "user": "eve", "expires_in": -1 },
     ])
     .as_array()
     .unwrap()
