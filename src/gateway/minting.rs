@@ -44,6 +44,10 @@ async fn mint(context: &mut RequestContext, body: Unread) -> Result<CreatedToken
         Proof::Key(hash) if context.key.user.is_none() => hash.0,
         _ => return Err(Failure::forbidden("Only an app key may mint tokens.")),
     };
+    // As on other routes, a user whom the key may not name is refused before the body is read.
+    if labels::user(&context.headers).is_some() {
+        context.identify(None).await?;
+    }
     let body = body.begin(MAX_BODY_BYTES, &context.gateway.bodies, context.principal())?.read().await?;
     let new = if body.is_empty() { Ok(NewToken::default()) } else { serde_json::from_slice(&body) };
     let NewToken { user, expires_in } = new.map_err(|error| {
