@@ -11,9 +11,17 @@ admin:
   # token: "${SPENDGATE_ADMIN_TOKEN}"
   # tokens:
   #   - { name: stripe, secret: "${BILLING_TOKEN}", role: billing }
+  # sso:                          # people sign in to the dashboard, and make their own keys
+  #   issuer: https://id.example.com
+  #   client_id: spendgate
+  #   client_secret: "${SSO_SECRET}"
+  #   dashboard_url: https://spendgate.example.com
+  #   roles: { platform: admin, product: policy }
+  #   members: [staff]
 
 data_dir: ../data                 # the ledger and the accounts
 policy: ../policies/default.yaml  # reloaded when it changes
+# policy_publishing: false        # if that file alone may change the policy
 cost_log: ../data/cost.jsonl      # a line per call; or stdout, or off
 # cost_log_max_size: 100MB        # at this size it is rotated
 max_body: 32MB
@@ -36,6 +44,10 @@ drain: 25s                        # how long a shutdown waits for calls in fligh
 # keys:
 #   - { name: web, secret: "${WEB_KEY}" }                    # an app, trusted to say who is calling
 #   - { name: ada-laptop, secret: "${ADA_KEY}", user: ada }  # one user
+
+## Your identity provider's tokens, in place of keys.
+# jwt:
+#   - { issuer: "https://id.example.com", audience: spendgate, claims: { user: email, org: team } }
 
 ## With no providers, OPENAI_API_KEY turns OpenAI on, ANTHROPIC_API_KEY Anthropic, and so on.
 # providers:

@@ -18,7 +18,7 @@ impl WebhookClient {
 
     /// The error never holds the URL, which may be a secret.
     pub async fn post(&self, url: &str, headers: HeaderMap, body: impl Into<reqwest::Body>) -> anyhow::Result<()> {
-        let client = self.0.get_or_try_init(async || client()).await?;
+        let client = self.0.get_or_try_init(async || client(Self::TIMEOUT)).await?;
         let request = client.post(url).header(CONTENT_TYPE, "application/json").headers(headers).body(body);
         let status = request.send().await.map_err(reqwest::Error::without_url)?.status();
         ensure!(status.is_success(), "it answered {status}");
@@ -26,11 +26,12 @@ impl WebhookClient {
     }
 }
 
-fn client() -> reqwest::Result<reqwest::Client> {
+/// A client for the operator's own services. It follows no redirect.
+pub fn client(timeout: Duration) -> reqwest::Result<reqwest::Client> {
     use_ring_for_tls();
     reqwest::Client::builder()
         .user_agent(concat!("spendgate/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
-        .timeout(WebhookClient::TIMEOUT)
+        .timeout(timeout)
         .build()
 }

@@ -51,7 +51,7 @@ impl Action {
     }
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 pub struct AuditEntry {
     /// Counts up from 1, in the order that changes took effect.
     pub number: i64,

@@ -69,10 +69,3 @@ pub async fn first_seen_times(db: &Db) -> Result<HashMap<[Name; 3], Time>, DbErr
     let seen = query.fetch_all(db.pool()).await?.into_iter();
     Ok(seen.map(|(kind, name, run, time)| ([kind, name, run].map(Name::from), time)).collect())
 }
-
-/// The stored plan and the seats of each org that has been written to.
-pub async fn org_seats(db: &Db) -> Result<HashMap<Name, (Option<Name>, i64)>, DbError> {
-    let statement = "SELECT name, plan, seats FROM subjects WHERE kind = 'org' AND changed_at IS NOT NULL";
-    let orgs: Vec<(String, Option<String>, Option<i64>)> = db::query_as(statement).fetch_all(db.pool()).await?;
-    Ok(orgs.into_iter().map(|(name, plan, seats)| (name.into(), (plan.map(Name::from), seats.unwrap_or(1)))).collect())
-}

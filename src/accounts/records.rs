@@ -12,7 +12,7 @@ use crate::db::{self, Connection, DbError, FromRow, SqlRow, from_json};
 use crate::types::{Account, Decimal, Grant, Key, Name, Override, Subject, Time, Unit};
 
 /// A user or an org.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct CustomerRecord {
     pub id: String,
     pub plan: Option<String>,
@@ -181,7 +181,7 @@ impl From<OverrideRecord> for Override {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct KeyRecord {
     pub id: String,
     pub name: String,

@@ -41,20 +41,18 @@ impl NeededRole for Admin {
 pub(super) struct Operator {
     /// As it appears in the audit log.
     pub name: Name,
-    /// The last of `roles` in their order.
-    pub role: Role,
     roles: BTreeSet<Role>,
 }
 
 impl Operator {
     pub fn new(name: Name, roles: BTreeSet<Role>) -> Option<Self> {
-        Some(Self { name, role: *roles.last()?, roles })
+        (!roles.is_empty()).then_some(Self { name, roles })
     }
 }
 
 impl From<AdminToken> for Operator {
     fn from(AdminToken { name, role, .. }: AdminToken) -> Self {
-        Self { name, role, roles: [role].into() }
+        Self { name, roles: [role].into() }
     }
 }
 

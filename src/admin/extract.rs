@@ -20,17 +20,17 @@ const MAX_BODY_BYTES: usize = 64 * 1024;
 pub(super) const MAX_WAIT_FOR_BODY: Duration = Duration::from_secs(10);
 
 /// A body that is a JSON object. The content type is ignored, since `curl -d` labels it as a form.
-pub(super) struct JsonBody<T>(pub T);
+pub(super) struct JsonBody<T, const MAX_BYTES: usize = MAX_BODY_BYTES>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+impl<T: DeserializeOwned, S: Sync, const MAX_BYTES: usize> FromRequest<S> for JsonBody<T, MAX_BYTES> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let reading = Limited::new(request.into_body(), MAX_BODY_BYTES).collect();
+        let reading = Limited::new(request.into_body(), MAX_BYTES).collect();
         let bytes = match tokio::time::timeout(MAX_WAIT_FOR_BODY, reading).await {
             Ok(Ok(body)) => body.to_bytes(),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                let message = format!("the body is over {MAX_BODY_BYTES} bytes");
+                let message = format!("the body is over {MAX_BYTES} bytes");
                 return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message));
             }
             Ok(Err(error)) => return Err(ApiError::invalid(format!("the body could not be read: {error}"))),

@@ -14,6 +14,10 @@ use super::extract::{InPath, JsonBody, QueryString};
 use super::paging::{self, PageQuery};
 use super::{AdminState, ApiError};
 use crate::accounts::policies::{self, NewVersion, PolicyVersion, Published, Publisher, Rollback};
+use crate::policy::MAX_YAML_BYTES;
+
+/// A policy's text takes more room as a JSON string.
+const MAX_DRAFT_BYTES: usize = 2 * MAX_YAML_BYTES;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct VersionWithText {
@@ -106,7 +110,7 @@ pub(super) async fn diff(
 pub(super) async fn publish(
     caller: Authorized<Policy>,
     State(state): State<AdminState>,
-    JsonBody(new): JsonBody<NewVersion>,
+    JsonBody(new): JsonBody<NewVersion, MAX_DRAFT_BYTES>,
 ) -> Result<(StatusCode, Json<Published>), ApiError> {
     let publisher = Publisher { accounts: &state.accounts, name: caller.name(), files: &state.settings.files().0 };
     let published = policies::publish(publisher, new, Path::new("text")).await?;

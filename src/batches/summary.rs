@@ -7,7 +7,7 @@ use super::batch::Batch;
 use super::progress::LineError;
 use crate::types::{Money, Name, Time};
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 pub struct BatchSummary {
     #[schema(value_type = String)]
     pub id: Name,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::installation::PolicyUse;
 use super::operator::{Operator, refused};
-use super::output::{print_list, print_note, print_one};
+use super::output::{print_list, print_note, print_one, print_records};
 use super::{Context, Format};
 use crate::accounts::{self, PageRequest};
 use crate::batches::{BatchSummary, Filter, Status};
@@ -80,7 +80,7 @@ pub async fn run(Args { command }: Args, context: &Context) -> anyhow::Result<Ex
             let page = page.map_err(refused)?;
             match context.format.unwrap_or_default() {
                 Format::Table => print_list(Format::Table, &Vec::from_iter(page.items.iter().map(Brief::from)))?,
-                format => print_list(format, &page.items)?,
+                format => print_records(Some(format), &page.items)?,
             }
             match page.next {
                 Some(last) => print_note(&format!("There are more. To see them, add --after {last}")),

@@ -7,7 +7,7 @@ use anyhow::{Context as _, bail};
 
 use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
-use super::output::{Format, print_list, print_note, print_one};
+use super::output::{Format, print_note, print_one, print_records};
 use super::statement::print_statement;
 use super::{BadUsage, Context};
 use crate::accounts::{
@@ -156,7 +156,7 @@ impl CustomerFields {
 
 pub(super) async fn list(kind: CustomerKind, org: Option<&str>, context: &Context) -> anyhow::Result<ExitCode> {
     let accounts = Operator::open(context, PolicyUse::Incidental).await?.accounts;
-    print_list(
+    print_records(
         context.format,
         &every_page(async |page| accounts::list_customers(&accounts, kind, org, page).await).await?,
     )?;
@@ -220,7 +220,7 @@ pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context)
         }
         Command::History { id } => {
             let customer = customer(id)?;
-            print_list(
+            print_records(
                 format,
                 &every_page(async |page| accounts::audit_log(accounts, Some(&customer), page).await).await?,
             )

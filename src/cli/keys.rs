@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Context;
 use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
-use super::output::{print_list, print_one};
+use super::output::{print_one, print_records};
 use crate::accounts::{self, NewKey};
 use crate::types::Time;
 
@@ -79,7 +79,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
             print_one(format, &accounts::create_key(&accounts, &actor, &settings, new).await.map_err(refused)?)
         }
         Command::List => {
-            print_list(format, &every_page(async |page| accounts::list_keys(&accounts, page).await).await?)
+            print_records(format, &every_page(async |page| accounts::list_keys(&accounts, page).await).await?)
         }
         Command::Revoke { id } => {
             print_one(format, &accounts::revoke_key(&accounts, &actor, &id).await.map_err(refused)?)

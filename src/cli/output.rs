@@ -34,6 +34,11 @@ pub fn print_headed_list<Record: Serialize>(
     }
 }
 
+/// The same, for records that have a blank of their own.
+pub fn print_records<Record: Serialize + Default>(format: Option<Format>, records: &[Record]) -> anyhow::Result<()> {
+    print_headed_list(format, &Record::default(), records)
+}
+
 /// Prints one record: a line for each field, a CSV row, or a JSON object.
 pub fn print_one(format: impl Into<Option<Format>>, record: &impl Serialize) -> anyhow::Result<()> {
     print_text(&render_one(format.into().unwrap_or_default(), record)?)

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
-use super::output::{print_list, print_note, print_one, print_text, terminal_safe};
+use super::output::{print_note, print_one, print_records, print_text, terminal_safe};
 use super::removed_plans::removed_plan_warnings;
 use super::{Context, Format};
 use crate::accounts::AccountError;
@@ -83,9 +83,10 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
             let version = policies::roll_back(publisher, asked).await.map_err(refused)?;
             print_published(format, &Published { version, warnings: Vec::new() })
         }
-        Command::List => {
-            print_list(format, &every_page(async |page| policies::list_versions(accounts, page).await).await?)
-        }
+        Command::List => print_records(
+            context.format,
+            &every_page(async |page| policies::list_versions(accounts, page).await).await?,
+        ),
         Command::Show { version } => show(&operator, version, format).await,
         Command::Diff { from, to } => diff(&operator, from, to, format).await,
     }?;

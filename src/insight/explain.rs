@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::views::percent;
+use super::line::percent;
 use super::{History, risk_words};
 use crate::accounts::past_terms;
 use crate::db::DbError;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-pub(super) use super::line::percent;
+use super::line::percent;
 use super::{Field, History, Saving, ThinMargin};
 use crate::db::DbError;
 use crate::rollups::Figures;

@@ -178,7 +178,8 @@ pub async fn peek_in_force(config: &Config) -> Result<Option<InForce>, DbError> 
         WHERE number = (SELECT MAX(number) FROM policy_versions)
             OR number = (SELECT rest FROM policy_versions ORDER BY number DESC LIMIT 1)
         ORDER BY number DESC LIMIT $1";
-    let found: Vec<(i64, String, i64, Option<String>, String, Option<String>)> = peek(config, statement, 2).await?;
+    type Columns = (i64, String, i64, Option<String>, String, Option<String>);
+    let found: Vec<Columns> = peek(config, statement, 2).await?;
     let mut versions = found.into_iter().map(|(number, text, is_file, share, file_hash, next_file_hash)| {
         let share = share.and_then(|share| share.parse().ok());
         PolicyVersion { number, text, is_file: is_file != 0, share, file_hash, next_file_hash, ..<_>::default() }

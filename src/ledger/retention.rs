@@ -7,6 +7,7 @@ use super::recorder::Ledger;
 use super::rows::{Query, Reader};
 use crate::db::{self, DbError};
 use crate::events::Row;
+use crate::rollups;
 use crate::types::Time;
 
 const ROWS_PER_STATEMENT: usize = 200;
@@ -20,7 +21,7 @@ pub async fn rows_to_drop(ledger: &Ledger, mut cutoff: Time) -> anyhow::Result<(
     Ok((Reader::new(ledger.db.clone(), Query { to: Some(cutoff), ..Query::default() }), cutoff))
 }
 
-/// Their idempotency keys go with them.
+/// Their idempotency keys go with them, and so do users' sums by the quarter of an hour, once no row is as old.
 pub async fn drop_rows(ledger: &Ledger, rows: &[Row]) -> Result<(), DbError> {
     let ids: Vec<_> = rows.iter().map(|row| row.id.to_string()).collect();
     let hashes: Vec<_> = rows.iter().filter_map(|row| Some(row.idempotency.as_ref()?.to_string())).collect();
@@ -32,5 +33,6 @@ pub async fn drop_rows(ledger: &Ledger, rows: &[Row]) -> Result<(), DbError> {
             group.iter().fold(query, |query, value| query.bind(value.as_str())).execute(&mut *transaction).await?;
         }
     }
+    rollups::drop_old_quarters(&mut transaction).await?;
     transaction.commit().await
 }

@@ -13,7 +13,7 @@ pub use self::figures::{Figures, rate_limits_elsewhere};
 pub use self::labels::{Condition, Label, read_parents};
 pub use self::select::{Rollups, Sum, past_orgs};
 pub use self::span::Span;
-pub use self::table::add;
+pub use self::table::{add, drop_old_quarters};
 pub use self::tag_bounds::OTHER_TAGS;
 pub use self::tags::KeptTags;
 pub use self::upgrade::Upgrade;

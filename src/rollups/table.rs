@@ -14,7 +14,7 @@ use super::labels::Label;
 use super::span::{QUARTER_MS, Span};
 use super::tags::KeptTags;
 use super::upgrade::Upgrade;
-use crate::db::{BLANK, BulkInsert, Connection, DbError, Dialect, Value};
+use crate::db::{self, BLANK, BulkInsert, Connection, DbError, Dialect, Value};
 use crate::events::Row;
 use crate::types::Time;
 
@@ -123,4 +123,13 @@ fn push_sum<'a>(start: Time, labels: &[&'a str], mut figures: Figures, values: &
     values.push(start.into());
     values.extend(labels.iter().copied().map(Value::from));
     values.extend(figures.each().map(|figure| Value::from(*figure)));
+}
+
+/// Drops users' quarters from before the oldest row. Reports find rows by the others, so those must stay.
+pub async fn drop_old_quarters(connection: &mut Connection) -> Result<(), DbError> {
+    let oldest: Option<Time> =
+        db::query_scalar("SELECT time FROM ledger ORDER BY id LIMIT 1").fetch_optional(&mut *connection).await?;
+    let Some(oldest) = oldest else { return Ok(()) };
+    let delete = db::query("DELETE FROM user_quarters WHERE start < $1");
+    delete.bind(Span::Quarter.around(oldest).start).execute(connection).await.map(drop)
 }

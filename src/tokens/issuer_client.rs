@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::crypto::use_ring_for_tls;
+use crate::webhook_client::client;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -54,13 +54,7 @@ impl IssuerClient {
     }
 
     async fn send(&self, request: HttpRequest) -> anyhow::Result<HttpResponse> {
-        let build = async || {
-            use_ring_for_tls();
-            let builder =
-                reqwest::Client::builder().user_agent("spendgate").redirect(reqwest::redirect::Policy::none());
-            builder.timeout(TIMEOUT).build()
-        };
-        let client = self.0.get_or_try_init(build).await?;
+        let client = self.0.get_or_try_init(async || client(TIMEOUT)).await?;
         let response = client.execute(request.try_into()?).await.map_err(reqwest::Error::without_url)?;
         let (head, body) = http::Response::from(response).into_parts();
         let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::db::DbError;
 use crate::insight::{Field, History};
-use crate::policy::{Budget, Filter, Measure, Plan, Schedule};
+use crate::policy::{Budget, Filter, Plan, Schedule};
 use crate::rollups::Figures;
 use crate::types::{Name, Scope, Time, Window};
 
@@ -96,7 +96,7 @@ impl History {
 /// The plan's general monthly budget in dollars, which is the one that advice resizes.
 pub(super) fn monthly_ceiling(plan: &Plan) -> Option<&Budget> {
     plan.limits.budgets.iter().map(AsRef::as_ref).find(|it: &&Budget| {
-        it.measure == Measure::Usd
+        it.measure.is_dollars()
             && is_general(it.per, &it.filter)
             && matches!(it.resets, Schedule::Monthly { .. } | Schedule::Billing)
     })
