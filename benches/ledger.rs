@@ -108,9 +108,10 @@ async fn ask(all: &History, question: (&str, &str, &str, &str, bool), now: Time)
     let (by, test, from, zone, is_compared) = question;
     let read = || {
         let timeframe = Timeframe::read(Some(from), None, time_zone(zone)?, now)?;
-        let before = is_compared.then(|| timeframe.period_before()).transpose()?;
+        let fields = Field::list(by)?;
+        let before = is_compared.then(|| timeframe.period_before(&fields)).transpose()?;
         let filter = Filter::read(&Vec::from_iter(test.split_whitespace()))?;
-        Ok::<_, String>((History { filter, ..all.during(&timeframe) }, Field::list(by)?, before))
+        Ok::<_, String>((History { filter, ..all.during(&timeframe) }, fields, before))
     };
     let (history, fields, before) = read().map_err(anyhow::Error::msg)?;
     let (test, compare) = (if test.is_empty() { "all" } else { test }, if is_compared { ", compared" } else { "" });

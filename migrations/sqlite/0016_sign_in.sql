@@ -17,3 +17,7 @@ CREATE TABLE sso_sessions (
 CREATE INDEX sso_sessions_by_user ON sso_sessions ("user");
 
 CREATE INDEX api_keys_by_user ON api_keys ("user");
+
+-- For a key that a person made: the org and the plan that their calls had named until then.
+ALTER TABLE api_keys ADD COLUMN usual_org TEXT;
+ALTER TABLE api_keys ADD COLUMN usual_plan TEXT;

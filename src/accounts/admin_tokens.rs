@@ -34,8 +34,13 @@ pub async fn create_first_secrets(
     if db::query("SELECT name FROM admin_tokens").fetch_optional(&mut *change.transaction).await?.is_some() {
         return Ok(());
     }
-    let key =
-        insert_key(accounts, &mut change, NewKey { name: FIRST_KEY_NAME.to_owned(), ..NewKey::default() }).await?;
+    let key = insert_key(
+        accounts,
+        &mut change,
+        NewKey { name: FIRST_KEY_NAME.to_owned(), ..NewKey::default() },
+        &<_>::default(),
+    )
+    .await?;
     let token = store_new_token(&mut change).await?;
     hand_over(&FirstSecrets { app_key: key.secret.expose_secret(), admin_token: token.expose_secret() })?;
     Ok(change.commit().await?)

@@ -2,7 +2,7 @@
 
 use super::error::AccountError;
 use super::records::read_record;
-use crate::db::{self, Connection};
+use crate::db::{self, Connection, Db, DbError};
 use crate::types::{Account, Subject};
 
 /// Refuses a parent that would make a cycle, or a line of too many orgs. Changes run one at a time, so two that would
@@ -30,4 +30,10 @@ pub(super) async fn check_parent(sql: &mut Connection, org: &str, parent: &str) 
         return Err(AccountError::NotApplicable(message));
     }
     Ok(())
+}
+
+/// Whether any org is under this one.
+pub async fn is_parent(db: &Db, org: &str) -> Result<bool, DbError> {
+    let child = db::query("SELECT name FROM subjects WHERE parent = $1 LIMIT 1").bind(org);
+    Ok(child.fetch_optional(db.pool()).await?.is_some())
 }

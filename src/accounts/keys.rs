@@ -17,7 +17,7 @@ use super::secrets::{generate, hash_text};
 use super::store::Accounts;
 use crate::config::{Settings, check_listed_model};
 use crate::db::{self, to_json};
-use crate::types::{Name, Time};
+use crate::types::{Name, Time, Usual};
 
 /// A key's tags are copied into every one of its ledger rows.
 const MAX_TAGS: usize = 16;
@@ -85,7 +85,7 @@ pub async fn create_key(
 ) -> Result<CreatedKey, AccountError> {
     new.check(settings)?;
     let mut change = Change::begin(accounts, actor).await?;
-    let created = insert_key(accounts, &mut change, new).await?;
+    let created = insert_key(accounts, &mut change, new, &Usual::default()).await?;
     change.commit().await?;
     Ok(created)
 }
@@ -118,6 +118,7 @@ pub(super) async fn insert_key(
     accounts: &Accounts,
     change: &mut Change<'_>,
     new: NewKey,
+    usual: &Usual,
 ) -> Result<CreatedKey, AccountError> {
     for (kind, id) in [(CustomerKind::User, &new.user), (CustomerKind::Org, &new.org)] {
         if let Some(id) = id {
@@ -126,8 +127,8 @@ pub(super) async fn insert_key(
     }
     let (secret, hash) = generate("sg-")?;
     let key: KeyRecord = db::query_as(
-        r#"INSERT INTO api_keys (id, secret_hash, name, "user", org, plan, tasks, models, tags, expires_at, created_at)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING *"#,
+        r#"INSERT INTO api_keys (id, secret_hash, name, "user", org, plan, tasks, models, tags, expires_at, created_at,
+        usual_org, usual_plan) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) RETURNING *"#,
     )
     .bind(accounts.clock.new_id().to_string())
     .bind(hash_text(hash))
@@ -140,6 +141,8 @@ pub(super) async fn insert_key(
     .bind(to_json(&new.tags)?)
     .bind(new.expires_at)
     .bind(change.time)
+    .bind(usual.org.as_deref())
+    .bind(usual.plan.as_deref())
     .fetch_one(&mut *change.transaction)
     .await?;
     change.record(Action::CreateKey, KEY_KIND, &key.id, &key).await?;

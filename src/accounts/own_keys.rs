@@ -11,7 +11,7 @@ use super::sso_sessions::actor_name;
 use super::store::Accounts;
 use crate::config::{Config, Person};
 use crate::db::{self, Connection, DbError};
-use crate::types::{Key, Name, Time};
+use crate::types::{Key, Name, Time, Usual};
 
 /// The tag that holds a key's label.
 pub const LABEL_TAG: &str = "key_label";
@@ -29,26 +29,46 @@ pub async fn live_keys_of(accounts: &Accounts, user: &str) -> Result<Vec<KeyReco
 }
 
 /// What a key that the person made now would be. It has their org and plan, and the restrictions of any key that an
-/// operator gave them. `usual_org` is for a person whom neither puts in an org.
+/// operator gave them.
 pub async fn own_key_terms(
     accounts: &Accounts,
     config: &Config,
     person: &Person,
-    usual_org: Option<Name>,
+    usual: Usual,
 ) -> Result<Key, DbError> {
+    let given = given_key(accounts, config, person).await?;
     let own = person.key();
-    let stored = live_keys_of(accounts, &person.user).await?.into_iter().find(|key| key.name != own.name);
-    let configured = config.keys.iter().map(|it| &*it.key).find(|key| key.user == own.user);
-    let given = stored.map(Key::from).or(configured.cloned()).unwrap_or_default();
     Ok(Key {
-        org: own.org.or(given.org).or(usual_org),
+        org: own.org.or(given.org),
         plan: own.plan.or(given.plan),
         tasks: given.tasks,
         models: given.models,
         tags: given.tags,
         expires_at: Some((accounts.now() + LIFETIME).min(given.expires_at.unwrap_or(Time::FAR_FUTURE))),
+        usual,
         ..own
     })
+}
+
+/// The newest key that an operator gave the person, and one that works if any does. One that has ended still counts,
+/// or its end would lift its restrictions.
+async fn given_key(accounts: &Accounts, config: &Config, person: &Person) -> Result<Key, DbError> {
+    let query = db::query_as::<KeyRecord>(
+        r#"SELECT * FROM api_keys WHERE "user" = $1 AND name <> $2 ORDER BY id DESC LIMIT $3"#,
+    );
+    let name = person.key_name();
+    let stored = query
+        .bind(person.user.as_str())
+        .bind(name.as_str())
+        .bind(MAX_KEYS_LISTED)
+        .fetch_all(accounts.db.pool())
+        .await?;
+    let (unrevoked, revoked): (Vec<_>, Vec<_>) = stored.into_iter().partition(|key| key.revoked_at.is_none());
+    let configured = config.keys.iter().map(|it| &*it.key).filter(|key| key.user.as_ref() == Some(&person.user));
+    let has_expired = |key: &Key| key.expires_at.is_some_and(|expiry| expiry <= accounts.now());
+    let standing = unrevoked.into_iter().map(Key::from).chain(configured.cloned()).min_by_key(has_expired);
+    let last_revoked = || revoked.into_iter().next().map(|key| Key { expires_at: None, ..key.into() });
+    Ok(standing.or_else(last_revoked).unwrap_or_default())
 }
 
 /// A label can't be used twice, so a form that is sent again makes no second key.
@@ -56,12 +76,17 @@ pub async fn create_own_key(
     accounts: &Accounts,
     config: &Config,
     person: &Person,
-    usual_org: Option<Name>,
+    usual: Usual,
     label: &str,
 ) -> Result<CreatedKey, AccountError> {
     check_text("label", label, MAX_LABEL_BYTES)?;
-    let (key, actor) = (own_key_terms(accounts, config, person, usual_org).await?, actor_name(&person.user));
+    let (key, actor) = (own_key_terms(accounts, config, person, usual).await?, actor_name(&person.user));
     let mut change = Change::begin(accounts, &actor).await?;
+    if key.expires_at.is_some_and(|expiry| expiry <= change.time) {
+        return Err(AccountError::NotApplicable(
+            "the key that an operator gave you has expired; ask for another".into(),
+        ));
+    }
     let mut own = read_live_keys(&mut change.transaction, &person.user, change.time).await?;
     own.retain(|live| live.name == key.name);
     if own.iter().any(|key| key.tags.get(LABEL_TAG).is_some_and(|its| its == label)) {
@@ -84,7 +109,7 @@ pub async fn create_own_key(
         tags: tags.chain([(LABEL_TAG.to_owned(), label.to_owned())]).collect(),
         expires_at: key.expires_at,
     };
-    let created = insert_key(accounts, &mut change, new).await?;
+    let created = insert_key(accounts, &mut change, new, &key.usual).await?;
     change.commit().await?;
     Ok(created)
 }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::columns::variant;
 use super::customer_id::Customer;
 use crate::db::{self, Connection, DbError, FromRow, SqlRow, from_json};
-use crate::types::{Account, Decimal, Grant, Key, Name, Override, Subject, Time, Unit};
+use crate::types::{Account, Decimal, Grant, Key, Name, Override, Subject, Time, Unit, Usual};
 
 /// A user or an org.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -197,11 +197,14 @@ pub struct KeyRecord {
     pub created_at: Time,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub revoked_at: Option<Time>,
+    #[serde(skip)]
+    pub usual: Usual,
 }
 
 impl FromRow for KeyRecord {
     fn from_row(row: &SqlRow) -> Result<Self, DbError> {
         let list = |column: &str| row.get::<Option<String>>(column)?.as_deref().map(from_json).transpose();
+        let name = |column: &str| row.get::<Option<String>>(column).map(|name| name.map(Name::from));
         Ok(Self {
             id: row.get("id")?,
             name: row.get("name")?,
@@ -214,6 +217,7 @@ impl FromRow for KeyRecord {
             expires_at: row.get("expires_at")?,
             created_at: row.get("created_at")?,
             revoked_at: row.get("revoked_at")?,
+            usual: Usual { org: name("usual_org")?, plan: name("usual_plan")? },
         })
     }
 }
@@ -230,6 +234,7 @@ impl From<KeyRecord> for Key {
             models: record.models.map(names),
             tags: record.tags.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             expires_at: record.expires_at,
+            usual: record.usual,
         }
     }
 }

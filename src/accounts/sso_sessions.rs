@@ -11,7 +11,7 @@ use super::sessions::SESSION_LIFETIME;
 use super::store::Accounts;
 use crate::config::{ClaimNames, Person, Role, SecretHash, Sso};
 use crate::db::{self, Connection, DbError, from_json, to_json};
-use crate::types::Name;
+use crate::types::{Name, Subject};
 
 /// Past this, a person's oldest session ends.
 const MAX_SESSIONS_OF_A_PERSON: i64 = 20;
@@ -63,7 +63,15 @@ pub async fn find_sso_session(
     let found = query.bind(proof(secret, sso)?).bind(accounts.clock.now()).fetch_optional(accounts.db.pool()).await?;
     let Some((user, org, plan, groups)) = found else { return Ok(None) };
     let person = Person { user: user.into(), org: org.map(Name::from), plan: plan.map(Name::from) };
+    if is_blocked(accounts, &person).await? {
+        return Ok(None);
+    }
     Ok(sso.roles_of(&from_json::<Vec<Name>>(&groups)?).map(|roles| (person, roles)))
+}
+
+/// Blocking is how an operator shuts out someone who has left, so it ends their use of the dashboard too.
+pub async fn is_blocked(accounts: &Accounts, person: &Person) -> Result<bool, DbError> {
+    Ok(accounts.account(&Subject::User(person.user.clone())).await?.blocked)
 }
 
 pub async fn end_sso_session(accounts: &Accounts, sso: &Sso, secret: &str) -> Result<(), DbError> {

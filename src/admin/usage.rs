@@ -113,7 +113,7 @@ pub(super) async fn report(
     let zone = tz.as_deref().map_or(Ok(all.zone.clone()), time_zone).map_err(ApiError::invalid)?;
     let timeframe =
         Timeframe::read(from.as_deref(), to.as_deref(), zone, state.clock.now()).map_err(ApiError::invalid)?;
-    let before = is_compared.then(|| timeframe.period_before()).transpose();
+    let before = is_compared.then(|| timeframe.period_before(&by)).transpose();
     let before = before.map_err(|cause| ApiError::invalid(format!("`compare`: {cause}")))?;
     let history = History { user: user.map(Into::into), filter, ..all.during(&timeframe) };
     let answer = async move {

@@ -22,6 +22,8 @@ pub struct Progress {
     pub at_vendor: u32,
     /// Of the lines that have a result.
     pub cost: Money,
+    /// What its owner is charged beyond that.
+    pub markup: Money,
     pub tokens: Tokens,
     pub output_bytes: i64,
     pub error_bytes: i64,

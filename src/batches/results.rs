@@ -8,6 +8,8 @@ use super::batch::Batch;
 use super::progress::Progress;
 use crate::dialect::ErrorBody;
 use crate::events::Charge;
+use crate::policy::Percent;
+use crate::types::Money;
 use crate::types::RowId;
 use crate::vendors::BatchApi;
 
@@ -18,6 +20,7 @@ pub struct LineReply {
     pub request_id: RowId,
     pub body: Bytes,
     pub charge: Charge,
+    pub markup: Percent,
 }
 
 /// Why a line never ran.
@@ -40,6 +43,7 @@ pub struct LineResult {
     /// One line of a file of results, with its line break.
     pub text: Vec<u8>,
     charge: Charge,
+    markup: Percent,
 }
 
 impl ResultKind {
@@ -60,7 +64,7 @@ impl ResultKind {
 
 impl LineResult {
     pub fn of_reply(batch: &Batch, index: u32, custom_id: &str, reply: LineReply) -> Self {
-        let LineReply { mut status, request_id, mut body, charge } = reply;
+        let LineReply { mut status, request_id, mut body, charge, markup } = reply;
         if serde_json::from_slice::<&RawValue>(&body).is_err() {
             status = if status < 400 { 502 } else { status };
             let message = "The provider's reply is not JSON.".to_owned();
@@ -79,7 +83,7 @@ impl LineResult {
         };
         // In JSON a line break can only be white space.
         let on_one_line = body.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
-        Self { index, kind, text: before.bytes().chain(on_one_line).chain(after.bytes()).collect(), charge }
+        Self { index, kind, text: before.bytes().chain(on_one_line).chain(after.bytes()).collect(), charge, markup }
     }
 
     /// `reason` is a sentence.
@@ -94,7 +98,7 @@ impl LineResult {
                 format!("{start}\"result\":{}}}\n", json!({ "type": kind.as_str(), "reason": reason }))
             }
         };
-        Self { index, kind, text: text.into(), charge: Charge::nothing() }
+        Self { index, kind, text: text.into(), charge: Charge::nothing(), markup: Percent::default() }
     }
 
     pub fn add_to(&self, progress: &mut Progress, api: BatchApi) {
@@ -107,6 +111,7 @@ impl LineResult {
         *if self.kind.is_in_error_file(api) { &mut progress.error_bytes } else { &mut progress.output_bytes } +=
             self.text.len() as i64;
         progress.cost += self.charge.cost;
+        progress.markup += Money::from_nanodollars(self.markup.of(self.charge.cost.nanodollars()));
         progress.tokens.add(&self.charge.usage);
     }
 }

@@ -7,9 +7,10 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::check_live::{LiveRow, call_deployments};
-use super::removed_plans::{MAX_WAIT, removed_plan_warnings};
 use super::{Context, Format, output};
+use crate::accounts::removed_plan_warnings;
 use crate::config::{LoadError, Settings};
+use crate::db::MAX_PEEK_WAIT;
 use crate::gateway::Tls;
 use crate::ledger::policy_versions::peek_in_force;
 use crate::policy::{Percent, Review, Trial, WorstCase};
@@ -80,7 +81,8 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         Tls::load(files.as_ref())?;
     }
     let mut worst_cases = policy.worst_cases();
-    worst_cases.extend(policy.trial.iter().flat_map(worst_cases_on_trial));
+    worst_cases
+        .extend(policy.trial.iter().flat_map(|trial| worst_cases_on_trial(trial, policy.trial_lifts_global_bound())));
     let outage_allowance = config.fleet.as_ref().map(|fleet| fleet.outage_allowance);
     if let Some(allowance) = outage_allowance.filter(|allowance| *allowance > Money::ZERO) {
         add_outage_allowance(&mut worst_cases, allowance);
@@ -122,16 +124,17 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
 /// The settings with any published version that stands over the policy file, and a sentence that says so. A database that
 /// can't be read has a warning of its own.
 async fn with_published(files: Settings) -> Result<(Settings, Option<String>), LoadError> {
-    let found = timeout(MAX_WAIT, peek_in_force(&files.config)).await.ok().and_then(Result::ok).flatten();
+    let found = timeout(MAX_PEEK_WAIT, peek_in_force(&files.config)).await.ok().and_then(Result::ok).flatten();
     let Some(in_force) = found.filter(|it| !it.is_file() && it.stands_over(&files)) else { return Ok((files, None)) };
     let remark =
         format!("these figures are for {}, which stands until the policy file changes", in_force.latest.title());
     Ok((files.with_publication(&in_force.publication())?, Some(remark)))
 }
 
-/// Only the plans, since a trial has no global limits of its own.
-fn worst_cases_on_trial(trial: &Trial) -> impl Iterator<Item = WorstCase> {
-    trial.policy.worst_cases().into_iter().filter(|case| case.plan.is_some()).map(|mut case| {
+/// A trial has no global limits of its own, so only their total can differ.
+fn worst_cases_on_trial(trial: &Trial, lifts_global_bound: bool) -> impl Iterator<Item = WorstCase> {
+    let is_own = move |case: &WorstCase| case.plan.is_some() || (lifts_global_bound && case.budget.is_none());
+    trial.policy.worst_cases().into_iter().filter(is_own).map(|mut case| {
         case.add_note(&format!("on trial for {}", trial.share));
         case
     })

@@ -18,6 +18,7 @@ use crate::admin::Statement;
 use crate::meter::statement::{balance_of, top_up};
 use crate::meter::{Allowances, LimitFinder};
 use crate::telemetry::Clock;
+use crate::types::Subject;
 use crate::types::Time;
 
 const ADJUSTMENT_POLL: Duration = Duration::from_millis(100);
@@ -185,7 +186,13 @@ pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context)
         Command::Set { id, fields } => {
             let updated =
                 accounts::update_customer(accounts, actor, policy, &customer(id)?, fields.into_patch()?).await;
-            print_one(format, &updated.map_err(refused)?)
+            let updated = updated.map_err(refused)?;
+            if let Some(parent) = &updated.parent
+                && accounts.account(&Subject::Org(parent.into())).await?.plan.is_none()
+            {
+                print_note(&format!("note: its parent, `{parent}`, has no plan, so it limits nothing"));
+            }
+            print_one(format, &updated)
         }
         Command::Grant { id, entry: BudgetEntry { budget, amount, idempotency_key }, expires_at } => {
             let new = NewGrant { budget, amount, expires_at };

@@ -8,12 +8,10 @@ use serde::Serialize;
 use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
 use super::output::{print_note, print_one, print_records, print_text, terminal_safe};
-use super::removed_plans::removed_plan_warnings;
 use super::{Context, Format};
 use crate::accounts::AccountError;
 use crate::accounts::policies::{self, NewVersion, PolicyVersion, Published, Publisher, Rollback};
 use crate::config::read_text;
-use crate::telemetry::Clock;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,8 +43,8 @@ pub enum Command {
     },
     /// Show what a file would change, or what changed between versions
     ///
-    /// With a file alone, it compares the last version with that. With a version alone, it compares that with the last.
-    /// With neither, it shows the last change.
+    /// With a file alone, it compares the standing version with that. With a version alone, it compares that with the
+    /// last. With neither, it shows the last change.
     Diff {
         /// A version's number, or a file
         from: Option<String>,
@@ -72,11 +70,10 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
         Command::Publish { file, to, note, base, force } => {
             let (text, latest) = (read_text(&file)?, latest(&operator).await?.number);
             let base = base.or(policies::without_base_line(&text).1).or(Some(latest));
-            let draft = operator.settings.with_draft(&text, &file)?;
+            // Checked here too, so that a mistake has the exit status of one in the policy file.
+            operator.settings.with_draft(&text, &file)?;
             let new = NewVersion { text, base, to, note, force };
-            let mut published = policies::publish(publisher, new, &file).await.map_err(refused)?;
-            published.warnings.extend(removed_plan_warnings(&draft, Clock::system().now()).await);
-            print_published(format, &published)
+            print_published(format, &policies::publish(publisher, new, &file).await.map_err(refused)?)
         }
         Command::Rollback { version, note } => {
             let asked = Rollback { version, base: Some(latest(&operator).await?.number), note };
@@ -155,7 +152,10 @@ async fn diff(operator: &Operator, from: Option<String>, to: Option<String>, for
     let last = [latest.title(), latest.text.clone()];
     let ([from_name, from], [to_name, to]) = match (from, to) {
         (Some(from), Some(to)) => (read(from).await?, read(to).await?),
-        (Some(file), None) if file.parse::<i64>().is_err() => (last, read(file).await?),
+        (Some(file), None) if file.parse::<i64>().is_err() => match latest.rest {
+            Some(standing) => (read(standing.to_string()).await?, read(file).await?),
+            None => (last, read(file).await?),
+        },
         (from, _) => (read(from.unwrap_or_else(|| latest.previous().to_string())).await?, last),
     };
     let diff = policies::diff([&from_name, &from], [&to_name, &to]);

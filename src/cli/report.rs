@@ -39,7 +39,7 @@ pub async fn run(
     let filter = filter.read()?;
     let all = installation::history(context, PolicyUse::Incidental).await?;
     let timeframe = period.read(&all.settings.policy)?;
-    let before = compare.then(|| timeframe.period_before()).transpose();
+    let before = compare.then(|| timeframe.period_before(&by)).transpose();
     let before = before.map_err(|cause| BadUsage(format!("--compare: {cause}")))?;
     let history = History { user, filter, ..all.during(&timeframe) };
 

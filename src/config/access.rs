@@ -97,7 +97,7 @@ impl<'a> AccessReader<'a> {
             tasks: environment.filled_list(&entry.tasks)?,
             models: read_model_list(&entry.models, catalogue, environment)?,
             tags: tags.collect::<Result<_, Fault>>()?,
-            expires_at: None,
+            ..Key::default()
         };
         let plan = entry.plan.iter().map(|plan| (Referent::Plan, plan));
         let tasks = entry.tasks.iter().flat_map(|tasks| &tasks.value).map(|task| (Referent::Task, task));

@@ -167,13 +167,15 @@ pub(super) fn issuer_warnings(issuers: &[Arc<Issuer>]) -> Vec<String> {
         let shares_users =
             |other: &&Arc<Issuer>| other.name != issuer.name && other.claims.user_prefix == issuer.claims.user_prefix;
         if let Some(other) = issuers[..index].iter().find(shares_users) {
-            warn(&format!(
-                "an id from it and the same id from `{}` are one user. Unless they are one person, set `user_prefix`",
-                other.name
-            ));
+            warn(&shared_ids_warning(other));
         }
     }
     warnings
+}
+
+pub(super) fn shared_ids_warning(other: &Issuer) -> String {
+    let other = &other.name;
+    format!("an id from it and the same id from `{other}` are one user. Unless they are one person, set `user_prefix`")
 }
 
 /// Whether requests to it leave this machine unencrypted.

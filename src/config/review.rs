@@ -18,7 +18,7 @@ const NOTICE_DAYS: i64 = 90;
 impl Settings {
     pub fn sign_in_warnings(&self) -> Vec<String> {
         let mut warnings = issuer_warnings(&self.config.issuers);
-        warnings.extend(self.config.sso.as_ref().and_then(|sso| sso.warning()).map(str::to_owned));
+        warnings.extend(self.config.sso.iter().flat_map(|sso| sso.warnings(&self.config.issuers)));
         warnings
     }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::blank::not_blank;
-use super::issuers::{ClaimNames, Issuer, WebAddress, is_in_the_clear};
+use super::issuers::{ClaimNames, Issuer, WebAddress, is_in_the_clear, shared_ids_warning};
 use super::role::Role;
 use super::setting::Secret;
 use super::value::{Environment, OneOrMany, Value};
@@ -78,7 +78,15 @@ impl Sso {
     }
 
     /// What `check` says of it.
-    pub(super) fn warning(&self) -> Option<&'static str> {
+    pub(super) fn warnings(&self, issuers: &[Arc<Issuer>]) -> impl Iterator<Item = String> {
+        let own = self.issuer.as_str().trim_end_matches('/');
+        let is_listed = issuers.iter().any(|issuer| issuer.name == own);
+        let other = issuers.iter().find(|it| !is_listed && it.claims.user_prefix == self.claims.user_prefix);
+        let shared = other.map(|other| format!("`admin.sso`: {}", shared_ids_warning(other)));
+        self.hazard().map(str::to_owned).into_iter().chain(shared)
+    }
+
+    fn hazard(&self) -> Option<&'static str> {
         if is_in_the_clear(&self.issuer) {
             Some("`admin.sso.issuer` is plain HTTP, so anyone on the way could sign in as anyone")
         } else if self.members.is_none() && self.issuer.host_str() == Some("accounts.google.com") {

@@ -26,7 +26,7 @@ pub use self::connection::{Connection, Dialect, Pool, Transaction};
 pub use self::copy::{CopiedTable, copy_into_postgres};
 pub use self::database::Db;
 pub use self::parameters::Parameters;
-pub use self::peek::peek;
+pub use self::peek::{MAX_PEEK_WAIT, peek};
 pub use self::query::{Query, placeholders, query, query_as, query_scalar};
 pub use self::redis::{RedisConnection, upgrade_redis};
 pub use self::row::{FromRow, SqlRow};

@@ -8,6 +8,8 @@ use super::sqlite::database_file;
 use crate::config::Config;
 
 /// Postgres's code for a table that doesn't exist.
+/// The longest that a warning is worth waiting for.
+pub const MAX_PEEK_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
 const UNDEFINED_TABLE: &str = "42P01";
 
 /// Runs one query with one parameter. A database that was never set up gives no rows. The caller bounds the wait.

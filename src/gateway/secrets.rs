@@ -64,6 +64,9 @@ async fn minted_token(
 ) -> Result<(Found, Option<Box<MintedToken>>), Failure> {
     let token = MintedToken::open(secret, &gateway.meter.identifier.accounts).await.map_err(Failure::store)?;
     let proof = match &token {
+        Some(token) if token.expires_at <= gateway.meter.identifier.accounts.now() => {
+            return Err(Failure::bad_key("The token is refused: it has expired."));
+        }
         Some(token) => Proof::Minted { key_hash: SecretHash(token.key_hash), expires_at: token.expires_at },
         // A key may begin as a token does.
         None => SecretHash::of(secret).into(),

@@ -48,6 +48,7 @@ impl Field {
     pub const USER: Self = Self::Label(Label::User);
     /// The call's own org alone, so that lines add up.
     pub const ORG: Self = Self::Label(Label::Org);
+    pub(super) const PARENTS: Self = Self::Label(Label::Parents);
     pub const PLAN: Self = Self::Label(Label::Plan);
     pub const TASK: Self = Self::Label(Label::Task);
     pub const MODEL: Self = Self::Label(Label::Model);

@@ -12,8 +12,6 @@ use super::line::Line;
 use crate::rollups::{Condition, Figures, Label, OTHER_TAGS, read_parents};
 use crate::types::Name;
 
-const PARENTS: Field = Field::Label(Label::Parents);
-
 type Values = Vec<Option<Name>>;
 
 /// How a report's calls are grouped.
@@ -45,7 +43,7 @@ struct Merged {
 
 impl<'a> Grouping<'a> {
     pub fn new(by: &[Field], filter: &'a Filter, conditions: &'a [Condition]) -> Self {
-        let needed = [(Field::RolledUpOrg, PARENTS), (Field::POLICY, Field::USER)];
+        let needed = [(Field::RolledUpOrg, Field::PARENTS), (Field::POLICY, Field::USER)];
         let needed = needed.into_iter().filter_map(|(asked, needed)| by.contains(&asked).then_some(needed));
         let needed = needed.chain(filter.tags().map(|(tag, _)| tag.clone())).filter(|field| !by.contains(field));
         let top_orgs = conditions.iter().flat_map(|condition| match condition {
@@ -79,7 +77,8 @@ impl<'a> Grouping<'a> {
 
     /// Adds a group to its line, or by `org` to the line of each org from its own up.
     fn merge(&self, values: &Values, figures: &Figures, lines: &mut HashMap<Values, Merged>) {
-        let parents = self.value(&PARENTS, values).into_iter().flat_map(|parents| read_parents(parents));
+        let parents = self.value(&Field::PARENTS, values).filter(|_| self.by.contains(&Field::RolledUpOrg));
+        let parents = parents.into_iter().flat_map(|parents| read_parents(parents));
         let orgs: Values =
             std::iter::once(self.value(&Field::RolledUpOrg, values).cloned()).chain(parents.map(Some)).collect();
         let top = orgs.iter().rposition(|org| org.as_ref().is_some_and(|org| self.top_orgs.contains(&org)));

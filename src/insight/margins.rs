@@ -1,5 +1,8 @@
 //! What customers cost in a month, beside what they paid in that month.
 
+use std::iter::once;
+use std::time::Duration;
+
 use foldhash::HashMap;
 use serde::Serialize;
 
@@ -8,8 +11,8 @@ use super::past_terms::{PastOrgs, PastPlans};
 use super::{Field, History};
 use crate::db::DbError;
 use crate::policy::{Percent, Schedule};
-use crate::rollups::Figures;
-use crate::types::{Decimal, Money, Name, Scope};
+use crate::rollups::{Figures, read_parents};
+use crate::types::{Decimal, Money, Name, Scope, Time, Window};
 
 /// The share of a plan's price past which a customer's cost is worth a look.
 pub(super) const COST_SHARE: Percent = Percent::new(20);
@@ -73,15 +76,28 @@ impl History {
 
     /// By month, and by who pays.
     async fn bills(&self) -> Result<HashMap<(Name, Scope, Name), Bill>, DbError> {
-        let lines = self.report(&[Field::POLICY, Field::Month, Field::USER, Field::PLAN, Field::ORG]).await?;
+        let month_of = |time| Schedule::Monthly { day: 1 }.window(time, &self.zone, None);
+        // A price is for a whole month, so it is set beside the whole month's cost.
+        let start = month_of(self.window.start).start.max(Time::EPOCH);
+        let end = month_of(self.window.end - Duration::from_millis(1)).end.min(Time::FAR_FUTURE);
+        let by = [Field::POLICY, Field::Month, Field::USER, Field::PLAN, Field::ORG, Field::PARENTS];
+        let lines = self.within(Window { start, end }).report(&by).await?;
         let versions = lines.iter().flat_map(|line| line.names::<1>()).collect();
         let mut plans = PastPlans::read(&self.db, &self.settings.policy, versions).await?;
         let orgs = PastOrgs::read(&self.db).await?;
         let mut bills: HashMap<_, Bill> = HashMap::default();
         for line in lines {
-            let [version, month_name, user, plan_name, org] = line.names();
-            let month = Schedule::Monthly { day: 1 }.window(line.start, &self.zone, None);
+            let [version, month_name, user, plan_name, org, parents] = line.names();
+            let (month, has_markup) = (month_of(line.start), line.figures.markup_nanodollars != 0);
             let Some(plan) = plans.plan(&plan_name, &version, month) else { continue };
+            // A call on a free plan is paid for by the nearest org that pays for anything.
+            let is_free = plan.price.is_none() && !has_markup;
+            let sponsor = once(org.clone()).chain(read_parents(&parents)).filter(|_| is_free).find_map(|org| {
+                let name = orgs.account(&org, &Name::default(), month)?.plan.clone()?;
+                let plan = plans.plan(&name, &version, month).filter(|plan| plan.price.is_some())?;
+                Some((org, name, plan))
+            });
+            let (org, plan_name, plan) = sponsor.unwrap_or((org, plan_name, plan));
             let account = orgs.account(&org, &plan_name, month);
             let is_pooled = plan.limits.budgets.iter().any(|budget| budget.per == Scope::Org);
             let is_orgs_plan = account.is_some_and(|account| account.plan.as_ref() == Some(&plan_name));
@@ -91,7 +107,6 @@ impl History {
             };
             let bill = bills.entry((month_name, payer, name)).or_default();
             bill.figures.add(&line.figures, 1);
-            let has_markup = line.figures.markup_nanodollars != 0;
             if has_markup {
                 bill.metered += line.figures.price();
             }

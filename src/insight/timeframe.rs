@@ -4,9 +4,13 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, ToSpan, ZonedDateTime};
 
+use super::field::Field;
+use crate::policy::Schedule;
 use crate::types::{Time, Window};
 
-const OTHER_FORMS: &str = "It may also be a month, a date, `today`, `yesterday`, `now`, or how long ago, such as 7days";
+const HOUR_MS: u64 = 3_600_000;
+const OTHER_FORMS: &str =
+    "It may also be a month, a date, `today`, `yesterday`, `now`, or how long ago, such as 90min, 7days or 1month";
 
 /// The time that a report is asked about.
 #[derive(Clone, Debug)]
@@ -39,8 +43,9 @@ impl Timeframe {
     }
 
     /// Whole months are compared with as many months, whole days with as many days, and anything else with as long a
-    /// time. Months or days that run up to now are compared with as much of those before.
-    pub fn period_before(&self) -> Result<PeriodBefore, String> {
+    /// time. Months or days that run up to now are compared with as much of those before. In a report `by` hour, day or
+    /// month, the lag is a whole number of those, so that each line has one counterpart.
+    pub fn period_before(&self, by: &[Field]) -> Result<PeriodBefore, String> {
         let Window { start, end } = self.window;
         let end = if end == Time::FAR_FUTURE { self.now } else { end };
         if start == Time::EPOCH || start > end {
@@ -48,8 +53,11 @@ impl Timeframe {
         }
         let [first, last] = [start, end].map(|time| time.in_zone(&self.zone));
         let starts_month = |time: &ZonedDateTime| time.day() == 1 && starts_day(time);
-        let is_months = self.is_from_month || (starts_month(&first) && starts_month(&last));
-        let is_days = first.time() == last.time() || (starts_day(&first) && (starts_day(&last) || end == self.now));
+        let is_months =
+            by.contains(&Field::Month) || self.is_from_month || (starts_month(&first) && starts_month(&last));
+        let is_days = by.contains(&Field::Day)
+            || first.time() == last.time()
+            || (starts_day(&first) && (starts_day(&last) || end == self.now));
         // A month or a day that has begun counts as a whole one.
         let lag = if is_months {
             let months = |time: &ZonedDateTime| i64::from(time.year()) * 12 + i64::from(time.month());
@@ -58,12 +66,17 @@ impl Timeframe {
             let has_begun = first.time() != last.time() && !starts_day(&last);
             Span::new().try_days(((last.date() - first.date()).get_days() + i32::from(has_begun)).max(1))
         } else {
-            Span::new().try_milliseconds(end.unix_ms() - start.unix_ms())
+            let unit = if by.contains(&Field::Hour) { HOUR_MS } else { 1 };
+            Span::new().try_milliseconds(end.unix_ms().abs_diff(start.unix_ms()).next_multiple_of(unit).cast_signed())
         };
         let lag = lag.map_err(|cause| cause.to_string())?;
         // There is no 30 February, so March up to the 30th is compared with all of February.
+        let next_month = |time: &ZonedDateTime| {
+            let last_day = time.checked_sub(lag).ok()?.timestamp().into();
+            Some(Schedule::Monthly { day: 1 }.window(last_day, &self.zone, None).end)
+        };
         let [earlier_start, earlier_end] =
-            [moved(&first, -lag).unwrap_or_default(), moved(&last, -lag).unwrap_or(start)];
+            [&first, &last].map(|time| moved(time, -lag).or_else(|| next_month(time)).unwrap_or_default());
         let window = Window { start: earlier_start.max(Time::EPOCH), end: earlier_end.clamp(Time::EPOCH, start) };
         Ok(PeriodBefore { window, zone: self.zone.clone(), lag })
     }
@@ -127,6 +140,8 @@ fn read_relative(text: &str, now: &ZonedDateTime) -> Option<Time> {
         "yesterday" => now.checked_sub(1.day()).and_then(|then| then.start_of_day()),
         // A span may be written as a clock's time, but nobody means 09:30:00 as "that long ago".
         span if span.starts_with('+') || span.contains(':') => return None,
+        // It would be read as minutes, and may well mean months.
+        span if span.trim_end_matches(" ago").trim_end_matches('m').trim_end().parse::<u64>().is_ok() => return None,
         span => span.parse::<Span>().and_then(|span| now.checked_sub(span.abs())),
     };
     Some(time.ok()?.timestamp().into())
@@ -167,7 +182,7 @@ mod tests {
         ] {
             assert_eq!(local(timeframe(text, NOW).unwrap().window.start), expected, "{text}");
         }
-        for text in ["2027", "7", "1801387800000", "+7days", "09:30:00", "soon", "", "99999999days", "2027-13"] {
+        for text in ["2027", "7", "1801387800000", "+7days", "09:30:00", "soon", "", "99999999days", "2027-13", "1M"] {
             assert!(timeframe(text, NOW).is_err(), "{text}");
         }
     }
@@ -186,11 +201,20 @@ mod tests {
             ("7days", NOW, "2027-03-15 10:20 to 2027-03-22 10:20"),
             ("2hr", NOW, "2027-03-29 06:20 to 2027-03-29 08:20"),
         ] {
-            let Window { start, end } = timeframe(ends, now).unwrap().period_before().unwrap().window;
+            let Window { start, end } = timeframe(ends, now).unwrap().period_before(&[]).unwrap().window;
+            assert_eq!(format!("{} to {}", local(start), local(end)), expected, "{ends}");
+        }
+        for (ends, by, expected) in [
+            ("2027-02-10..2027-03-05", Field::Month, "2026-12-10 00:00 to 2027-01-05 00:00"),
+            ("2027-03-30..2027-04-01", Field::Month, "2027-03-01 00:00 to 2027-03-01 00:00"),
+            ("30hr", Field::Day, "2027-03-26 04:20 to 2027-03-27 10:20"),
+            ("90min", Field::Hour, "2027-03-29 06:50 to 2027-03-29 08:20"),
+        ] {
+            let Window { start, end } = timeframe(ends, NOW).unwrap().period_before(&[by]).unwrap().window;
             assert_eq!(format!("{} to {}", local(start), local(end)), expected, "{ends}");
         }
         for ends in ["0", "2028-01"] {
-            assert!(timeframe(ends, NOW).unwrap().period_before().is_err(), "{ends}");
+            assert!(timeframe(ends, NOW).unwrap().period_before(&[]).is_err(), "{ends}");
         }
     }
 }

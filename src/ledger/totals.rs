@@ -7,11 +7,14 @@ use sqlx::AssertSqlSafe;
 
 use crate::db::{self, BLANK, BulkInsert, Connection, DbError, Dialect, SqlRow, Value};
 use crate::events::Event;
-use crate::limits::{Amounts, EffectiveLimits, Item, Tally, tallies};
+use crate::limits::{Amounts, EffectiveLimits, Item, LastCall, Tally, tallies};
 use crate::types::{Name, Scope, Subject, Time, Window};
 
 /// Shorter periods would make nearly as many totals as rows, and their rows are quick to scan.
 const SHORTEST_PERIOD_WITH_OWN_TOTALS_MS: i64 = 3_600_000;
+
+/// The `org` of an org's totals for the calls of the orgs below it, which say nothing of its own plan.
+const FROM_BELOW: &str = "below";
 
 /// In the order that `Total::read` takes them.
 const TOTAL_COLUMNS: &str =
@@ -139,7 +142,11 @@ fn of_events<'a>(events: &[(&'a Event, PeriodStarts)]) -> Vec<(TotalKey<'a>, (Ti
         for subject in who.subjects() {
             let scope = subject.scope();
             let since = starts.0[scope as usize].clamp(time.start_of_utc_day(), time);
-            let org = who.org.as_deref().filter(|_| scope == Scope::User).unwrap_or_default();
+            let org = match scope {
+                Scope::User => who.org.as_deref().unwrap_or_default(),
+                _ if who.as_parent(&subject).is_some() => FROM_BELOW,
+                _ => "",
+            };
             let is_alone = matches!(subject, Subject::OrgOfOne(_));
             for tally in tallies(event, &subject).filter(|tally| !(is_alone && is_shared_with_user(tally.item))) {
                 let labels = [org, who.plan.as_deref().unwrap_or_default(), tally.task, tally.model].map(or_blank);
@@ -179,21 +186,14 @@ pub(super) async fn within(sql: &mut Connection, subject: &Subject, window: Wind
     query.bind(window.start.start_of_utc_day()).bind(window.end).try_map(Total::read).fetch_all(sql).await
 }
 
-/// The plan and the org that a subject last called under.
-#[derive(Clone, Debug)]
-pub struct LastCall {
-    pub time: Time,
-    pub plan: Name,
-    /// Known only for a user.
-    pub org: Option<Name>,
-}
-
-/// The last that began before `end`. A spend of credits counts as a call.
+/// The last that began before `end`. A spend of credits counts as a call, and a call from an org below does not.
 pub async fn last_call(sql: &mut Connection, subject: &Subject, end: Time) -> Result<Option<LastCall>, DbError> {
     let statement = "SELECT last_time, plan, org FROM totals
-        WHERE kind = $1 AND name = $2 AND run = '' AND item IN ('call', 'credit') AND first_time < $3 AND since >= (
+        WHERE kind = $1 AND name = $2 AND run = '' AND item IN ('call', 'credit') AND first_time < $3
+        AND (kind = 'user' OR org = '') AND since >= (
             SELECT COALESCE(MAX(since), 0) - $4 FROM totals
-            WHERE kind = $1 AND name = $2 AND run = '' AND since < $3 AND item IN ('call', 'credit'))
+            WHERE kind = $1 AND name = $2 AND run = '' AND since < $3 AND item IN ('call', 'credit')
+            AND (kind = 'user' OR org = ''))
         ORDER BY last_time DESC LIMIT 1";
     let (kind, name, _) = subject.columns();
     let kind = if let Subject::OrgOfOne(_) = subject { Scope::User.as_str() } else { kind };

@@ -1,7 +1,6 @@
 //! The limits that bear on one caller at one instant, with their overrides, seats, grants and periods worked out.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::caller::{Caller, Parent, stored_plan};
 use crate::policy::{
@@ -130,6 +129,13 @@ impl EffectiveLimits {
         self.markup != Percent::default() && self.budgets.iter().any(|budget| budget.rule.measure == Measure::Price)
     }
 
+    #[must_use]
+    pub fn without_cost(mut self) -> Self {
+        self.budgets.retain(|budget| budget.rule.measure != Measure::Usd);
+        self.governors.retain(|governor| governor.rule.measure != Measure::Usd);
+        self
+    }
+
     /// A cost in the terms of a limit on dollars.
     pub(super) fn in_dollars(&self, cost: Money, measure: &Measure) -> i64 {
         self.markup_in(measure).added_to(cost.nanodollars())
@@ -187,20 +193,6 @@ impl EffectiveBudget {
     pub fn carry(&mut self, unspent: i64) {
         self.carried = unspent.clamp(0, self.most_carried);
         self.limit = self.limit.saturating_add(self.carried);
-    }
-
-    /// The same budget in the period before, with no grants.
-    pub fn in_period_before(&self, policy: &Policy) -> Self {
-        let window =
-            self.rule.resets.window(self.window.start - Duration::from_millis(1), &policy.timezone, self.anchor);
-        Self { window, grants: Vec::new(), ..self.clone() }
-    }
-
-    /// That, ready to have its usage read.
-    pub fn last_period(&self, policy: &Policy) -> EffectiveLimits {
-        let before = self.in_period_before(policy);
-        let start = before.window.start;
-        EffectiveLimits::of_budget(before, start)
     }
 
     /// The limit without what has rolled over.

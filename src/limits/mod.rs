@@ -49,7 +49,7 @@ pub use preconditions::{Tolerance, spare_in_bucket, spare_slots, still_stands, t
 pub use prompts::SeenPrompt;
 pub use refusal::{Cause, LimitExceeded};
 pub use risk::{at_risk_on, can_risk, has_room_for};
-pub use rollover::{AccountHistory, Carry, LookBack, PastTerms, account_holders};
+pub use rollover::{AccountHistory, Carry, LastCall, LookBack, PastPeriod, PastTerms, account_holder};
 pub use tally::{Amounts, Held, Item, Tally, tallies};
 pub use throttle::room_for_calls;
 pub use usage::{BudgetUsage, LimitUsage, UserState};

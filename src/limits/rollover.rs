@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Caller, EffectiveBudget, EffectiveLimits, LimitUsage, Purpose};
-use crate::policy::Policy;
-use crate::types::{Account, Name, Subject, Time};
+use crate::policy::{Policy, Schedule};
+use crate::types::{Account, Name, Subject, Time, Window};
 
 /// What was left before so many periods is forgotten.
 const MAX_PERIODS: usize = 400;
@@ -17,25 +17,27 @@ const OVERLAP: Duration = Duration::from_mins(5);
 const OVERLAP_CHECK: Duration = Duration::from_secs(1);
 
 /// What the period before a budget's own has left.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Carry {
-    /// What that period allowed, which never changes.
-    pub allowed: i64,
-    /// What it hasn't used of that. Its calls in flight count at the most that they can cost.
+    /// That period, which never changes. `None` if nothing can roll over from it.
+    pub last: Option<Arc<PastPeriod>>,
+    /// What it hasn't used. Its calls in flight count at the most that they can cost.
     pub unspent: i64,
     stale_at: Time,
 }
 
 impl Carry {
-    /// `last` is the usage of the budget's `last_period`.
-    pub fn new(allowed: i64, last: &LimitUsage, budget: &EffectiveBudget, now: Time) -> Self {
-        let (used, held) = last.budgets.first().map_or((0, 0), |last| (last.used, last.held_in_all()));
+    pub const NOTHING: Self = Self { last: None, unspent: 0, stale_at: Time::FAR_FUTURE };
+
+    /// `usage` is that of the period's `limits`.
+    pub fn new(last: Arc<PastPeriod>, usage: &LimitUsage, now: Time) -> Self {
+        let (used, held) = usage.budgets.first().map_or((0, 0), |usage| (usage.used, usage.held_in_all()));
         let stale_at = match held {
-            0 if allowed > 0 && now < budget.window.start + OVERLAP => now + OVERLAP_CHECK,
+            0 if now < last.end + OVERLAP => now + OVERLAP_CHECK,
             0 => Time::FAR_FUTURE,
             _ => Time::EPOCH,
         };
-        Self { allowed, unspent: allowed - used.saturating_add(held), stale_at }
+        Self { unspent: last.unspent(used.saturating_add(held)), last: Some(last), stale_at }
     }
 
     pub fn is_current(&self, now: Time) -> bool {
@@ -48,65 +50,76 @@ impl Carry {
     }
 }
 
-/// A walk back through a budget's periods. It ends as soon as no earlier one could change the carry, which for most
-/// subjects is after two or three.
+/// A period that has ended.
 #[derive(Clone, Debug)]
-pub struct LookBack {
-    /// The budget, in the earliest period so far.
-    budget: EffectiveBudget,
-    first_seen: Time,
-    /// Newest first.
-    periods: Vec<PastPeriod>,
-    has_ended: bool,
+pub struct PastPeriod {
+    /// As it stood at the end.
+    pub budget: EffectiveBudget,
+    /// Before the end of the budget's window, if a new schedule or anchor took over.
+    end: Time,
+    /// One that wasn't had in full passes on only what it was given. Otherwise each change of schedule would add a limit.
+    is_whole: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct PastPeriod {
-    limit: i64,
-    most_carried: i64,
-    used: i64,
+impl PastPeriod {
+    /// The budget up to the period's end, ready to have its usage read.
+    pub fn limits(&self) -> EffectiveLimits {
+        let window = Window { end: self.end, ..self.budget.window };
+        EffectiveLimits::of_budget(EffectiveBudget { window, ..self.budget.clone() }, window.start)
+    }
+
+    pub fn unspent(&self, used: i64) -> i64 {
+        self.left_of(self.budget.carried, used)
+    }
+
+    fn left_of(&self, offered: i64, used: i64) -> i64 {
+        let carried = offered.min(self.budget.most_carried);
+        let left = (self.budget.own_limit().saturating_add(carried) - used).max(0);
+        if self.is_whole { left } else { left.min(carried) }
+    }
+}
+
+/// A walk back through the periods that a budget really had. It ends as soon as no earlier one could change the carry,
+/// which for most subjects is after two or three.
+#[derive(Clone, Debug)]
+pub struct LookBack {
+    /// That of the earliest period so far.
+    start: Time,
+    first_seen: Time,
+    /// With what each used. Newest first.
+    periods: Vec<(PastPeriod, i64)>,
 }
 
 impl LookBack {
     /// Starts from the period before this budget's own.
     pub fn new(budget: &EffectiveBudget, first_seen: Time) -> Self {
-        Self { budget: budget.clone(), first_seen, periods: Vec::new(), has_ended: false }
+        Self { start: budget.window.start, first_seen, periods: Vec::new() }
     }
 
-    /// The budget in the next period that must be added, if any must.
-    pub fn next_period(&mut self, policy: &Policy) -> Option<&EffectiveBudget> {
-        let is_settled = !self.periods.is_empty() && self.carried_from(0) == self.carried_from(i64::MAX);
-        let is_first = self.budget.window.start <= self.first_seen;
-        if self.has_ended || is_settled || is_first || self.periods.len() == MAX_PERIODS {
-            return None;
-        }
-        self.budget = self.budget.in_period_before(policy);
-        Some(&self.budget)
+    /// When the next period that must be added ended, if any must.
+    pub fn next_end(&self) -> Option<Time> {
+        let is_settled = !self.periods.is_empty() && self.offered_to_last(0) == self.offered_to_last(i64::MAX);
+        (!is_settled && self.first_seen < self.start && self.periods.len() < MAX_PERIODS).then_some(self.start)
     }
 
-    /// `terms` is the budget as it stood when that period ended. A period without a rollover carries nothing on.
-    pub fn add(&mut self, terms: Option<&EffectiveBudget>, used: i64) {
-        match terms.filter(|terms| terms.most_carried > 0) {
-            Some(it) => self.periods.push(PastPeriod { limit: it.own_limit(), most_carried: it.most_carried, used }),
-            None => self.has_ended = true,
-        }
+    pub fn add(&mut self, period: PastPeriod, used: i64) {
+        self.start = period.budget.window.start;
+        self.periods.push((period, used));
     }
 
-    /// What the last period allowed, with its own carry. What it didn't use of that rolls over.
-    pub fn last_allowance(&self) -> i64 {
-        self.periods.first().map_or(0, |last| last.limit.saturating_add(self.carried_from(0)))
+    /// The period before the budget's own, with its own carry.
+    pub fn last_period(self) -> Option<PastPeriod> {
+        let offered = self.offered_to_last(0);
+        let (mut last, _) = self.periods.into_iter().next()?;
+        last.budget.carry(offered);
+        Some(last)
     }
 
     /// What the last period began with, if the earliest so far was offered `earliest`.
-    fn carried_from(&self, earliest: i64) -> i64 {
-        let mut carried = earliest;
-        for (index, period) in self.periods.iter().enumerate().rev() {
-            carried = carried.min(period.most_carried);
-            if index > 0 {
-                carried = (period.limit.saturating_add(carried) - period.used).max(0);
-            }
-        }
-        carried
+    fn offered_to_last(&self, earliest: i64) -> i64 {
+        let Some(((last, _), earlier)) = self.periods.split_first() else { return 0 };
+        let offered = earlier.iter().rfold(earliest, |offered, (period, used)| period.left_of(offered, *used));
+        offered.min(last.budget.most_carried)
     }
 }
 
@@ -126,46 +139,85 @@ impl<'a> AccountHistory<'a> {
     }
 }
 
-/// What is known of a subject's past, from which its budget in an earlier period can be worked out.
+/// The plan and the org that a subject last called under, since a key or a header may name those.
+#[derive(Clone, Debug)]
+pub struct LastCall {
+    pub time: Time,
+    pub plan: Name,
+    /// Known only for a user.
+    pub org: Option<Name>,
+}
+
+/// What is known of a subject up to the end of an earlier period, from which its budget then can be worked out.
 pub struct PastTerms<'a> {
     pub caller: &'a Caller,
-    /// Those of the accounts that `account_holders` names.
+    /// As it is now.
+    pub budget: &'a EffectiveBudget,
+    pub first_seen: Time,
+    pub end: Time,
+    /// That of `account_holder`.
     pub user: AccountHistory<'a>,
-    pub org: AccountHistory<'a>,
+    pub last_call: Option<LastCall>,
 }
 
 impl PastTerms<'_> {
-    /// The budget as it stood when its period ended, under the policy of that time, if the subject had it then.
-    /// `last_call` is the time and the plan of its last call before then, since a key or a header may name a plan.
-    pub fn of(
-        &self,
-        budget: &EffectiveBudget,
-        policy: &Policy,
-        last_call: Option<(Time, &Name)>,
-    ) -> Option<EffectiveBudget> {
-        let (end, policy, [user, org]) =
-            (budget.window.end, self.caller.policy_in(policy), account_holders(budget, self.caller));
-        let [user_account, org_account] = [self.user, self.org].map(|history| history.before(end).cloned());
-        let is_outdated =
-            |time| [self.user, self.org].iter().any(|it| it.has_changed(time, end, |it| it.plan.as_ref()));
-        let called = last_call.filter(|&(time, _)| !is_outdated(time)).map(|(_, plan)| plan);
+    /// The org whose account bore on the budget.
+    pub fn org(&self) -> Option<Name> {
+        if let Subject::Org(org) = &self.budget.subject {
+            return Some(org.clone());
+        }
+        let stored = self.user.before(self.end).and_then(|account| account.org.clone());
+        stored.or_else(|| self.call_in_same_org()?.org.clone())
+    }
+
+    /// The period, under the policy of its time. `None` if the subject had no such budget with a rollover then. `org` is
+    /// the history of `self.org()`.
+    pub fn period(&self, policy: &Policy, org: AccountHistory<'_>) -> Option<PastPeriod> {
+        let (policy, end, now) = (self.caller.policy_in(policy), self.end, self.budget);
+        let [user_account, org_account] = [self.user, org].map(|history| history.before(end).cloned());
+        let is_on_same_plan = |call: &&LastCall| {
+            [self.user, org].iter().all(|history| !history.has_changed(call.time, end, |it| it.plan.as_ref()))
+        };
+        let called = self.call_in_same_org().filter(is_on_same_plan).map(|call| &call.plan);
         let stored = [&user_account, &org_account].into_iter().flatten().find_map(|account| account.plan.as_ref());
         let plan = called.or(stored).map_or(&policy.default_plan, |plan| policy.plan_or_default(plan)).clone();
-        let (key, user, org) = (self.caller.key.clone(), user.cloned(), org.cloned());
-        let then = Caller { key, user, org, user_account, org_account, ..Caller::on_plan(plan) };
-        let limits = EffectiveLimits::under(policy, &then, Purpose::Oversight, end - Duration::from_millis(1));
-        let (rule, mut budgets) = (&budget.rule, limits.budgets.into_iter());
-        budgets.find(|then| then.is(&rule.name, rule.per, None) && then.rule.measure.unit() == rule.measure.unit())
+        let (key, user) = (self.caller.key.clone(), account_holder(now, self.caller).cloned());
+        let then = Caller { key, user, org: self.org(), user_account, org_account, ..Caller::on_plan(plan) };
+
+        let last_instant = end - Duration::from_millis(1);
+        let budgets = EffectiveLimits::under(policy, &then, Purpose::Oversight, last_instant).budgets;
+        let mut budget = budgets.into_iter().find(|it| it.rule.name == now.rule.name && it.subject == now.subject)?;
+        if budget.most_carried == 0 || budget.rule.measure.unit() != now.rule.measure.unit() {
+            return None;
+        }
+        if budget.needs_anchor() {
+            budget.anchor(self.first_seen, policy, last_instant);
+        }
+        budget.grants.clear();
+        let payer = if let Subject::Org(_) = budget.subject { org } else { self.user };
+        let is_whole = budget.window.end == end && !leads_up_to_new_anchor(&budget, payer, policy);
+        Some(PastPeriod { budget, end, is_whole })
+    }
+
+    fn call_in_same_org(&self) -> Option<&LastCall> {
+        self.last_call.as_ref().filter(|call| !self.user.has_changed(call.time, self.end, |it| it.org.as_ref()))
     }
 }
 
-/// The user and the org whose accounts bear on a budget. Every caller who shares that budget gives the same.
-pub fn account_holders<'a>(budget: &'a EffectiveBudget, caller: &'a Caller) -> [Option<&'a Name>; 2] {
-    let is_app_key = caller.key.as_ref().is_some_and(|key| key.user.is_none());
+/// Whether a billing period is only the time before a subscription that was announced ahead, if only by a second.
+fn leads_up_to_new_anchor(budget: &EffectiveBudget, payer: AccountHistory<'_>, policy: &Policy) -> bool {
+    let Window { start, end } = budget.window;
+    let at_start = payer.before(start).and_then(|account| account.billing_anchor);
+    budget.rule.resets == Schedule::Billing
+        && budget.anchor == Some(end)
+        && Schedule::Billing.window(start, &policy.timezone, at_start) != budget.window
+}
+
+/// The user whose account bears on a budget. Every caller who shares that budget gives the same.
+pub fn account_holder<'a>(budget: &EffectiveBudget, caller: &'a Caller) -> Option<&'a Name> {
     match &budget.subject {
-        Subject::Org(org) => [None, Some(org)],
-        Subject::Global => [None, None],
-        Subject::Key(_) if is_app_key => [None, None],
-        _ => [caller.user.as_ref(), caller.org.as_ref()],
+        Subject::Org(_) | Subject::Global => None,
+        Subject::Key(_) => caller.key.as_ref()?.user.as_ref(),
+        _ => caller.user.as_ref(),
     }
 }

@@ -149,12 +149,14 @@ impl Allowances {
 
     /// As the caller may see it. One who is charged a price sees no limit that counts the cost behind it.
     pub async fn of_caller(&self, policy: &Policy, caller: &Caller) -> Result<Allowance, MeterError> {
-        let mut limits = self.limits_now(policy, caller, Purpose::Allowance).await?;
-        if limits.hides_cost() {
-            limits.budgets.retain(|budget| budget.rule.measure != Measure::Usd);
-            limits.governors.retain(|governor| governor.rule.measure != Measure::Usd);
-        }
-        self.describe(caller, &limits).await
+        let limits = self.limits_now(policy, caller, Purpose::Allowance).await?;
+        self.describe(caller, &if limits.hides_cost() { limits.without_cost() } else { limits }).await
+    }
+
+    /// To be shown beside prices, from which any limit that counts cost would give the markup away.
+    pub async fn without_cost(&self, policy: &Policy, caller: &Caller) -> Result<Allowance, MeterError> {
+        let limits = self.limits_now(policy, caller, Purpose::Allowance).await?;
+        self.describe(caller, &if limits.markup == <_>::default() { limits } else { limits.without_cost() }).await
     }
 
     /// The global budgets.

@@ -11,7 +11,7 @@ use crate::accounts::{Accounts, past_terms};
 use crate::counters::StoreError;
 use crate::db::{Connection, DbError};
 use crate::ledger::{last_call, policy_versions, stored_balances};
-use crate::limits::{AccountHistory, Caller, Carry, EffectiveBudget, LimitUsage, LookBack, PastTerms, account_holders};
+use crate::limits::{AccountHistory, Caller, Carry, EffectiveBudget, LookBack, PastPeriod, PastTerms, account_holder};
 use crate::policy::Policy;
 use crate::types::{Scope, Subject, Time, Window};
 
@@ -39,25 +39,23 @@ impl Carries {
     pub async fn unspent(
         &self,
         (accounts, usage): (&Accounts, &UsageReader),
-        (policy, caller): (&Policy, &Caller),
+        caller: &Caller,
         budget: &EffectiveBudget,
         now: Time,
     ) -> Result<i64, StoreError> {
         let key = (budget.subject.clone(), budget.rule.selector.signature, budget.window);
         let known = self.known.get(&key);
-        if let Some(carry) = known.filter(|carry| carry.is_current(now)) {
+        if let Some(carry) = known.as_ref().filter(|carry| carry.is_current(now)) {
             return Ok(carry.unspent);
         }
         let found = async {
-            let allowed = match known {
-                Some(carry) => carry.allowed,
-                None => self.last_allowance((accounts, usage), (policy, caller), budget, now).await?,
+            let last = match &known {
+                Some(carry) => carry.last.clone(),
+                None => self.last_period((accounts, usage), caller, budget, now).await?.map(Arc::new),
             };
-            let mut last = LimitUsage::default();
-            if allowed > 0 {
-                last = usage.read(&budget.last_period(policy)).await?;
-            }
-            Ok(Carry::new(allowed, &last, budget, now))
+            let Some(last) = last else { return Ok(Carry::NOTHING) };
+            let used = usage.read(&last.limits()).await?;
+            Ok(Carry::new(last, &used, now))
         };
         let carry = match (Box::pin(found).await, known) {
             (Ok(carry), _) => carry,
@@ -65,37 +63,38 @@ impl Carries {
             (Err(_), Some(carry)) => carry.kept_a_moment(now),
             (Err(error), None) => return Err(error),
         };
-        self.known.insert(key, carry);
+        self.known.insert(key, carry.clone());
         Ok(carry.unspent)
     }
 
-    /// Each past period is taken on the plan, seats, override and policy that it ended with.
-    async fn last_allowance(
+    /// Each past period is taken on the schedule, plan, seats, override and policy that it ended with.
+    async fn last_period(
         &self,
         (accounts, usage): (&Accounts, &UsageReader),
-        (policy, caller): (&Policy, &Caller),
+        caller: &Caller,
         budget: &EffectiveBudget,
         now: Time,
-    ) -> Result<i64, StoreError> {
+    ) -> Result<Option<PastPeriod>, StoreError> {
         let subject = &budget.subject;
         let first_seen = accounts.first_seen(subject, now).await?;
         if budget.window.start <= first_seen {
-            return Ok(0);
+            return Ok(None);
         }
         let mut look_back = LookBack::new(budget, first_seen);
         usage.catch_up(subject, budget.window.start).await?;
-        let (mut sql, [user, org]) = (usage.db().pool().acquire().await?, account_holders(budget, caller));
-        let user = past_terms(&mut sql, Scope::User, user).await?;
-        let org = past_terms(&mut sql, Scope::Org, org).await?;
-        let past = PastTerms { caller, user: AccountHistory(&user), org: AccountHistory(&org) };
-        while let Some(period) = look_back.next_period(policy) {
-            let Some(then) = self.policy_before(&mut sql, period.window.end).await? else { break };
-            let call = last_call(&mut sql, subject, period.window.end).await?;
-            let terms = past.of(period, &then, call.as_ref().map(|call| (call.time, &call.plan)));
-            let balances = stored_balances(&mut sql, subject, &[CounterKey::of_budget(period)]).await?;
-            look_back.add(terms.as_ref(), balances.first().map_or(0, |balance| balance.used_parts()));
+        let mut sql = usage.db().pool().acquire().await?;
+        let user = past_terms(&mut sql, Scope::User, account_holder(budget, caller)).await?;
+        while let Some(end) = look_back.next_end() {
+            let Some(policy) = self.policy_before(&mut sql, end).await? else { break };
+            let last_call = last_call(&mut sql, subject, end).await?;
+            let terms = PastTerms { caller, budget, first_seen, end, user: AccountHistory(&user), last_call };
+            let org = past_terms(&mut sql, Scope::Org, terms.org().as_ref()).await?;
+            let Some(period) = terms.period(&policy, AccountHistory(&org)) else { break };
+            let keys = Vec::from_iter(period.limits().budgets.iter().map(CounterKey::of_budget));
+            let balances = stored_balances(&mut sql, subject, &keys).await?;
+            look_back.add(period, balances.first().map_or(0, |balance| balance.used_parts()));
         }
-        Ok(look_back.last_allowance())
+        Ok(look_back.last_period())
     }
 
     async fn policy_before(&self, sql: &mut Connection, time: Time) -> Result<Option<Arc<Policy>>, DbError> {

@@ -13,7 +13,7 @@ use crate::events::Attribution;
 use crate::limits::Caller;
 use crate::policy::{Policy, Task, unknown_name};
 use crate::telemetry::Clock;
-use crate::types::{Key, Name, allows_model};
+use crate::types::{Key, Name, Subject, Usual, allows_model};
 
 /// What a call says about who is behind it.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +92,13 @@ impl Identifier {
         address: &Name,
     ) -> Result<Caller, MeterError> {
         let named = match &key.user {
-            Some(user) => CallerLabels { user: Some(user.clone()), run: named.run.clone(), ..CallerLabels::default() },
+            Some(user) => CallerLabels {
+                user: Some(user.clone()),
+                org: key.usual.org.clone(),
+                plan: key.usual.plan.clone().filter(|plan| policy.has_plan(plan)),
+                run: named.run.clone(),
+                ip: None,
+            },
             None => named.clone(),
         };
         let is_anonymous = named.user.is_none();
@@ -120,6 +126,15 @@ impl Identifier {
             Membership::Outsider => Err(MeterError::outsider()),
             Membership::Joined | Membership::MayJoin => Ok(caller),
         }
+    }
+
+    /// The org and the plan of the user's last call, where none is stored. An app may name them on each call.
+    pub async fn usual(&self, policy: &Policy, user: &Name) -> Result<Usual, MeterError> {
+        let caller = self.limits.customer(policy, &Subject::User(user.clone())).await?;
+        let is_named =
+            caller.assigned_plan().is_none() && caller.plan.name != caller.policy_in(policy).default_plan.name;
+        let org = caller.org.clone().filter(|_| caller.stored_org().is_none());
+        Ok(Usual { org, plan: is_named.then(|| caller.plan.name.clone()) })
     }
 
     /// Whether the user is in the org that an app key is pinned to. Any other key speaks for whom it names.

@@ -43,7 +43,7 @@ impl LimitFinder {
                 budget.anchor(self.accounts.first_seen(&budget.subject, now).await?, policy, now);
             }
             if budget.most_carried > 0 {
-                budget.carry(self.carries.unspent((&self.accounts, &self.usage), (policy, caller), budget, now).await?);
+                budget.carry(self.carries.unspent((&self.accounts, &self.usage), caller, budget, now).await?);
             }
         }
         Ok(limits)

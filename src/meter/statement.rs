@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::allowance::{Allowance, Allowances};
 use super::error::MeterError;
 use crate::accounting::CounterKey;
-use crate::accounts::{Customer, GrantRecord};
+use crate::accounts::{Customer, GrantRecord, is_parent};
 use crate::ledger::stored_balances;
 use crate::limits::{Caller, EffectiveBudget, EffectiveLimits, Purpose};
 use crate::policy::{Budget, Measure, Mode, Policy};
@@ -68,8 +68,9 @@ pub async fn balances(
     }
     let live_left: foldhash::HashMap<_, _> = (limits.with_usage(&live))
         .flat_map(|(budget, usage)| {
-            let past_limit = (usage.held_in_all() - (budget.limit - usage.used).max(0)).max(0);
-            budget.grants.iter().zip(&usage.grants_left).map(move |(grant, &left)| (&grant.id, (left, past_limit)))
+            // A call draws by the limit that it was admitted under, so today's limit can't say that one won't.
+            let held = usage.held_in_all();
+            budget.grants.iter().zip(&usage.grants_left).map(move |(grant, &left)| (&grant.id, (left, held)))
         })
         .collect();
     let with_balance = |((record, grant), drawn): ((GrantRecord, &Grant), i64)| {
@@ -120,6 +121,10 @@ async fn obstacles(
     let caller = allowances.limits.customer(policy, &subject).await?;
     let limits = allowances.limits_now(policy, &caller, Purpose::Allowance).await?;
     let mut found = blocks(&caller);
+    let has_no_plan = caller.org_account.as_ref().is_none_or(|account| account.plan.is_none());
+    if subject.scope() == Scope::Org && has_no_plan && is_parent(allowances.limits.usage.db(), customer.id()).await? {
+        found.push(format!("{customer} has no plan of its own, so calls from the orgs under it don't draw on this"));
+    }
     let Some(lifted) = limits.budgets.iter().find(|it| it.rule.name == name && is_own(it, &subject)) else {
         found.push(no_such_budget(customer, &caller, &limits, name));
         return Ok(found);

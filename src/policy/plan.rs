@@ -37,11 +37,12 @@ pub struct Trial {
 }
 
 impl Policy {
-    /// This policy, with another tried on a share of callers. Those keep this one's global limits, so that a trial can
-    /// never lift the bound on the whole bill.
+    /// This policy, with another tried on a share of callers. Those keep this one's global limits, and its zone, in
+    /// which their periods turn. So all callers share one bound on the whole bill.
     #[must_use]
     pub fn with_trial(&self, tried: &Self, share: Percent) -> Self {
-        let policy = Arc::new(Self { global: self.global.clone(), trial: None, ..tried.clone() });
+        let (global, timezone) = (self.global.clone(), self.timezone.clone());
+        let policy = Arc::new(Self { global, timezone, trial: None, ..tried.clone() });
         Self { trial: Some(Trial { policy, share }), ..self.clone() }
     }
 

@@ -36,6 +36,7 @@ impl Policy {
             if section.plan.is_some() { &mut review.problems } else { &mut review.warnings }.extend(escapes);
             review.warnings.extend(idle_limits(section));
             review.warnings.extend(unspent_markup(section));
+            review.warnings.extend(cost_after_price(self, section));
             for budget in &section.limits.budgets {
                 review.warnings.extend(LadderReview::new(section, budget, catalogue, now).warnings());
             }
@@ -87,4 +88,18 @@ fn unspent_markup(section: Section<'_>) -> Option<String> {
             "{title}: `{name}` counts cost, which its users can see. To charge the `markup`, give it `counts: price`"
         )
     })
+}
+
+/// A warning for a budget that counts cost, where a plan with a markup counts price under the same name.
+fn cost_after_price(policy: &Policy, section: Section<'_>) -> Option<String> {
+    section.plan?;
+    let marked_up = policy.plans.values().filter(|plan| plan.markup != Percent::default());
+    let of_price = marked_up.flat_map(|plan| plan.limits.budgets.iter().map(move |budget| (&plan.name, budget)));
+    let (plan, budget) = of_price.filter(|(_, budget)| budget.measure == Measure::Price).find(|(_, budget)| {
+        section.dollar_budgets().any(|own| own.name == budget.name && own.measure == Measure::Usd)
+    })?;
+    let (title, name) = (section.title(), &budget.name);
+    Some(format!(
+        "{title}: `{name}` counts cost, so whoever comes from `{plan}` sees what their calls cost. Give it `counts: price`"
+    ))
 }

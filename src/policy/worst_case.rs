@@ -46,6 +46,16 @@ impl Policy {
         }
         cases
     }
+
+    /// Whether a trial's tasks or models take some calls past the global budgets that bound this policy's whole bill.
+    pub fn trial_lifts_global_bound(&self) -> bool {
+        let bound = |policy: &Self| {
+            let global = Section::all(policy).filter(|section| section.plan.is_none());
+            global.flat_map(totals).filter_map(|total| total.month_usd).min()
+        };
+        let tried = self.trial.as_ref().map(|trial| bound(&trial.policy));
+        bound(self).zip(tried).is_some_and(|(standing, tried)| tried.is_none_or(|tried| tried > standing))
+    }
 }
 
 fn of_budget(section: Section<'_>, budget: &Budget) -> WorstCase {

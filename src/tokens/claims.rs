@@ -11,6 +11,8 @@ use crate::types::{Name, Time};
 /// How far an issuer's clock may be from ours.
 pub(super) const LEEWAY: Duration = Duration::from_secs(30);
 const MAX_NAME_BYTES: usize = 256;
+/// As seconds, such a time would make a token last for ever.
+const SURELY_MILLISECONDS: f64 = 1e12;
 
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Claims(pub Map<String, Value>);
@@ -19,6 +21,18 @@ impl Claims {
     /// The claim of this name, or else the nested one that its dots lead to. Null counts as absent.
     pub fn get(&self, name: &str) -> Option<&Value> {
         find(&self.0, name).filter(|value| !value.is_null())
+    }
+
+    /// These claims, with those that only the userinfo endpoint gave. A word on whether an address is verified counts only
+    /// for the address that it came with.
+    pub fn with_user_info(mut self, mut info: Self) -> Self {
+        match (self.get("email"), info.get("email")) {
+            (None, _) => _ = self.0.remove("email_verified"),
+            (Some(own), Some(other)) if own != other => _ = info.0.insert("email_verified".into(), false.into()),
+            _ => {}
+        }
+        info.0.extend(self.0);
+        info
     }
 
     /// Its `iss`, with no slash at the end.
@@ -66,7 +80,7 @@ impl Claims {
     /// At many providers, anyone may type in another's address.
     fn is_unverified_email(&self, name: &str) -> bool {
         self.get("email_verified").is_some_and(|it| it != true && it != "true")
-            && self.items("email").iter().any(|email| email == name)
+            && self.items("email").iter().filter_map(Value::as_str).any(|email| email.eq_ignore_ascii_case(name))
     }
 
     /// `None` if the claim is absent or empty. A list of one counts as its item.
@@ -90,6 +104,9 @@ impl Claims {
     fn time(&self, claim: &str) -> Result<Option<Time>, String> {
         let read = |value: &Value| {
             let seconds = value.as_f64().ok_or_else(|| format!("its `{claim}` is not a number"))?;
+            if seconds >= SURELY_MILLISECONDS {
+                return Err(format!("its `{claim}` is in milliseconds, and must be in seconds"));
+            }
             Ok(Time::from_unix_ms(((seconds * 1000.0) as i64).clamp(0, Time::FAR_FUTURE.unix_ms())))
         };
         self.get(claim).map(read).transpose()

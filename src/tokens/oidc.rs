@@ -137,9 +137,8 @@ impl OidcClient {
         {
             let info: UserInfoClaims<OtherClaims, CoreGenderClaim> =
                 request.request_async(http).await.map_err(|error| anyhow!("its userinfo endpoint: {error}"))?;
-            let Claims(mut merged) = serde_json::to_value(info).and_then(serde_json::from_value).map_err(refused)?;
-            merged.extend(claims.0);
-            claims = Claims(merged);
+            claims =
+                claims.with_user_info(serde_json::to_value(info).and_then(serde_json::from_value).map_err(refused)?);
         }
         Ok((claims.person(&sso.claims).map_err(refused)?, claims.groups(&sso.groups_claim)))
     }

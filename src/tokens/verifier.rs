@@ -109,8 +109,13 @@ impl Verifier {
             insecure_decode::<Claims>(text).map_err(|_| "it is not a JWT that is signed with a known algorithm")?;
         let token = Unverified { text, header, claims, sender };
         let mut error = TokenError::from("its issuer is not in the config");
-        // An issuer may be listed twice, as while its secret is rotated.
-        for issuer in config.issuers.iter().filter(|issuer| token.claims.issuer() == Some(&issuer.name)) {
+        // An issuer may be listed twice, as while its secret is rotated. The entry that fits best is last, and its error is told.
+        let mut entries = Vec::from_iter(config.issuers.iter().filter(|it| token.claims.issuer() == Some(&it.name)));
+        let is_hmac = token.header.alg.family() == AlgorithmFamily::Hmac;
+        entries.sort_by_key(|it| {
+            (token.claims.is_for_any(&it.audiences), matches!(it.keys, KeySource::Secret(_)) == is_hmac)
+        });
+        for issuer in entries {
             match self.verify_for(issuer, &token).await {
                 Ok(verified) => {
                     self.verified.insert(text.into(), verified.clone());

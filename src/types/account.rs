@@ -19,6 +19,14 @@ pub struct Key {
     pub models: Option<Vec<Name>>,
     pub tags: BTreeMap<Name, Name>,
     pub expires_at: Option<Time>,
+    pub usual: Usual,
+}
+
+/// On a key that a person made, the org and the plan that an app had named for them. Like those, they yield to stored ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usual {
+    pub org: Option<Name>,
+    pub plan: Option<Name>,
 }
 
 impl Key {

@@ -10,7 +10,7 @@ mod subject;
 mod time;
 mod usage;
 
-pub use account::{Account, Grant, Key, Override};
+pub use account::{Account, Grant, Key, Override, Usual};
 pub use decimal::{Decimal, Unit};
 pub use id::RowId;
 pub use money::Money;

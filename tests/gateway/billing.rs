@@ -97,6 +97,82 @@ async fn each_past_period_rolls_over_on_the_terms_that_it_had() {
 }
 
 #[tokio::test]
+async fn a_new_schedule_anchor_or_measure_makes_no_money() {
+    let rolling = |terms: &str| format!("budgets: {{ monthly: {{ limit: $0.02, rollover: $1, {terms} }} }}");
+    let policy = plan(&format!("markup: 100%, {}", rolling("resets: billing, counts: price")))
+        .and_plan("daily", &rolling("resets: daily"))
+        .and_plan("at_cost", &rolling("resets: billing"));
+    let rig = Rig::start(policy).await;
+    let carried_after = async |user: &str, change| {
+        rig.administer(&format!("PATCH /admin/users/{user}"), change).await;
+        rig.allowance().user(user).await.json()["budgets"]["monthly"]["rollover"].as_f64().unwrap_or(0.0)
+    };
+    for user in ["ada", "bob"] {
+        rig.chat().user(user).await;
+    }
+    assert_eq!(carried_after("cy", json!({ "seats": null })).await, 0.0);
+    rig.set_time("2027-01-25T12:00:00Z");
+    assert_eq!(carried_after("ada", json!({ "plan": "daily" })).await, 0.0);
+
+    rig.set_time("2027-02-11T00:00:00Z");
+    assert_eq!(carried_after("bob", json!({ "plan": "at_cost" })).await, 0.0);
+    // January's saving stays, and the first days of February add nothing.
+    assert_eq!(carried_after("cy", json!({ "billing_anchor": "2027-02-05T00:00:00Z" })).await, 0.02);
+}
+
+#[tokio::test]
+async fn a_subscription_that_starts_in_a_moment_starts_with_one_limit() {
+    let rig =
+        Rig::start(roomy().and_plan("pro", "budgets: { monthly: { limit: $1, resets: billing, rollover: $5 } }")).await;
+    let renews_on = |date: &str| json!({ "plan": "pro", "billing_anchor": format!("2027-{date}T12:00:03Z") });
+    rig.administer("PATCH /admin/users/ada", renews_on("01-15")).await;
+    rig.pass_seconds(4);
+    assert_eq!(left(&rig).await, 1.0);
+    // An anchor that only names the next renewal changes no period.
+    rig.administer("PATCH /admin/users/ada", renews_on("02-15")).await;
+    rig.set_time("2027-02-20T00:00:00Z");
+    assert_eq!(left(&rig).await, 2.0);
+}
+
+#[tokio::test]
+async fn a_member_has_an_orgs_rollover_only_from_joining_it() {
+    let rig = Rig::start(budget("limit: $0.10").and_plan("pro", &monthly("limit: $1, rollover: $5"))).await;
+    rig.administer("PATCH /admin/orgs/acme", json!({ "plan": "pro" })).await;
+    rig.chat().await;
+    rig.set_time("2027-03-02T00:00:00Z");
+    rig.administer("PATCH /admin/users/ada", json!({ "org": "acme" })).await;
+    assert_eq!(left(&rig).await, 1.0);
+    rig.set_time("2027-04-02T00:00:00Z");
+    assert_eq!(left(&rig).await, 2.0);
+}
+
+#[tokio::test]
+async fn a_parent_gets_no_rollover_from_its_teams_plan_and_no_use_from_a_grant_without_its_own() {
+    let rig = Rig::start(roomy().and_plan("team", &monthly("limit: $1, per: org, rollover: $5"))).await;
+    rig.administer("PATCH /admin/orgs/ads", json!({ "plan": "team", "parent": "sales" })).await;
+    rig.chat().naming("org", "ads").await;
+    let grant = rig.administer("POST /admin/orgs/sales/grants", json!({ "budget": "monthly", "amount": "$1" })).await;
+    assert!(grant.text.contains("org `sales` has no plan of its own"), "{grant:?}");
+    let pool = async || {
+        rig.administer("GET /admin/orgs/sales", Value::Null).await.json()["allowance"]["budgets"]["monthly"].take()
+    };
+    assert_eq!(pool().await, Value::Null);
+    rig.set_time("2027-02-10T00:00:00Z");
+    rig.administer("PATCH /admin/orgs/sales", json!({ "plan": "team" })).await;
+    assert_eq!(pool().await["rollover"], 0.0);
+}
+
+#[tokio::test]
+async fn a_batchs_owner_sees_its_price() {
+    for config in [json!({}), without_batch_api()] {
+        let rig = Rig::configured(plan("markup: 100%"), config).await;
+        let ended = rig.ended(&rig.submit(&chat_lines(2)).await).await;
+        let cost: i64 = rig.rows(2).await.iter().map(|row| row.cost_usd.nanodollars()).sum();
+        assert_eq!(ended["spendgate"]["cost_usd"], (2 * cost) as f64 / 1e9);
+    }
+}
+
+#[tokio::test]
 async fn a_pool_rolls_over_by_the_seat_and_grants_are_spent_after_the_carry() {
     let rig = Rig::start(budget("limit: $0.02, per: org, per_seat: true, rollover: $0.01")).await;
     rig.administer("PATCH /admin/orgs/acme", json!({ "seats": 3 })).await;
@@ -176,11 +252,12 @@ async fn revoking_a_grant_takes_back_only_what_is_left() {
 
 #[tokio::test]
 async fn a_call_in_flight_still_draws_on_a_grant_that_is_revoked() {
-    let rig = Rig::start(budget("limit: $0")).await;
+    let rig = Rig::start(budget("limit: $0").and_plan("pro", &monthly("limit: $5"))).await;
     let (grant, gate) = (top_up(&rig, "ada", "monthly", "$1").await, Gate::default());
     rig.provider().script([Reply::tokens(100).behind(&gate)]);
     let slow = rig.chat().in_background();
     rig.provider_has(1).await;
+    rig.administer("PATCH /admin/users/ada", json!({ "plan": "pro" })).await;
     let revoke = format!("DELETE /admin/users/ada/grants/{}", grant["id"].as_str().unwrap());
     let revoked = rig.administer(&revoke, Value::Null).await.json();
     assert_eq!([&revoked["taken_back"], &revoked["held"]], [0.99, 0.01]);
@@ -266,4 +343,16 @@ async fn the_recipe_in_the_docs_follows_a_billing_webhook() {
     assert_eq!(monthly().await["remaining"], 0);
     send("customer.subscription.deleted", subscription("canceled")).await;
     assert_eq!(monthly().await["limit"], 0.5);
+}
+
+#[tokio::test]
+async fn check_warns_of_each_budget_that_would_show_a_customer_the_cost() {
+    let policy = budget("limit: $1")
+        .and_plan("pro", &format!("markup: 30%, {}", monthly("limit: $5, counts: price")))
+        .and_plan("team", "markup: 30%, budgets: { pool: { limit: $5 } }");
+    let warnings = Site::new(policy, json!({})).await.run("check").stderr;
+    assert!(
+        warnings.contains("whoever comes from `pro` sees") && warnings.contains("`pool` counts cost"),
+        "{warnings}"
+    );
 }

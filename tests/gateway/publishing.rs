@@ -123,6 +123,32 @@ async fn a_trial_cannot_lift_the_global_limits() {
 }
 
 #[tokio::test]
+async fn nor_can_its_zone_or_a_new_task() {
+    let global = |tasks| format!("global: {{ budgets: {{ all: {{ limit: $0.01, resets: daily, tasks: {tasks} }} }} }}");
+    let rig = Rig::start(roomy().and(&global("[default]"))).await;
+    let on_trial = |more: String| offer(&rig, json!({ "text": with_limit(5) + &more, "to": "99.9%" }));
+    let refused = on_trial(format!("tasks: {{ new: {{}} }}\n{}", global("[default, new]"))).await;
+    assert!(refused.status == 422 && refused.text.contains("escape them"), "{refused:?}");
+
+    assert_eq!(rig.chat().status().await, 200);
+    assert!(on_trial("timezone: Pacific/Honolulu".into()).await.text.contains("`timezone` differs"));
+    rig.set_time("2027-01-16T01:00:00Z");
+    assert_eq!(rig.chat().status().await, 200);
+    rig.set_time("2027-01-16T11:00:00Z");
+    assert_eq!(rig.chat().status().await, 402);
+}
+
+#[tokio::test]
+async fn publishing_says_whose_trial_ends_and_who_loses_a_plan() {
+    let rig = Rig::start(budget("limit: $1").and_plan("pro", "")).await;
+    rig.administer("PATCH /admin/users/ada", json!({ "plan": "pro" })).await;
+    assert!(publish(&rig, 2, Some("10%")).await["warnings"].to_string().contains("is stored for 1 user"));
+    assert!(
+        publish(&rig, 3, None).await["warnings"].to_string().contains("trial of version 2, which admin gave to 10%")
+    );
+}
+
+#[tokio::test]
 async fn each_rollback_goes_a_step_further_back() {
     let rig = Rig::start(budget("limit: $1")).await;
     let roll_back = async |body| rig.admin("POST /admin/policy/rollback", body).status().await;
@@ -211,6 +237,7 @@ async fn the_commands_edit_compare_and_publish_with_no_lost_edit() {
     let conflict = site.run(&format!("policy publish {mine}"));
     assert!(conflict.code == Some(1) && conflict.stderr.contains("version 2 is in force"), "{conflict:?}");
     assert!(site.run(&format!("policy publish {mine} --base 2 --to 10%")).stdout.contains("10% of users"));
+    assert!(site.run(&format!("policy diff {mine}")).stdout.contains("$3"));
     assert!(site.run(&format!("policy publish {mine}")).stdout.contains("in force for everyone"));
     assert!(site.run("policy list").stdout.contains("first"));
     fs::write(&mine, "plans: [").unwrap();

@@ -281,6 +281,18 @@ async fn a_customer_with_a_markup_pays_at_least_the_price_of_their_calls() {
     );
 }
 
+#[tokio::test]
+async fn a_company_pays_for_its_teams_and_a_price_is_set_beside_a_whole_month() {
+    let rig = Rig::start(roomy().and_plan("company", "price: $0.05")).await;
+    rig.administer("PATCH /admin/orgs/acme", json!({ "plan": "company" })).await;
+    rig.administer("PATCH /admin/orgs/ads", json!({ "parent": "acme" })).await;
+    rig.chat().naming("org", "ads").await;
+    rig.set_time("2027-01-25T12:00:00Z");
+    rig.chat().naming("org", "acme").await;
+    let margins = lines(&rig, "report --view margins --from 2027-01-20", "name pays_usd cost_usd").await;
+    assert_eq!(margins, json!([["acme", 0.05, 0.02]]));
+}
+
 /// Names that a search of JSON, or `LIKE`, could take for one another.
 const ORGS: [&str; 7] = ["a", "A", ",", "x\"a", "%", "é\\", "a\nb"];
 const VALUES: [&str; 3] = ["one", "two", ""];

@@ -104,6 +104,19 @@ async fn an_unverified_address_gives_no_role() {
         let browser = provider.sign_in(&rig, json!({ "email_verified": is_verified })).await;
         assert_eq!(browser.get("/spend").status().await, status);
     }
+    // The word that one address is verified says nothing of another.
+    provider.issuer.state().userinfo = json!({ "sub": "g-1", "email": "eve@example.com", "email_verified": true });
+    let browser = provider.sign_in(&rig, json!({ "email_verified": null })).await;
+    assert_eq!(browser.get("/spend").status().await, 403);
+}
+
+#[tokio::test]
+async fn a_blocked_person_is_shut_out() {
+    let provider = Provider::start();
+    let rig = Rig::configured(roomy(), provider.config(json!({}))).await;
+    let browser = provider.sign_in(&rig, json!({ "groups": "platform" })).await;
+    rig.administer(&format!("PATCH /admin/users/{GRACE}"), json!({ "blocked": true })).await;
+    assert_eq!([browser.get("/spend").status().await, provider.answer(&rig, json!({})).await.status], [401, 403]);
 }
 
 #[tokio::test]
@@ -267,9 +280,15 @@ async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
         let key = newest_key(&rig).await;
         json!(["org", "plan", "models", "expires_at"].map(|field| &key[field]))
     };
-    rig.chat().user("named").naming("org", "ads").await;
-    rig.rows(1).await;
-    assert_eq!(terms_of("named").await, json!(["ads", null, null, "2027-04-15T12:00:00.000Z"]));
+    rig.chat().user("named").naming("org", "ads").naming("plan", "intern").await;
+    let made = make_key(&provider.sign_in(&rig, json!({ "email": "named" })).await, "laptop").await;
+    let placed = async || {
+        let allowance = rig.allowance().key(secret_in(&made)).await.json();
+        json!([allowance["org"], allowance["plan"]])
+    };
+    assert_eq!(placed().await, json!(["ads", "intern"]));
+    rig.administer("PATCH /admin/users/named", json!({ "org": "search", "plan": "free" })).await;
+    assert_eq!(placed().await, json!(["search", "free"]));
 
     let soon = "2027-02-01T00:00:00.000Z";
     let given =
@@ -277,6 +296,10 @@ async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
     let given = rig.administer("POST /admin/keys", given).await.json();
     assert_eq!(revoke(&provider.sign_in(&rig, json!({})).await, &given["id"]).await, 404);
     assert_eq!(terms_of(GRACE).await, json!(["lab", "intern", ["cheap"], soon]));
+    rig.set_time(soon);
+    assert!(make_key(&provider.sign_in(&rig, json!({})).await, "late").await.text.contains("has expired"));
+    rig.administer(&format!("DELETE /admin/keys/{}", given["id"].as_str().unwrap()), Value::Null).await;
+    assert_eq!(terms_of(GRACE).await, json!(["lab", "intern", ["cheap"], "2027-05-02T00:00:00.000Z"]));
 
     rig.administer("POST /admin/keys", json!({ "name": "user:bob" })).await;
     assert_eq!(make_key(&provider.sign_in(&rig, json!({ "email": "bob" })).await, "laptop").await.status, 422);

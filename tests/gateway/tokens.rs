@@ -84,13 +84,15 @@ async fn claims_are_read_as_issuers_write_them_and_a_bad_token_is_a_401() {
         (json!({ "aud": ["other", "spendgate"], "iss": "https://id.example/" }), eve.clone()),
         (json!({ "exp": now - 29, "nbf": now + 30 }), eve.clone()),
         (json!({ "exp": now as f64 + 0.5, "team": "" }), eve.clone()),
-        (json!({ "exp": 1e300, "team": [] }), eve.clone()),
+        (json!({ "exp": 9_999_999_999_i64, "team": [] }), eve.clone()),
         (json!({ "sub": 42, "team": [7] }), json!(["42", "7", "free"])),
         (json!({ "https://app.example/meta": { "plan": "pro" } }), json!(["eve", null, "pro"])),
         (json!({ "https://app.example/meta.plan": "retired" }), eve.clone()),
     ] {
         assert_eq!(who(&rig, &token(&rig, changes.clone())).await, expected, "{changes}");
     }
+    let in_milliseconds = rig.allowance().key(&token(&rig, json!({ "exp": now * 1000 }))).await;
+    assert!(in_milliseconds.status == 401 && in_milliseconds.text.contains("milliseconds"), "{in_milliseconds:?}");
     let bad_claims = json!([
         { "exp": now - 30 }, { "exp": null }, { "exp": "9999999999" }, { "nbf": now + 31 }, { "nbf": "0" },
         { "aud": "other" }, { "aud": [] }, { "aud": null }, { "iss": "https://id.example.org" }, { "iss": null },
@@ -338,6 +340,7 @@ async fn a_minted_token_is_stored_nowhere_and_lasts_as_long_as_was_asked() {
     assert_eq!([status(&other_gateway, &usual).await, status(&rig, &usual[..usual.len() - 4]).await], [401, 401]);
     rig.pass_seconds(900);
     assert_eq!([status(&rig, &usual).await, status(&rig, &long).await], [401, 200]);
+    assert!(rig.allowance().key(&usual).await.text.contains("it has expired"));
     rig.reconfigure(json!({ "keys": [{ "name": "web", "secret": APP_KEY, "user": "ada" }] }));
     assert_eq!(status(&rig, &long).await, 401);
 }

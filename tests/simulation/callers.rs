@@ -8,8 +8,8 @@ use spendgate::events::{
 };
 use spendgate::facts::{Batching, CallFacts};
 use spendgate::limits::{
-    Admission, Caller, Carry, DecisionInput, EffectiveLimits, Ending, LimitUsage, LookBack, Parent, PastTerms, Purpose,
-    Verdict, apportion, charge, decide, decide_credit, earmark,
+    Admission, Caller, Carry, DecisionInput, EffectiveLimits, Ending, LastCall, LimitUsage, LookBack, Parent,
+    PastTerms, Purpose, Verdict, apportion, charge, decide, decide_credit, earmark,
 };
 use spendgate::policy::{Percent, Policy};
 use spendgate::pricing::{Catalogue, Model, Per, Prices, Rate};
@@ -70,14 +70,14 @@ fn attribution(caller: &Caller) -> Attribution {
 async fn carry_over(process: &Process, policy: &Policy, caller: &Caller, limits: &mut EffectiveLimits) -> Option<()> {
     let (policy, now) = (caller.policy_in(policy), limits.now);
     for budget in limits.budgets.iter_mut().filter(|budget| budget.most_carried > 0) {
-        let mut look_back = LookBack::new(budget, START);
-        let Some(period) = look_back.next_period(policy) else { continue };
-        let terms = PastTerms { caller, user: <_>::default(), org: <_>::default() }.of(period, policy, None);
-        look_back.add(terms.as_ref(), 0);
+        let Some(end) = LookBack::new(budget, START).next_end() else { continue };
+        let last_call = Some(LastCall { time: START, plan: caller.plan.name.clone(), org: caller.org.clone() });
+        let terms = PastTerms { caller, budget, first_seen: START, end, user: <_>::default(), last_call };
+        let Some(last) = terms.period(policy, <_>::default()).map(Arc::new) else { continue };
         let closed = auditor::closed_calls(&process.link.world.lock());
-        let last = process.replica.read(&budget.last_period(policy)).await.ok()?;
-        budget.carry(Carry::new(look_back.last_allowance(), &last, budget, now).unspent);
-        auditor::check_carry(&mut process.link.world.lock(), budget, &budget.in_period_before(policy), &closed);
+        let usage = process.replica.read(&last.limits()).await.ok()?;
+        budget.carry(Carry::new(last.clone(), &usage, now).unspent);
+        auditor::check_carry(&mut process.link.world.lock(), budget, &last.budget, &closed);
     }
     Some(())
 }

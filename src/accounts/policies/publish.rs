@@ -10,11 +10,13 @@ use super::read::{no_such_version, without_base_line};
 use crate::accounts::audit::{Action, Change};
 use crate::accounts::error::AccountError;
 use crate::accounts::input::check_text;
+use crate::accounts::removed_plans::removed_plan_warnings;
 use crate::accounts::store::Accounts;
 use crate::config::Settings;
 use crate::db::Connection;
 use crate::ledger::policy_versions::{self, InForce, PolicyVersion, VersionAction};
-use crate::policy::{Percent, Policy};
+use crate::policy::{Percent, Policy, Review};
+use crate::types::Time;
 
 const POLICY_KIND: &str = "policy";
 const MAX_NOTE_BYTES: usize = 1000;
@@ -29,7 +31,7 @@ pub struct NewVersion {
     /// The share of callers to try it on, such as `10%`. Absent means everyone.
     pub to: Option<String>,
     pub note: Option<String>,
-    /// Publish it even if calls can newly escape a plan's dollar budgets.
+    /// Publish it even if calls can newly escape a plan's dollar budgets, or on trial the global ones.
     #[serde(default)]
     pub force: bool,
 }
@@ -79,19 +81,10 @@ pub async fn publish(publisher: Publisher<'_>, new: NewVersion, place: &Path) ->
     if share.is_some() && text == standing.text {
         return Err(AccountError::NotApplicable("everyone has that policy already, so there is nothing to try".into()));
     }
-    let (catalogue, before) = (&publisher.files.config.catalogue, Policy::parse(&standing.text).ok());
-    let mut review = draft.policy.review(catalogue, change.time);
-    let known = before.iter().flat_map(|before| before.review(catalogue, change.time).problems).collect::<Vec<_>>();
-    if let Some(problem) = review.problems.iter().find(|problem| !new.force && !known.contains(problem)) {
-        return Err(AccountError::NotApplicable(format!("{problem}. To publish it even so, use `force`")));
-    }
-    review.warnings.extend(review.problems.into_iter().chain(draft.pattern_warnings()));
-    if share.is_some() && before.is_some_and(|before| before.global != draft.policy.global) {
-        review.warnings.push("`global` differs, and takes effect only once this is published to everyone".to_owned());
-    }
+    let mut warnings = review(&draft, &in_force, share, new.force, change.time)?;
     if text == latest.text && share == latest.share {
         change.commit().await?;
-        return Ok(Published { version: in_force.latest, warnings: review.warnings });
+        return Ok(Published { version: in_force.latest, warnings });
     }
     let version = PolicyVersion {
         action: VersionAction::Publish,
@@ -99,7 +92,47 @@ pub async fn publish(publisher: Publisher<'_>, new: NewVersion, place: &Path) ->
         rest: share.map(|_| standing.number),
         ..publisher.next_version(&in_force, &change, text, new.note)
     };
-    Ok(Published { version: commit(change, version).await?, warnings: review.warnings })
+    let version = commit(change, version).await?;
+    warnings.extend(removed_plan_warnings(&draft, version.time).await);
+    Ok(Published { version, warnings })
+}
+
+/// The warnings about a draft. A problem that the standing version doesn't have is an error, unless it is forced.
+fn review(
+    draft: &Settings,
+    in_force: &InForce,
+    share: Option<Percent>,
+    is_forced: bool,
+    now: Time,
+) -> Result<Vec<String>, AccountError> {
+    let (catalogue, standing) = (&draft.config.catalogue, Policy::parse(&in_force.standing().text).ok());
+    let Review { mut problems, mut warnings } = draft.policy.review(catalogue, now);
+    if let Some((standing, share)) = standing.as_ref().zip(share) {
+        let differences = [
+            ("global", standing.global != draft.policy.global),
+            ("timezone", standing.timezone != draft.policy.timezone),
+        ];
+        for (field, _) in differences.into_iter().filter(|(_, differs)| *differs) {
+            warnings.push(format!("`{field}` differs, and takes effect only once this is published to everyone"));
+        }
+        if standing.with_trial(&draft.policy, share).trial_lifts_global_bound() {
+            problems
+                .push("a trial keeps the standing `global` budgets, and some of this one's calls escape them".into());
+        }
+    }
+    let known = Vec::from_iter(standing.iter().flat_map(|standing| standing.review(catalogue, now).problems));
+    if let Some(problem) = problems.iter().find(|problem| !is_forced && !known.contains(problem)) {
+        return Err(AccountError::NotApplicable(format!("{problem}. To publish it even so, use `force`")));
+    }
+    let PolicyVersion { number, author, share, text, .. } = &in_force.latest;
+    if let Some(share) = share.filter(|_| *text != *draft.policy.text) {
+        warnings.push(format!(
+            "this ends the trial of version {number}, which {author} gave to {share} of users. \
+             A draft that was made from that version takes its changes along"
+        ));
+    }
+    warnings.extend(problems.into_iter().chain(draft.pattern_warnings()));
+    Ok(warnings)
 }
 
 pub async fn roll_back(publisher: Publisher<'_>, asked: Rollback) -> Result<PolicyVersion, AccountError> {
@@ -192,7 +225,7 @@ fn check_base(base: i64, latest: &PolicyVersion) -> Result<(), AccountError> {
     let PolicyVersion { number, author, time, .. } = latest;
     Err(AccountError::Conflict(format!(
         "this is based on version {base}, but version {number} is in force, made by {author} at {time}. \
-         Take in its changes, and then give {number} as the base"
+         Take in its changes, and then give {number} as the base (`--base {number}`)"
     )))
 }
 

@@ -20,7 +20,7 @@ use crate::config::Person;
 use crate::insight::{Field, History, aside};
 use crate::meter::{Allowance, CallerLabels};
 use crate::rollups::Figures;
-use crate::types::{Name, Scope, Subject};
+use crate::types::{Name, Scope};
 
 #[derive(Template)]
 #[template(path = "own.html")]
@@ -54,9 +54,9 @@ pub(super) async fn create_key(
     Posted(form): Posted<KeyForm>,
 ) -> PageResult {
     session.check_form(&form.form_token)?;
-    let (person, config) = (session.person()?, &state.settings.current().config);
-    let usual_org = usual_org(&state, &person.user).await?;
-    match accounts::create_own_key(&state.accounts, config, person, usual_org, form.label.trim()).await {
+    let (person, settings) = (session.person()?, state.settings.current());
+    let usual = state.meter.identifier.usual(&settings.policy, &person.user).await?;
+    match accounts::create_own_key(&state.accounts, &settings.config, person, usual, form.label.trim()).await {
         Ok(created) => render(&OwnPage::read(&session, &state, Some(Ok(created.secret.expose_secret()))).await?),
         Err(
             AccountError::Invalid(mistake) | AccountError::NotApplicable(mistake) | AccountError::Conflict(mistake),
@@ -96,11 +96,11 @@ impl<'a> OwnPage<'a> {
         by_model.truncate(MAX_ROWS);
 
         // The budgets are those that a key of theirs would meet.
-        let key =
-            accounts::own_key_terms(&state.accounts, &settings.config, person, usual_org(state, &person.user).await?);
+        let usual = state.meter.identifier.usual(policy, &person.user).await?;
+        let key = accounts::own_key_terms(&state.accounts, &settings.config, person, usual);
         let (key, named) = (key.await?.into(), CallerLabels::default());
         let caller = state.meter.identifier.identify(policy, key, &named, &Name::default()).await?;
-        let mut allowance = state.meter.allowances.of_caller(policy, &caller).await?;
+        let mut allowance = state.meter.allowances.without_cost(policy, &caller).await?;
         allowance.budgets.retain(|_, budget| !matches!(budget.scope, Scope::Global | Scope::Ip));
         Ok(Self {
             session,
@@ -122,13 +122,4 @@ impl<'a> OwnPage<'a> {
 
 fn label(key: &KeyRecord) -> &str {
     key.tags.get(LABEL_TAG).unwrap_or(&key.name)
-}
-
-/// The org of the user's last call, unless they have a stored one. An app may name it on each call and never store it.
-async fn usual_org(state: &AdminState, user: &Name) -> Result<Option<Name>, ApiError> {
-    let user = Subject::User(user.clone());
-    if state.accounts.account(&user).await?.org.is_some() {
-        return Ok(None);
-    }
-    Ok(state.meter.allowances.of_customer(&state.settings.current().policy, &user).await?.org)
 }

@@ -82,6 +82,9 @@ pub(super) async fn finish(
     };
     let (person, groups) = client.finish(&sso, pending, code, &state.clock).await?;
     let roles = sso.roles_of(&groups).ok_or_else(|| forbidden("none of your groups may use this dashboard"))?;
+    if accounts::is_blocked(&state.accounts, &person).await? {
+        return Err(forbidden("your account is blocked"));
+    }
     let secret = accounts::begin_sso_session(&state.accounts, &sso, &person, &groups).await?;
     let cookies = [
         cookies::set(SESSION_COOKIE, secret.expose_secret(), "/", is_https(&sso), None),

@@ -47,10 +47,8 @@ struct Outlook<'a> {
 impl<'a> BatchObject<'a> {
     pub fn new(fields: serde_json::Value, Batch { progress, .. }: &'a Batch) -> Self {
         let waiting_for = progress.waiting_for.as_ref().map(|wait| &*wait.text);
-        Self {
-            fields,
-            spendgate: Outlook { cost_usd: progress.cost, waiting_for, estimated_finish: progress.estimated_end },
-        }
+        let cost_usd = progress.cost + progress.markup;
+        Self { fields, spendgate: Outlook { cost_usd, waiting_for, estimated_finish: progress.estimated_end } }
     }
 }
 

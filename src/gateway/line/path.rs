@@ -266,14 +266,15 @@ async fn finish<Recorded: Future<Output = ()>>(
         Relayed::Ended { flight, charge, response, .. } => {
             let was_cut = flight.context.draft.result.outcome == Outcome::Interrupted;
             if !was_cut {
-                record(reply_of(response, charge.clone()).await).await;
+                let markup = flight.context.who().markup;
+                record(LineReply { charge: charge.clone(), markup, ..reply_of(response).await }).await;
             }
             settle(flight, charge).await;
             if was_cut { Err(Obstacle::Withdrawn) } else { Ok(()) }
         }
         // The provider streamed unasked. The stream settles the line as it is read.
         Relayed::Continuing(response) => {
-            record(reply_of(response, Charge::nothing()).await).await;
+            record(reply_of(response).await).await;
             Ok(())
         }
     }
@@ -283,11 +284,12 @@ async fn finish<Recorded: Future<Output = ()>>(
 async fn refuse(context: Box<RequestContext>, failure: &Failure) -> Result<LineReply, Obstacle> {
     match Obstacle::of(failure) {
         Some(obstacle) => Err(obstacle),
-        None => Ok(reply_of(context.refuse(failure).response, Charge::nothing()).await),
+        None => Ok(reply_of(context.refuse(failure).response).await),
     }
 }
 
-async fn reply_of(response: Response, charge: Charge) -> LineReply {
+/// With no charge.
+async fn reply_of(response: Response) -> LineReply {
     let (status, request_id) = (response.status().as_u16(), request_id_in(response.headers()).unwrap_or_default());
     let body = match response.into_body() {
         Either::Left(whole) => whole.collect().await.unwrap_or_default().to_bytes(),
@@ -296,5 +298,5 @@ async fn reply_of(response: Response, charge: Charge) -> LineReply {
             Bytes::new()
         }
     };
-    LineReply { status, request_id, body, charge }
+    LineReply { status, request_id, body, charge: Charge::nothing(), markup: <_>::default() }
 }

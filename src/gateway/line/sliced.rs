@@ -57,7 +57,7 @@ pub async fn read_vendor_answer(
         Ok(body) => (status, body),
         Err(failure) => failure.write_to_result(&mut result, route),
     };
-    let reply = LineReply { status, request_id: call.id, body, charge: charge.clone() };
+    let reply = LineReply { status, request_id: call.id, body, charge: charge.clone(), markup: call.who.markup };
     (Settlement::new(call.clone(), charge, result), reply)
 }
 
@@ -69,7 +69,7 @@ pub fn lost_line(batch: &Batch, hold: &Hold) -> (Settlement, LineReply) {
     let (status, body) = failure.write_to_result(&mut result, batch.submission.route);
     (
         Settlement::new(hold.call().clone(), charge.clone(), result),
-        LineReply { status, request_id: hold.id(), body, charge },
+        LineReply { status, request_id: hold.id(), body, charge, markup: hold.call().who.markup },
     )
 }
 

@@ -5,15 +5,15 @@ use foldhash::HashMap;
 use super::callers::Callers;
 use super::counters::ReplayCounters;
 use crate::events::Row;
-use crate::limits::{Caller, EffectiveBudget, LookBack, PastTerms, account_holders};
+use crate::limits::{Caller, EffectiveBudget, LastCall, LookBack, PastTerms, account_holder};
 use crate::policy::Policy;
-use crate::types::{Name, Scope, Subject, Time, Window};
+use crate::types::{Scope, Subject, Time, Window};
 
 pub(super) struct ReplayCarries {
     /// Those of the budgets that have a rollover.
     scopes: Vec<Scope>,
-    /// The time and plan of each subject's last call in each day, and before each change of plan.
-    calls: HashMap<Subject, Vec<(Time, Name)>>,
+    /// Each subject's last call in each day, and before each change of plan or org.
+    calls: HashMap<Subject, Vec<LastCall>>,
     /// By subject and budget's signature: its latest period, and what the one before left unspent.
     known: HashMap<(Subject, u64), (Window, i64)>,
 }
@@ -36,12 +36,15 @@ impl ReplayCarries {
             return;
         }
         let plan = callers.of(row).plan.name.clone();
-        let parents = row.parents.iter().cloned().map(Subject::Org);
-        for subject in self.scopes.iter().filter_map(|&scope| row.subject(scope)).chain(parents) {
+        for parent in &row.parents {
+            callers.first_seen(&Subject::Org(parent.clone()), row.time);
+        }
+        for subject in self.scopes.iter().filter_map(|&scope| row.subject(scope)) {
             callers.first_seen(&subject, row.time);
-            let calls = self.calls.entry(subject).or_default();
-            calls.pop_if(|(time, last)| *last == plan && time.start_of_utc_day() == row.time.start_of_utc_day());
-            calls.push((row.time, plan.clone()));
+            let org = row.org.clone().filter(|_| subject.scope() == Scope::User);
+            let (calls, day) = (self.calls.entry(subject).or_default(), row.time.start_of_utc_day());
+            calls.pop_if(|last| last.plan == plan && last.org == org && last.time.start_of_utc_day() == day);
+            calls.push(LastCall { time: row.time, plan: plan.clone(), org });
         }
     }
 
@@ -57,16 +60,18 @@ impl ReplayCarries {
         if let Some(&(_, unspent)) = self.known.get(&key).filter(|(window, _)| *window == budget.window) {
             return unspent;
         }
-        let mut look_back = LookBack::new(budget, callers.first_seen(&budget.subject, now));
-        let [user, org] = account_holders(budget, caller).map(Option::<&Name>::cloned);
-        let (user, org) = (callers.history(user.map(Subject::User)), callers.history(org.map(Subject::Org)));
+        let first_seen = callers.first_seen(&budget.subject, now);
+        let mut look_back = LookBack::new(budget, first_seen);
+        let user = callers.history(account_holder(budget, caller).cloned().map(Subject::User));
         let calls = self.calls.get(&budget.subject).map_or(&[][..], Vec::as_slice);
-        while let Some(period) = look_back.next_period(policy) {
-            let call = calls.iter().rfind(|(time, _)| *time < period.window.end).map(|(time, plan)| (*time, plan));
-            let (terms, used) = (PastTerms { caller, user, org }.of(period, policy, call), counters.used_in(period));
-            look_back.add(terms.as_ref(), used);
+        while let Some(end) = look_back.next_end() {
+            let last_call = calls.iter().rfind(|call| call.time < end).cloned();
+            let terms = PastTerms { caller, budget, first_seen, end, user, last_call };
+            let Some(period) = terms.period(policy, callers.history(terms.org().map(Subject::Org))) else { break };
+            let used = counters.used_in(&period.budget);
+            look_back.add(period, used);
         }
-        let unspent = look_back.last_allowance() - counters.used_in(&budget.in_period_before(policy));
+        let unspent = look_back.last_period().map_or(0, |last| last.unspent(counters.used_in(&last.budget)));
         self.known.insert(key, (budget.window, unspent));
         unspent
     }
