@@ -67,7 +67,7 @@ async fn given_key(accounts: &Accounts, config: &Config, person: &Person) -> Res
     let configured = config.keys.iter().map(|it| &*it.key).filter(|key| key.user.as_ref() == Some(&person.user));
     let has_expired = |key: &Key| key.expires_at.is_some_and(|expiry| expiry <= accounts.now());
     let standing = unrevoked.into_iter().map(Key::from).chain(configured.cloned()).min_by_key(has_expired);
-    let last_revoked = || revoked.into_iter().next().map(|key| Key { expires_at: None, ..key.into() });
+    let last_revoked = || revoked.into_iter().next().map(Key::from);
     Ok(standing.or_else(last_revoked).unwrap_or_default())
 }
 

@@ -39,9 +39,8 @@ impl History {
         let now = self.settings.policy.and_trial().find(|now| now.version == row.policy);
         let stored = stored_policy(&self.db, &row.policy).await?;
         let org = row.limit_org.as_ref().or(row.org.as_ref()).filter(|_| row.scope == Some(Scope::Org));
-        let terms = past_terms(&mut self.db.pool().acquire().await?, Scope::Org, org).await?;
-        let org_plan =
-            AccountHistory(&terms).before(row.time + Duration::from_millis(1)).and_then(|it| it.plan.as_ref());
+        let terms = AccountHistory(past_terms(&mut self.db.pool().acquire().await?, Scope::Org, org).await?);
+        let org_plan = terms.before(row.time + Duration::from_millis(1)).and_then(|it| it.plan.as_ref());
         let explainer = RowExplainer { row: &row, policy: now.or(stored.as_ref()), org_plan };
         let in_force = match (explainer.policy, now.is_some()) {
             (_, true) => "which is still in force",

@@ -78,6 +78,9 @@ impl Timeframe {
         let [earlier_start, earlier_end] =
             [&first, &last].map(|time| moved(time, -lag).or_else(|| next_month(time)).unwrap_or_default());
         let window = Window { start: earlier_start.max(Time::EPOCH), end: earlier_end.clamp(Time::EPOCH, start) };
+        if window.start == window.end && start < end && lag.get_months() > 0 {
+            return Err("the month before has no such days".to_owned());
+        }
         Ok(PeriodBefore { window, zone: self.zone.clone(), lag })
     }
 }
@@ -206,15 +209,14 @@ mod tests {
         }
         for (ends, by, expected) in [
             ("2027-02-10..2027-03-05", Field::Month, "2026-12-10 00:00 to 2027-01-05 00:00"),
-            ("2027-03-30..2027-04-01", Field::Month, "2027-03-01 00:00 to 2027-03-01 00:00"),
             ("30hr", Field::Day, "2027-03-26 04:20 to 2027-03-27 10:20"),
             ("90min", Field::Hour, "2027-03-29 06:50 to 2027-03-29 08:20"),
         ] {
             let Window { start, end } = timeframe(ends, NOW).unwrap().period_before(&[by]).unwrap().window;
             assert_eq!(format!("{} to {}", local(start), local(end)), expected, "{ends}");
         }
-        for ends in ["0", "2028-01"] {
-            assert!(timeframe(ends, NOW).unwrap().period_before(&[]).is_err(), "{ends}");
+        for ends in ["0", "2028-01", "2027-03-30..2027-04-01"] {
+            assert!(timeframe(ends, NOW).unwrap().period_before(&[Field::Month]).is_err(), "{ends}");
         }
     }
 }

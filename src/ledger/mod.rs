@@ -44,4 +44,4 @@ pub use self::retention::{drop_rows, rows_to_drop};
 pub use self::risks::{RiskQuery, RiskReader, rows_at_risk};
 pub use self::rows::{CallRows, Query, Reader, call_of, find_events};
 pub use self::sums::{covered_by_totals, plan_history, stored_balances, stored_usage};
-pub use self::totals::{PeriodStarts, draws_before, last_call, runs_before};
+pub use self::totals::{PeriodStarts, draws_before, last_calls, runs_before};

@@ -186,24 +186,26 @@ pub(super) async fn within(sql: &mut Connection, subject: &Subject, window: Wind
     query.bind(window.start.start_of_utc_day()).bind(window.end).try_map(Total::read).fetch_all(sql).await
 }
 
-/// The last that began before `end`. A spend of credits counts as a call, and a call from an org below does not.
-pub async fn last_call(sql: &mut Connection, subject: &Subject, end: Time) -> Result<Option<LastCall>, DbError> {
-    let statement = "SELECT last_time, plan, org FROM totals
-        WHERE kind = $1 AND name = $2 AND run = '' AND item IN ('call', 'credit') AND first_time < $3
-        AND (kind = 'user' OR org = '') AND since >= (
-            SELECT COALESCE(MAX(since), 0) - $4 FROM totals
-            WHERE kind = $1 AND name = $2 AND run = '' AND since < $3 AND item IN ('call', 'credit')
-            AND (kind = 'user' OR org = ''))
-        ORDER BY last_time DESC LIMIT 1";
+/// Of the subject's last month of calls before `end`, the last on each plan and in each org, newest first. A spend of
+/// credits counts as a call, and a call from an org below does not.
+pub async fn last_calls(sql: &mut Connection, subject: &Subject, end: Time) -> Result<Vec<LastCall>, DbError> {
+    const CALLS: &str =
+        "totals WHERE kind = $1 AND name = $2 AND run = '' AND since < $3 AND item IN ('call', 'credit')
+        AND (kind = 'user' OR org = '')";
+    let statement = format!(
+        "SELECT MAX(last_time), plan, org FROM {CALLS} AND first_time < $3
+        AND since >= (SELECT COALESCE(MAX(since), 0) - $4 FROM {CALLS}) GROUP BY plan, org ORDER BY 1 DESC LIMIT 100"
+    );
     let (kind, name, _) = subject.columns();
     let kind = if let Subject::OrgOfOne(_) = subject { Scope::User.as_str() } else { kind };
-    let query = db::query_as::<(Time, String, String)>(statement).bind(kind).bind(name).bind(end).bind(Time::DAY_MS);
+    let query = db::query_as::<(Time, String, String)>(AssertSqlSafe(statement)).bind(kind).bind(name).bind(end);
     let read = |(time, plan, org): (Time, String, String)| LastCall {
         time: time.min(end),
         plan: plan.into(),
+        was_default: false,
         org: Some(Name::from(org)).filter(|org| !org.is_empty()),
     };
-    Ok(query.fetch_optional(sql).await?.map(read))
+    Ok(query.bind(31 * Time::DAY_MS).fetch_all(sql).await?.into_iter().map(read).collect())
 }
 
 /// The totals of some runs, each given as its user and its name, from the UTC days before the one that holds `time`.

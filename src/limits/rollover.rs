@@ -5,9 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Caller, EffectiveBudget, EffectiveLimits, LimitUsage, Purpose};
-use crate::policy::{Policy, Schedule};
-use crate::types::{Account, Name, Subject, Time, Window};
+use super::{EffectiveBudget, EffectiveLimits, LimitUsage};
+use crate::types::{Time, Window};
 
 /// What was left before so many periods is forgotten.
 const MAX_PERIODS: usize = 400;
@@ -56,16 +55,33 @@ pub struct PastPeriod {
     /// As it stood at the end.
     pub budget: EffectiveBudget,
     /// Before the end of the budget's window, if a new schedule or anchor took over.
-    end: Time,
+    pub(super) end: Time,
     /// One that wasn't had in full passes on only what it was given. Otherwise each change of schedule would add a limit.
-    is_whole: bool,
+    pub(super) is_whole: bool,
 }
 
 impl PastPeriod {
-    /// The budget up to the period's end, ready to have its usage read.
+    /// The budget up to the period's end.
+    pub fn counted(&self) -> EffectiveBudget {
+        EffectiveBudget { window: Window { end: self.end, ..self.budget.window }, ..self.budget.clone() }
+    }
+
+    /// That, ready to have its usage read.
     pub fn limits(&self) -> EffectiveLimits {
-        let window = Window { end: self.end, ..self.budget.window };
-        EffectiveLimits::of_budget(EffectiveBudget { window, ..self.budget.clone() }, window.start)
+        EffectiveLimits::of_budget(self.counted(), self.budget.window.start)
+    }
+
+    /// For one that seems to have been cut short, when it was due to end, if that has passed.
+    pub fn due_end(&self, now: Time) -> Option<Time> {
+        Some(self.budget.window.end).filter(|&due| self.end < due && due <= now)
+    }
+
+    /// `at_due_end` is the period that ended then. If it is this one, this ran in full, and only a later change laid
+    /// another over its last part.
+    pub fn reconsider(&mut self, at_due_end: Option<Self>) {
+        if let Some(whole) = at_due_end.filter(|it| it.budget.window == self.budget.window) {
+            *self = Self { end: self.end, ..whole };
+        }
     }
 
     pub fn unspent(&self, used: i64) -> i64 {
@@ -120,104 +136,5 @@ impl LookBack {
         let Some(((last, _), earlier)) = self.periods.split_first() else { return 0 };
         let offered = earlier.iter().rfold(earliest, |offered, (period, used)| period.left_of(offered, *used));
         offered.min(last.budget.most_carried)
-    }
-}
-
-/// An account, less its grants, as each change left it. Oldest first.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct AccountHistory<'a>(pub &'a [(Time, Arc<Account>)]);
-
-impl<'a> AccountHistory<'a> {
-    /// As it was before this instant.
-    pub fn before(self, time: Time) -> Option<&'a Arc<Account>> {
-        self.0.iter().take_while(|(changed_at, _)| *changed_at < time).last().map(|(_, account)| account)
-    }
-
-    /// Whether a field differs between two instants.
-    pub fn has_changed(self, from: Time, to: Time, field: impl Fn(&Account) -> Option<&Name>) -> bool {
-        self.before(from).and_then(|it| field(it)) != self.before(to).and_then(|it| field(it))
-    }
-}
-
-/// The plan and the org that a subject last called under, since a key or a header may name those.
-#[derive(Clone, Debug)]
-pub struct LastCall {
-    pub time: Time,
-    pub plan: Name,
-    /// Known only for a user.
-    pub org: Option<Name>,
-}
-
-/// What is known of a subject up to the end of an earlier period, from which its budget then can be worked out.
-pub struct PastTerms<'a> {
-    pub caller: &'a Caller,
-    /// As it is now.
-    pub budget: &'a EffectiveBudget,
-    pub first_seen: Time,
-    pub end: Time,
-    /// That of `account_holder`.
-    pub user: AccountHistory<'a>,
-    pub last_call: Option<LastCall>,
-}
-
-impl PastTerms<'_> {
-    /// The org whose account bore on the budget.
-    pub fn org(&self) -> Option<Name> {
-        if let Subject::Org(org) = &self.budget.subject {
-            return Some(org.clone());
-        }
-        let stored = self.user.before(self.end).and_then(|account| account.org.clone());
-        stored.or_else(|| self.call_in_same_org()?.org.clone())
-    }
-
-    /// The period, under the policy of its time. `None` if the subject had no such budget with a rollover then. `org` is
-    /// the history of `self.org()`.
-    pub fn period(&self, policy: &Policy, org: AccountHistory<'_>) -> Option<PastPeriod> {
-        let (policy, end, now) = (self.caller.policy_in(policy), self.end, self.budget);
-        let [user_account, org_account] = [self.user, org].map(|history| history.before(end).cloned());
-        let is_on_same_plan = |call: &&LastCall| {
-            [self.user, org].iter().all(|history| !history.has_changed(call.time, end, |it| it.plan.as_ref()))
-        };
-        let called = self.call_in_same_org().filter(is_on_same_plan).map(|call| &call.plan);
-        let stored = [&user_account, &org_account].into_iter().flatten().find_map(|account| account.plan.as_ref());
-        let plan = called.or(stored).map_or(&policy.default_plan, |plan| policy.plan_or_default(plan)).clone();
-        let (key, user) = (self.caller.key.clone(), account_holder(now, self.caller).cloned());
-        let then = Caller { key, user, org: self.org(), user_account, org_account, ..Caller::on_plan(plan) };
-
-        let last_instant = end - Duration::from_millis(1);
-        let budgets = EffectiveLimits::under(policy, &then, Purpose::Oversight, last_instant).budgets;
-        let mut budget = budgets.into_iter().find(|it| it.rule.name == now.rule.name && it.subject == now.subject)?;
-        if budget.most_carried == 0 || budget.rule.measure.unit() != now.rule.measure.unit() {
-            return None;
-        }
-        if budget.needs_anchor() {
-            budget.anchor(self.first_seen, policy, last_instant);
-        }
-        budget.grants.clear();
-        let payer = if let Subject::Org(_) = budget.subject { org } else { self.user };
-        let is_whole = budget.window.end == end && !leads_up_to_new_anchor(&budget, payer, policy);
-        Some(PastPeriod { budget, end, is_whole })
-    }
-
-    fn call_in_same_org(&self) -> Option<&LastCall> {
-        self.last_call.as_ref().filter(|call| !self.user.has_changed(call.time, self.end, |it| it.org.as_ref()))
-    }
-}
-
-/// Whether a billing period is only the time before a subscription that was announced ahead, if only by a second.
-fn leads_up_to_new_anchor(budget: &EffectiveBudget, payer: AccountHistory<'_>, policy: &Policy) -> bool {
-    let Window { start, end } = budget.window;
-    let at_start = payer.before(start).and_then(|account| account.billing_anchor);
-    budget.rule.resets == Schedule::Billing
-        && budget.anchor == Some(end)
-        && Schedule::Billing.window(start, &policy.timezone, at_start) != budget.window
-}
-
-/// The user whose account bears on a budget. Every caller who shares that budget gives the same.
-pub fn account_holder<'a>(budget: &EffectiveBudget, caller: &'a Caller) -> Option<&'a Name> {
-    match &budget.subject {
-        Subject::Org(_) | Subject::Global => None,
-        Subject::Key(_) => caller.key.as_ref()?.user.as_ref(),
-        _ => caller.user.as_ref(),
     }
 }

@@ -1,6 +1,7 @@
 //! Finding what each budget with a rollover carries into its period, once for each subject and period.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -10,17 +11,19 @@ use crate::accounting::CounterKey;
 use crate::accounts::{Accounts, past_terms};
 use crate::counters::StoreError;
 use crate::db::{Connection, DbError};
-use crate::ledger::{last_call, policy_versions, stored_balances};
-use crate::limits::{AccountHistory, Caller, Carry, EffectiveBudget, LookBack, PastPeriod, PastTerms, account_holder};
+use crate::ledger::{last_calls, policy_versions, stored_balances};
+use crate::limits::{
+    AccountHistory, Caller, Carry, EffectiveBudget, LastCall, LookBack, PastPeriod, PastTerms, account_holder,
+};
 use crate::policy::Policy;
-use crate::types::{Scope, Subject, Time, Window};
+use crate::types::{Name, Scope, Subject, Time, Window};
 
 const MAX_CARRIES: u64 = 100_000;
 const MAX_POLICIES: u64 = 64;
 
 pub(super) struct Carries {
-    /// By the budget's subject, signature and period.
-    known: Cache<(Subject, u64, Window), Carry, foldhash::fast::RandomState>,
+    /// By the budget's subject, signature and period, and the caller's plan.
+    known: Cache<(Subject, u64, Window, Name), Carry, foldhash::fast::RandomState>,
     /// By the number of their version. `None` for one that this release can't read.
     past_policies: Cache<i64, Option<Arc<Policy>>>,
 }
@@ -43,7 +46,7 @@ impl Carries {
         budget: &EffectiveBudget,
         now: Time,
     ) -> Result<i64, StoreError> {
-        let key = (budget.subject.clone(), budget.rule.selector.signature, budget.window);
+        let key = (budget.subject.clone(), budget.rule.selector.signature, budget.window, caller.plan.name.clone());
         let known = self.known.get(&key);
         if let Some(carry) = known.as_ref().filter(|carry| carry.is_current(now)) {
             return Ok(carry.unspent);
@@ -83,18 +86,49 @@ impl Carries {
         let mut look_back = LookBack::new(budget, first_seen);
         usage.catch_up(subject, budget.window.start).await?;
         let mut sql = usage.db().pool().acquire().await?;
-        let user = past_terms(&mut sql, Scope::User, account_holder(budget, caller)).await?;
         while let Some(end) = look_back.next_end() {
-            let Some(policy) = self.policy_before(&mut sql, end).await? else { break };
-            let last_call = last_call(&mut sql, subject, end).await?;
-            let terms = PastTerms { caller, budget, first_seen, end, user: AccountHistory(&user), last_call };
-            let org = past_terms(&mut sql, Scope::Org, terms.org().as_ref()).await?;
-            let Some(period) = terms.period(&policy, AccountHistory(&org)) else { break };
-            let keys = Vec::from_iter(period.limits().budgets.iter().map(CounterKey::of_budget));
-            let balances = stored_balances(&mut sql, subject, &keys).await?;
+            let Some(mut period) = self.period_ending(&mut sql, caller, budget, first_seen, end).await? else { break };
+            if let Some(due_end) = period.due_end(now) {
+                period.reconsider(self.period_ending(&mut sql, caller, budget, first_seen, due_end).await?);
+            }
+            let balances = stored_balances(&mut sql, subject, &[CounterKey::of_budget(&period.counted())]).await?;
             look_back.add(period, balances.first().map_or(0, |balance| balance.used_parts()));
         }
         Ok(look_back.last_period())
+    }
+
+    async fn period_ending(
+        &self,
+        sql: &mut Connection,
+        caller: &Caller,
+        budget: &EffectiveBudget,
+        first_seen: Time,
+        end: Time,
+    ) -> Result<Option<PastPeriod>, DbError> {
+        let Some(policy) = self.policy_before(sql, end).await? else { return Ok(None) };
+        let user = AccountHistory(past_terms(sql, Scope::User, account_holder(budget, caller)).await?);
+        let last_calls = self.last_calls(sql, &budget.subject, end).await?;
+        let mut terms = PastTerms { caller, budget, first_seen, end, user, last_calls, orgs: Vec::new() };
+        while let Some(org) = terms.next_org() {
+            let history = AccountHistory(past_terms(sql, Scope::Org, Some(&org)).await?);
+            terms.orgs.push((org, history));
+        }
+        Ok(terms.period(&policy))
+    }
+
+    /// The ledger's, with whether each was on the default plan.
+    pub async fn last_calls(
+        &self,
+        sql: &mut Connection,
+        subject: &Subject,
+        end: Time,
+    ) -> Result<Vec<LastCall>, DbError> {
+        let mut calls = last_calls(sql, subject, end).await?;
+        for call in &mut calls {
+            let then = self.policy_before(sql, call.time + Duration::from_millis(1)).await?;
+            call.was_default = then.is_some_and(|then| then.and_trial().any(|it| it.default_plan.name == call.plan));
+        }
+        Ok(calls)
     }
 
     async fn policy_before(&self, sql: &mut Connection, time: Time) -> Result<Option<Arc<Policy>>, DbError> {

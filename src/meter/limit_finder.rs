@@ -8,10 +8,10 @@ use crate::accounts::{Accounts, past_terms};
 use crate::counters::StoreError;
 use crate::db::{Db, DbError};
 use crate::events::{Outcome, Row};
-use crate::ledger::last_call;
-use crate::limits::{AccountHistory, Caller, EffectiveLimits, Parent, Purpose};
+use crate::ledger::policy_versions::number_before;
+use crate::limits::{AccountHistory, Caller, EffectiveLimits, LastCall, Parent, Purpose};
 use crate::policy::Policy;
-use crate::types::{Account, Key, Name, Subject, Time};
+use crate::types::{Account, Key, Name, Scope, Subject, Time};
 
 pub struct LimitFinder {
     accounts: Arc<Accounts>,
@@ -80,17 +80,26 @@ impl LimitFinder {
         self.usage.catch_up(subject, Time::FAR_FUTURE).await?;
         let (call, history) = {
             let mut sql = self.usage.db().pool().acquire().await?;
-            let call = last_call(&mut sql, subject, Time::FAR_FUTURE).await?;
-            (call, past_terms(&mut sql, subject.scope(), Some(&name)).await?)
+            let call = self.carries.last_calls(&mut sql, subject, Time::FAR_FUTURE).await?.into_iter().next();
+            (call, AccountHistory(past_terms(&mut sql, subject.scope(), Some(&name)).await?))
         };
         let call_unless_changed = |field: fn(&Account) -> Option<&Name>| {
-            call.as_ref().filter(|call| !AccountHistory(&history).has_changed(call.time, Time::FAR_FUTURE, field))
+            call.as_ref().filter(|call| !history.has_changed(call.time, Time::FAR_FUTURE, field))
         };
         let in_same_org = call_unless_changed(|account| account.org.as_ref());
         self.load_accounts(&mut caller, in_same_org.and_then(|call| call.org.clone())).await?;
         let on_same_plan = in_same_org.and(call_unless_changed(|account| account.plan.as_ref()));
-        caller.choose_plan(policy, on_same_plan.map(|call| &call.plan));
+        caller.choose_plan(policy, on_same_plan.and_then(LastCall::named_plan));
         Ok(caller)
+    }
+
+    /// Whether the policy, or the terms of the caller's user or org, have changed since then.
+    pub(super) async fn has_new_terms(&self, caller: &Caller, since: Time) -> Result<bool, DbError> {
+        let mut sql = self.usage.db().pool().acquire().await?;
+        let user = past_terms(&mut sql, Scope::User, caller.user.as_ref()).await?;
+        let org = past_terms(&mut sql, Scope::Org, caller.org.as_ref()).await?;
+        let (then, latest) = (number_before(&mut sql, since).await?, number_before(&mut sql, Time::FAR_FUTURE).await?);
+        Ok(latest > then.max(1) || user.iter().chain(&org).any(|(changed_at, _)| *changed_at >= since))
     }
 
     /// Finds the caller's org, the orgs above that, and all their accounts.

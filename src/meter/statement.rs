@@ -1,5 +1,7 @@
 //! What support needs to know of one user or org: what is left of each grant, and whether a top-up can help.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -11,6 +13,9 @@ use crate::ledger::stored_balances;
 use crate::limits::{Caller, EffectiveBudget, EffectiveLimits, Purpose};
 use crate::policy::{Budget, Measure, Mode, Policy};
 use crate::types::{Decimal, Grant, Scope, Subject};
+
+/// How long after a change calls that were admitted before it are reckoned with.
+const LONG_CALL: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct GrantBalance {
@@ -66,10 +71,14 @@ pub async fn balances(
         let stored = stored_balances(&mut usage.db().pool().acquire().await?, holder, &keys).await?;
         drawn.iter_mut().zip(stored).for_each(|(drawn, balance)| *drawn += balance.used_parts());
     }
+    let lately = limits.now - LONG_CALL;
+    let has_new_terms = allowances.limits.has_new_terms(&caller, lately).await?;
     let live_left: foldhash::HashMap<_, _> = (limits.with_usage(&live))
         .flat_map(|(budget, usage)| {
-            // A call draws by the limit that it was admitted under, so today's limit can't say that one won't.
-            let held = usage.held_in_all();
+            // A call draws by the limit that it was admitted under, so room in a newer one doesn't spare a grant.
+            let is_new = has_new_terms || budget.window.start >= lately;
+            let room = if is_new { 0 } else { (budget.limit - usage.used).max(0) };
+            let held = (usage.held_in_all() - room).max(0);
             budget.grants.iter().zip(&usage.grants_left).map(move |(grant, &left)| (&grant.id, (left, held)))
         })
         .collect();

@@ -49,12 +49,18 @@ impl Policy {
 
     /// Whether a trial's tasks or models take some calls past the global budgets that bound this policy's whole bill.
     pub fn trial_lifts_global_bound(&self) -> bool {
-        let bound = |policy: &Self| {
-            let global = Section::all(policy).filter(|section| section.plan.is_none());
-            global.flat_map(totals).filter_map(|total| total.month_usd).min()
-        };
-        let tried = self.trial.as_ref().map(|trial| bound(&trial.policy));
-        bound(self).zip(tried).is_some_and(|(standing, tried)| tried.is_none_or(|tried| tried > standing))
+        self.trial.as_ref().is_some_and(|trial| trial.policy.bound(None) > self.bound(None))
+    }
+
+    /// Whether one user can spend no more in a month on this plan than on the default.
+    pub fn is_as_strict_as_default(&self, plan: &Name) -> bool {
+        self.bound(Some(plan)) <= self.bound(Some(&self.default_plan.name))
+    }
+
+    /// The least total of a plan, or of `global`, in nanodollars. With no bound it is the most that there can be.
+    fn bound(&self, plan: Option<&Name>) -> i64 {
+        let sections = Section::all(self).filter(|section| section.plan.map(|plan| &plan.name) == plan);
+        sections.flat_map(totals).filter_map(|total| total.month_usd).min().map_or(i64::MAX, Money::nanodollars)
     }
 }
 

@@ -73,6 +73,7 @@ mod reports;
 mod rerank;
 mod retention;
 mod retries;
+mod rollover;
 mod routes;
 mod scopes;
 mod sdk;

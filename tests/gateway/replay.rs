@@ -244,6 +244,19 @@ async fn keys_that_share_a_name_keep_their_own_lists_of_models() {
 }
 
 #[tokio::test]
+async fn a_carry_is_reproduced_after_an_anchor_is_moved_back() {
+    let rig = Rig::start(plan("budgets: { monthly: { limit: $0.10, resets: billing, rollover: $1 } }")).await;
+    rig.chat().await;
+    rig.set_time("2027-02-07T00:00:00Z");
+    rig.chat().times(15).await;
+    rig.pass_seconds(1);
+    rig.administer("PATCH /admin/users/ada", json!({ "billing_anchor": "2027-02-05T00:00:00Z" })).await;
+    rig.pass_seconds(1);
+    assert_eq!(rig.chat().times(5).await, [200, 200, 200, 200, 402]);
+    assert_reproduced(&rig, "").await;
+}
+
+#[tokio::test]
 async fn rollover_departments_markups_and_revoked_grants_are_reproduced() {
     let own = "markup: 50%, budgets: { daily: { limit: $0.06, counts: price, resets: daily, rollover: $0.08 } }";
     let department = "budgets: { pool: { limit: $0.07, per: org, resets: daily, rollover: 100% } }";

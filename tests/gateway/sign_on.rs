@@ -274,7 +274,8 @@ async fn they_do_on_postgres_too() {
 #[tokio::test]
 async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
     let provider = Provider::start();
-    let rig = Rig::configured(roomy().and_plan("intern", ""), provider.config(json!({}))).await;
+    let policy = budget("limit: $2").and_plan("intern", &monthly("limit: $1")).and_plan("pro", "");
+    let rig = Rig::configured(policy, provider.config(json!({}))).await;
     let terms_of = async |user: &str| {
         assert_eq!(make_key(&provider.sign_in(&rig, json!({ "email": user })).await, "laptop").await.status, 200);
         let key = newest_key(&rig).await;
@@ -289,6 +290,9 @@ async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
     assert_eq!(placed().await, json!(["ads", "intern"]));
     rig.administer("PATCH /admin/users/named", json!({ "org": "search", "plan": "free" })).await;
     assert_eq!(placed().await, json!(["search", "free"]));
+    rig.chat().user("rich").naming("plan", "pro").await;
+    let made = make_key(&provider.sign_in(&rig, json!({ "email": "rich" })).await, "laptop").await;
+    assert_eq!(rig.allowance().key(secret_in(&made)).await.json()["plan"], "free");
 
     let soon = "2027-02-01T00:00:00.000Z";
     let given =
@@ -296,10 +300,11 @@ async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
     let given = rig.administer("POST /admin/keys", given).await.json();
     assert_eq!(revoke(&provider.sign_in(&rig, json!({})).await, &given["id"]).await, 404);
     assert_eq!(terms_of(GRACE).await, json!(["lab", "intern", ["cheap"], soon]));
+    rig.administer(&format!("DELETE /admin/keys/{}", given["id"].as_str().unwrap()), Value::Null).await;
+    assert_eq!(make_key(&provider.sign_in(&rig, json!({})).await, "second").await.status, 200);
+    assert_eq!(newest_key(&rig).await["models"], json!(["cheap"]));
     rig.set_time(soon);
     assert!(make_key(&provider.sign_in(&rig, json!({})).await, "late").await.text.contains("has expired"));
-    rig.administer(&format!("DELETE /admin/keys/{}", given["id"].as_str().unwrap()), Value::Null).await;
-    assert_eq!(terms_of(GRACE).await, json!(["lab", "intern", ["cheap"], "2027-05-02T00:00:00.000Z"]));
 
     rig.administer("POST /admin/keys", json!({ "name": "user:bob" })).await;
     assert_eq!(make_key(&provider.sign_in(&rig, json!({ "email": "bob" })).await, "laptop").await.status, 422);

@@ -71,9 +71,11 @@ async fn carry_over(process: &Process, policy: &Policy, caller: &Caller, limits:
     let (policy, now) = (caller.policy_in(policy), limits.now);
     for budget in limits.budgets.iter_mut().filter(|budget| budget.most_carried > 0) {
         let Some(end) = LookBack::new(budget, START).next_end() else { continue };
-        let last_call = Some(LastCall { time: START, plan: caller.plan.name.clone(), org: caller.org.clone() });
-        let terms = PastTerms { caller, budget, first_seen: START, end, user: <_>::default(), last_call };
-        let Some(last) = terms.period(policy, <_>::default()).map(Arc::new) else { continue };
+        let last_calls = vec![LastCall { time: START, plan: caller.plan.name.clone(), was_default: false, org: None }];
+        let orgs = caller.org.iter().chain(caller.parents.iter().map(|parent| &parent.name));
+        let orgs = orgs.map(|org| (org.clone(), <_>::default())).collect();
+        let terms = PastTerms { caller, budget, first_seen: START, end, user: <_>::default(), last_calls, orgs };
+        let Some(last) = terms.period(policy).map(Arc::new) else { continue };
         let closed = auditor::closed_calls(&process.link.world.lock());
         let usage = process.replica.read(&last.limits()).await.ok()?;
         budget.carry(Carry::new(last.clone(), &usage, now).unspent);

@@ -24,8 +24,9 @@ pub(super) struct Callers<'a> {
     accounts: HashMap<Subject, Arc<Account>>,
     changes_to_come: VecDeque<PastChange>,
     /// Each account as each change so far has left it, for rollovers.
-    histories: HashMap<Subject, Vec<(Time, Arc<Account>)>>,
-    /// The billing periods that a new anchor moved each account into, part of the way through.
+    histories: HashMap<Subject, AccountHistory>,
+    /// The billing periods that a new anchor moved each account into, part of the way through, and what that left of
+    /// the periods before them.
     moved_into: HashMap<Subject, Vec<Window>>,
     first_seen: HashMap<[Name; 3], Time>,
     /// The default and the anonymous plan of each policy that rows name.
@@ -63,7 +64,7 @@ impl<'a> Callers<'a> {
         while let Some(PastChange { time, subject, terms, grant }) =
             self.changes_to_come.pop_front_if(|it| it.time < now)
         {
-            self.histories.entry(subject.clone()).or_default().push((time, Arc::new(terms.clone())));
+            self.histories.entry(subject.clone()).or_default().0.push((time, Arc::new(terms.clone())));
             let account = Arc::make_mut(self.accounts.entry(subject).or_default());
             *account = Account { grants: std::mem::take(&mut account.grants), ..terms };
             account.grants.extend(grant);
@@ -103,8 +104,8 @@ impl<'a> Callers<'a> {
         caller
     }
 
-    pub fn history(&self, subject: Option<Subject>) -> AccountHistory<'_> {
-        AccountHistory(subject.and_then(|subject| self.histories.get(&subject)).map_or(&[], Vec::as_slice))
+    pub fn history(&self, subject: Option<Subject>) -> AccountHistory {
+        subject.and_then(|subject| self.histories.get(&subject)).cloned().unwrap_or_default()
     }
 
     /// Each of a budget's periods that the row counts in, for a subject who need not be on the budget's plan: the one
@@ -122,6 +123,11 @@ impl<'a> Callers<'a> {
             }
         }
         periods
+    }
+
+    /// Whether a new anchor gave the payer this period, so that it has a counter from its first call.
+    pub fn has_moved_into(&self, payer: &Subject, period: Window) -> bool {
+        self.moved_into.get(payer).is_some_and(|periods| periods.contains(&period))
     }
 
     pub fn first_seen(&mut self, subject: &Subject, now: Time) -> Time {
@@ -143,9 +149,12 @@ impl<'a> Callers<'a> {
 fn periods_moved_into(changes: &[PastChange], policy: &Policy) -> HashMap<Subject, Vec<Window>> {
     let (mut anchors, mut periods) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
     for PastChange { time, subject, terms, .. } in changes {
-        if anchors.insert(subject, terms.billing_anchor).flatten() != terms.billing_anchor {
+        let old_anchor = anchors.insert(subject, terms.billing_anchor).flatten();
+        if old_anchor != terms.billing_anchor {
             let period = Schedule::Billing.window(*time, &policy.timezone, terms.billing_anchor);
-            periods.entry(subject.clone()).or_default().push(period);
+            let cut =
+                Window { end: period.start, ..Schedule::Billing.window(period.start, &policy.timezone, old_anchor) };
+            periods.entry(subject.clone()).or_default().extend([period, cut]);
         }
     }
     periods

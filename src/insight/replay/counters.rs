@@ -121,9 +121,9 @@ impl ReplayCounters {
     }
 
     /// What a budget with a rollover used in a period that has ended.
-    pub fn used_in(&mut self, period: &EffectiveBudget) -> i64 {
-        let open = self.state.get(&period.subject).and_then(|state| state.counter(&CounterKey::of_budget(period)));
-        let ended = || self.ended.get(&period.rule.selector.signature)?.get(&(period.subject.clone(), period.window));
+    pub fn used_in(&mut self, budget: &EffectiveBudget) -> i64 {
+        let open = self.state.get(&budget.subject).and_then(|state| state.counter(&CounterKey::of_budget(budget)));
+        let ended = || self.ended.get(&budget.rule.selector.signature)?.get(&(budget.subject.clone(), budget.window));
         open.map(|counter| counter.balance.used_parts()).or_else(|| ended().copied()).unwrap_or(0)
     }
 
