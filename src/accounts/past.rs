@@ -1,7 +1,5 @@
 //! Reading all accounts and keys, with their history, for reports and replays.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use sqlx::AssertSqlSafe;
 
@@ -9,6 +7,7 @@ use super::columns::variant;
 use super::customer_id::CustomerKind;
 use super::records::{GRANTS, GrantRecord, KeyRecord};
 use crate::db::{self, Connection, Db, DbError, FromRow, SqlRow, from_json};
+use crate::limits::AccountHistory;
 use crate::types::{Account, Grant, Name, Scope, Subject, Time};
 
 /// One change to a user or an org.
@@ -44,18 +43,18 @@ pub async fn past_changes(db: &Db) -> Result<Vec<PastChange>, DbError> {
     db::query(AssertSqlSafe(statement)).try_map(decode).fetch_all(db.pool()).await
 }
 
-/// One user's or org's account, less its grants, as each change left it. Oldest first, and empty for nobody.
-pub async fn past_terms(
+/// That of one user or org. It is empty if there is no name.
+pub async fn account_history(
     sql: &mut Connection,
     kind: Scope,
     name: Option<&Name>,
-) -> Result<Vec<(Time, Arc<Account>)>, DbError> {
-    let Some(name) = name else { return Ok(Vec::new()) };
+) -> Result<AccountHistory, DbError> {
+    let Some(name) = name else { return Ok(AccountHistory::default()) };
     let statement = "SELECT time, terms FROM audit_log JOIN account_terms ON number = change_number
         WHERE kind = $1 AND name = $2 AND action IN ('update', 'set_override', 'remove_override') ORDER BY number";
     let found: Vec<(Time, String)> =
         db::query_as(statement).bind(kind.as_str()).bind(name.as_str()).fetch_all(sql).await?;
-    found.into_iter().map(|(time, terms)| Ok((time, from_json(&terms)?))).collect()
+    found.into_iter().map(|(time, terms)| Ok((time, from_json(&terms)?))).collect::<Result<_, _>>().map(AccountHistory)
 }
 
 /// Every stored key, revoked or not, oldest first.

@@ -13,18 +13,11 @@ use super::auth::{Authorized, Policy, Read};
 use super::extract::{InPath, JsonBody, QueryString};
 use super::paging::{self, PageQuery};
 use super::{AdminState, ApiError};
-use crate::accounts::policies::{self, NewVersion, PolicyVersion, Published, Publisher, Rollback};
+use crate::accounts::policies::{self, NewVersion, PolicyVersion, Published, Publisher, Rollback, VersionWithText};
 use crate::policy::MAX_YAML_BYTES;
 
 /// A policy's text takes more room as a JSON string.
 const MAX_DRAFT_BYTES: usize = 2 * MAX_YAML_BYTES;
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct VersionWithText {
-    #[serde(flatten)]
-    version: PolicyVersion,
-    text: String,
-}
 
 #[derive(Deserialize)]
 pub(super) struct VersionNumber {
@@ -146,6 +139,5 @@ async fn bind(state: &AdminState) {
 }
 
 async fn with_text(state: &AdminState, number: Option<i64>) -> Result<Json<VersionWithText>, ApiError> {
-    let mut version = policies::find_version(&state.accounts, number).await?;
-    Ok(Json(VersionWithText { text: std::mem::take(&mut version.text), version }))
+    Ok(Json(policies::find_version(&state.accounts, number).await?.into()))
 }

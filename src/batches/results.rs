@@ -9,7 +9,6 @@ use super::progress::Progress;
 use crate::dialect::ErrorBody;
 use crate::events::Charge;
 use crate::policy::Percent;
-use crate::types::Money;
 use crate::types::RowId;
 use crate::vendors::BatchApi;
 
@@ -111,7 +110,7 @@ impl LineResult {
         *if self.kind.is_in_error_file(api) { &mut progress.error_bytes } else { &mut progress.output_bytes } +=
             self.text.len() as i64;
         progress.cost += self.charge.cost;
-        progress.markup += Money::from_nanodollars(self.markup.of(self.charge.cost.nanodollars()));
+        progress.markup += self.markup.price_of(self.charge.cost) - self.charge.cost;
         progress.tokens.add(&self.charge.usage);
     }
 }

@@ -18,8 +18,7 @@ use crate::admin::Statement;
 use crate::meter::statement::{balance_of, top_up};
 use crate::meter::{Allowances, LimitFinder};
 use crate::telemetry::Clock;
-use crate::types::Subject;
-use crate::types::Time;
+use crate::types::{Subject, Time};
 
 const ADJUSTMENT_POLL: Duration = Duration::from_millis(100);
 const MAX_ADJUSTMENT_POLLS: u32 = 100;

@@ -3,14 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde::Serialize;
-
 use super::installation::PolicyUse;
 use super::operator::{Operator, every_page, refused};
 use super::output::{print_note, print_one, print_records, print_text, terminal_safe};
 use super::{Context, Format};
 use crate::accounts::AccountError;
-use crate::accounts::policies::{self, NewVersion, PolicyVersion, Published, Publisher, Rollback};
+use crate::accounts::policies::{self, NewVersion, PolicyVersion, Published, Publisher, Rollback, VersionWithText};
 use crate::config::read_text;
 
 #[derive(clap::Subcommand)]
@@ -121,19 +119,13 @@ fn audience(version: &PolicyVersion) -> String {
 }
 
 async fn show(operator: &Operator, number: Option<i64>, format: Format) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct WithText<'a> {
-        #[serde(flatten)]
-        version: &'a PolicyVersion,
-        text: &'a str,
-    }
     let latest = latest(operator).await?;
     let version = match number {
         Some(_) => &policies::find_version(&operator.accounts, number).await?,
         None => &latest,
     };
     if format != Format::Table {
-        return print_one(format, &WithText { version, text: &version.text });
+        return print_one(format, &VersionWithText::from(version.clone()));
     }
     if number.is_none() && latest.share.is_some() {
         print_note(&format!("note: version {} is on trial for {}", latest.number, audience(&latest)));

@@ -1,5 +1,7 @@
 //! Reading from a database without creating, migrating or changing it.
 
+use std::time::Duration;
+
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
 use sqlx::{ConnectOptions, Connection, Error as DbError, FromRow};
@@ -7,9 +9,9 @@ use sqlx::{ConnectOptions, Connection, Error as DbError, FromRow};
 use super::sqlite::database_file;
 use crate::config::Config;
 
+/// The longest to wait for `peek`, whose answers only add warnings and remarks.
+pub const MAX_PEEK_WAIT: Duration = Duration::from_secs(2);
 /// Postgres's code for a table that doesn't exist.
-/// The longest that a warning is worth waiting for.
-pub const MAX_PEEK_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
 const UNDEFINED_TABLE: &str = "42P01";
 
 /// Runs one query with one parameter. A database that was never set up gives no rows. The caller bounds the wait.

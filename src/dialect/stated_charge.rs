@@ -41,7 +41,7 @@ fn mark_up(field: &Captures<'_>, markup: Percent) -> Vec<u8> {
     let number = String::from_utf8_lossy(&field[2]);
     let in_dollars = || {
         let cost = number.parse::<Decimal>().map(Money::from).unwrap_or_default();
-        Money::from_nanodollars(markup.added_to(cost.nanodollars())).dollars().to_string()
+        markup.price_of(cost).dollars().to_string()
     };
     let in_ticks = number.parse().ok().filter(|_| memmem::find(&field[1], b"ticks").is_some());
     [&field[1], in_ticks.map_or_else(in_dollars, |ticks| markup.added_to(ticks).to_string()).as_bytes()].concat()

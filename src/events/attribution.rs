@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::policy::Percent;
-use crate::types::{Money, Name, Scope, Subject};
+use crate::types::{Name, Scope, Subject};
 
 /// Who caused an event, for what task, and under which policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,10 +35,6 @@ impl Attribution {
             Scope::Ip => None,
             Scope::Global => Some(Subject::Global),
         }
-    }
-
-    pub fn price_of(&self, cost: Money) -> Money {
-        Money::from_nanodollars(self.markup.added_to(cost.nanodollars()))
     }
 
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {

@@ -198,7 +198,7 @@ impl Row {
 
     /// What the customer pays: the cost, with the plan's markup.
     pub fn price_usd(&self) -> Money {
-        Money::from_nanodollars(self.markup_percent.added_to(self.cost_usd.nanodollars()))
+        self.markup_percent.price_of(self.cost_usd)
     }
 
     /// The subject that this row counts toward in a scope.

@@ -101,7 +101,7 @@ fn failed(charge: Charge, mut flight: Box<InFlightCall>, failure: Failure) -> Re
 
 fn ended(charge: Charge, flight: Box<InFlightCall>, mut response: Response, failure: Option<Failure>) -> Relayed {
     add_headers(&flight, response.headers_mut());
-    headers::add_cost(response.headers_mut(), flight.context.who().price_of(charge.cost));
+    headers::add_cost(response.headers_mut(), flight.context.who().markup.price_of(charge.cost));
     Relayed::Ended { flight, charge, response, failure }
 }
 

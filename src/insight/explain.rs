@@ -6,13 +6,12 @@ use serde::Serialize;
 
 use super::line::percent;
 use super::{History, risk_words};
-use crate::accounts::past_terms;
+use crate::accounts::account_history;
 use crate::db::DbError;
 use crate::events::{Outcome, Row, UsageSource};
 use crate::facts::Batching;
 use crate::facts::CallFacts;
 use crate::ledger::{Query, Reader, call_of, rows_at_risk, stored_policy};
-use crate::limits::AccountHistory;
 use crate::policy::{Budget, Limits, Policy, Schedule, Step};
 use crate::pricing::Catalogue;
 use crate::types::{Decimal, Money, Name, RowId, Scope, Unit, Usage, allows_model};
@@ -39,7 +38,7 @@ impl History {
         let now = self.settings.policy.and_trial().find(|now| now.version == row.policy);
         let stored = stored_policy(&self.db, &row.policy).await?;
         let org = row.limit_org.as_ref().or(row.org.as_ref()).filter(|_| row.scope == Some(Scope::Org));
-        let terms = AccountHistory(past_terms(&mut self.db.pool().acquire().await?, Scope::Org, org).await?);
+        let terms = account_history(&mut self.db.pool().acquire().await?, Scope::Org, org).await?;
         let org_plan = terms.before(row.time + Duration::from_millis(1)).and_then(|it| it.plan.as_ref());
         let explainer = RowExplainer { row: &row, policy: now.or(stored.as_ref()), org_plan };
         let in_force = match (explainer.policy, now.is_some()) {

@@ -93,7 +93,7 @@ impl History {
             // A call on a free plan is paid for by the nearest org that pays for anything.
             let is_free = plan.price.is_none() && !has_markup;
             let sponsor = once(org.clone()).chain(read_parents(&parents)).filter(|_| is_free).find_map(|org| {
-                let name = orgs.account(&org, &Name::default(), month)?.plan.clone()?;
+                let name = orgs.plan_at_end(&org, month)?.clone();
                 let plan = plans.plan(&name, &version, month).filter(|plan| plan.price.is_some())?;
                 Some((org, name, plan))
             });

@@ -69,6 +69,10 @@ impl PastOrgs {
         Ok(Self(orgs))
     }
 
+    pub fn plan_at_end(&self, org: &str, month: Window) -> Option<&Name> {
+        self.0.get(org)?.iter().rfind(|(time, _)| *time < month.end)?.1.plan.as_ref()
+    }
+
     /// The org's account as it last stood in the month with this plan, or else at the month's end. So an org that gave
     /// a plan up in a month still paid for it.
     pub fn account(&self, org: &str, plan: &Name, month: Window) -> Option<&Account> {

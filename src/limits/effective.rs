@@ -35,7 +35,7 @@ pub struct EffectiveBudget {
     pub limit: i64,
     /// What has rolled over from the period before.
     pub carried: i64,
-    /// The most that may.
+    /// The most that may roll over.
     pub most_carried: i64,
     pub window: Window,
     /// What its periods are counted from, if not from the calendar.

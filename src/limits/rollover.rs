@@ -56,7 +56,8 @@ pub struct PastPeriod {
     pub budget: EffectiveBudget,
     /// Before the end of the budget's window, if a new schedule or anchor took over.
     pub(super) end: Time,
-    /// One that wasn't had in full passes on only what it was given. Otherwise each change of schedule would add a limit.
+    /// Whether it ran its full length. If not, it passes on no more than was carried into it, or else each change of
+    /// schedule would give away one more limit.
     pub(super) is_whole: bool,
 }
 
@@ -76,8 +77,8 @@ impl PastPeriod {
         Some(self.budget.window.end).filter(|&due| self.end < due && due <= now)
     }
 
-    /// `at_due_end` is the period that ended then. If it is this one, this ran in full, and only a later change laid
-    /// another over its last part.
+    /// `at_due_end` is the period as it stood at `due_end`. If its window is the same, this one did run in full, and a
+    /// change made afterward moved the next period's start back.
     pub fn reconsider(&mut self, at_due_end: Option<Self>) {
         if let Some(whole) = at_due_end.filter(|it| it.budget.window == self.budget.window) {
             *self = Self { end: self.end, ..whole };

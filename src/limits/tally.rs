@@ -118,7 +118,7 @@ impl Amounts {
     }
 
     fn of_cost(cost: Money, who: &Attribution) -> Self {
-        Self { amount: cost.nanodollars(), markup: (who.price_of(cost) - cost).nanodollars(), ..Self::default() }
+        Self { amount: cost.nanodollars(), markup: (who.markup.price_of(cost) - cost).nanodollars(), ..Self::default() }
     }
 
     /// With all that is at risk.

@@ -153,7 +153,7 @@ impl Allowances {
         self.describe(caller, &if limits.hides_cost() { limits.without_cost() } else { limits }).await
     }
 
-    /// To be shown beside prices, from which any limit that counts cost would give the markup away.
+    /// For a page that shows prices. Under a markup it has no limit that counts cost, which would give the markup away.
     pub async fn without_cost(&self, policy: &Policy, caller: &Caller) -> Result<Allowance, MeterError> {
         let limits = self.limits_now(policy, caller, Purpose::Allowance).await?;
         self.describe(caller, &if limits.markup == <_>::default() { limits } else { limits.without_cost() }).await

@@ -8,13 +8,11 @@ use moka::sync::Cache;
 
 use super::usage_reader::UsageReader;
 use crate::accounting::CounterKey;
-use crate::accounts::{Accounts, past_terms};
+use crate::accounts::{Accounts, account_history};
 use crate::counters::StoreError;
 use crate::db::{Connection, DbError};
 use crate::ledger::{last_calls, policy_versions, stored_balances};
-use crate::limits::{
-    AccountHistory, Caller, Carry, EffectiveBudget, LastCall, LookBack, PastPeriod, PastTerms, account_holder,
-};
+use crate::limits::{Caller, Carry, EffectiveBudget, LastCall, LookBack, PastPeriod, PastTerms, account_holder};
 use crate::policy::Policy;
 use crate::types::{Name, Scope, Subject, Time, Window};
 
@@ -80,10 +78,10 @@ impl Carries {
     ) -> Result<Option<PastPeriod>, StoreError> {
         let subject = &budget.subject;
         let first_seen = accounts.first_seen(subject, now).await?;
-        if budget.window.start <= first_seen {
+        let mut look_back = LookBack::new(budget, first_seen);
+        if look_back.next_end().is_none() {
             return Ok(None);
         }
-        let mut look_back = LookBack::new(budget, first_seen);
         usage.catch_up(subject, budget.window.start).await?;
         let mut sql = usage.db().pool().acquire().await?;
         while let Some(end) = look_back.next_end() {
@@ -106,17 +104,17 @@ impl Carries {
         end: Time,
     ) -> Result<Option<PastPeriod>, DbError> {
         let Some(policy) = self.policy_before(sql, end).await? else { return Ok(None) };
-        let user = AccountHistory(past_terms(sql, Scope::User, account_holder(budget, caller)).await?);
+        let user = account_history(sql, Scope::User, account_holder(budget, caller)).await?;
         let last_calls = self.last_calls(sql, &budget.subject, end).await?;
         let mut terms = PastTerms { caller, budget, first_seen, end, user, last_calls, orgs: Vec::new() };
         while let Some(org) = terms.next_org() {
-            let history = AccountHistory(past_terms(sql, Scope::Org, Some(&org)).await?);
+            let history = account_history(sql, Scope::Org, Some(&org)).await?;
             terms.orgs.push((org, history));
         }
         Ok(terms.period(&policy))
     }
 
-    /// The ledger's, with whether each was on the default plan.
+    /// The subject's last calls before `end`, each marked with whether its plan was the default at the time.
     pub async fn last_calls(
         &self,
         sql: &mut Connection,

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::carries::Carries;
 use super::usage_reader::UsageReader;
-use crate::accounts::{Accounts, past_terms};
+use crate::accounts::{Accounts, account_history};
 use crate::counters::StoreError;
 use crate::db::{Db, DbError};
 use crate::events::{Outcome, Row};
-use crate::ledger::policy_versions::number_before;
-use crate::limits::{AccountHistory, Caller, EffectiveLimits, LastCall, Parent, Purpose};
+use crate::ledger::policy_versions::{latest_number, number_before};
+use crate::limits::{Caller, EffectiveLimits, LastCall, Parent, Purpose};
 use crate::policy::Policy;
 use crate::types::{Account, Key, Name, Scope, Subject, Time};
 
@@ -81,7 +81,7 @@ impl LimitFinder {
         let (call, history) = {
             let mut sql = self.usage.db().pool().acquire().await?;
             let call = self.carries.last_calls(&mut sql, subject, Time::FAR_FUTURE).await?.into_iter().next();
-            (call, AccountHistory(past_terms(&mut sql, subject.scope(), Some(&name)).await?))
+            (call, account_history(&mut sql, subject.scope(), Some(&name)).await?)
         };
         let call_unless_changed = |field: fn(&Account) -> Option<&Name>| {
             call.as_ref().filter(|call| !history.has_changed(call.time, Time::FAR_FUTURE, field))
@@ -96,10 +96,11 @@ impl LimitFinder {
     /// Whether the policy, or the terms of the caller's user or org, have changed since then.
     pub(super) async fn has_new_terms(&self, caller: &Caller, since: Time) -> Result<bool, DbError> {
         let mut sql = self.usage.db().pool().acquire().await?;
-        let user = past_terms(&mut sql, Scope::User, caller.user.as_ref()).await?;
-        let org = past_terms(&mut sql, Scope::Org, caller.org.as_ref()).await?;
-        let (then, latest) = (number_before(&mut sql, since).await?, number_before(&mut sql, Time::FAR_FUTURE).await?);
-        Ok(latest > then.max(1) || user.iter().chain(&org).any(|(changed_at, _)| *changed_at >= since))
+        let user = account_history(&mut sql, Scope::User, caller.user.as_ref()).await?;
+        let org = account_history(&mut sql, Scope::Org, caller.org.as_ref()).await?;
+        let (then, latest) = (number_before(&mut sql, since).await?, latest_number(&mut sql).await?);
+        // The first version changed nothing.
+        Ok(latest > then.max(1) || user.0.iter().chain(&org.0).any(|(changed_at, _)| *changed_at >= since))
     }
 
     /// Finds the caller's org, the orgs above that, and all their accounts.

@@ -14,7 +14,7 @@ use crate::limits::{Caller, EffectiveBudget, EffectiveLimits, Purpose};
 use crate::policy::{Budget, Measure, Mode, Policy};
 use crate::types::{Decimal, Grant, Scope, Subject};
 
-/// How long after a change calls that were admitted before it are reckoned with.
+/// For this long after a limit changes, calls that were admitted under the old one may still be in flight.
 const LONG_CALL: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -72,7 +72,8 @@ pub async fn balances(
         drawn.iter_mut().zip(stored).for_each(|(drawn, balance)| *drawn += balance.used_parts());
     }
     let lately = limits.now - LONG_CALL;
-    let has_new_terms = allowances.limits.has_new_terms(&caller, lately).await?;
+    let has_holds = live.budgets.iter().any(|usage| usage.held_in_all() > 0);
+    let has_new_terms = has_holds && allowances.limits.has_new_terms(&caller, lately).await?;
     let live_left: foldhash::HashMap<_, _> = (limits.with_usage(&live))
         .flat_map(|(budget, usage)| {
             // A call draws by the limit that it was admitted under, so room in a newer one doesn't spare a grant.

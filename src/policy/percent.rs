@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::number::ParsedNumber;
-use crate::types::Decimal;
+use crate::types::{Decimal, Money};
 
 const WHOLE: u32 = 1_000_000;
 const MAX_PERCENT: u32 = 100_000;
@@ -41,6 +41,11 @@ impl Percent {
             return amount;
         }
         amount.saturating_add(amount.signum() * self.of(amount.saturating_abs()))
+    }
+
+    /// A cost with this markup.
+    pub fn price_of(self, cost: Money) -> Money {
+        Money::from_nanodollars(self.added_to(cost.nanodollars()))
     }
 
     /// The largest amount that is within `total`, which is not negative, once this share is added.

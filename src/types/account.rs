@@ -22,7 +22,7 @@ pub struct Key {
     pub usual: Usual,
 }
 
-/// On a key that a person made, the org and the plan that an app had named for them. Like those, they yield to stored ones.
+/// For a key that a person made: the org and the plan that an app last named for them. A stored org or plan wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usual {
     pub org: Option<Name>,

@@ -9,5 +9,5 @@ mod read;
 
 pub use self::follow::follow_versions;
 pub use self::publish::{NewVersion, Published, Publisher, Rollback, publish, roll_back};
-pub use self::read::{diff, find_version, list_versions, with_base_line, without_base_line};
+pub use self::read::{VersionWithText, diff, find_version, list_versions, with_base_line, without_base_line};
 pub use crate::ledger::policy_versions::PolicyVersion;

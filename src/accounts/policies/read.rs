@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
 use similar::TextDiff;
+use utoipa::ToSchema;
 
 use crate::accounts::error::AccountError;
 use crate::accounts::page::{Page, PageRequest};
@@ -13,6 +15,20 @@ use crate::ledger::policy_versions::{self, PolicyVersion};
 const BASE_LINE: &str = "# spendgate: based on version ";
 /// Past this, the diff is right but may not be the shortest.
 const MAX_DIFF_TIME: Duration = Duration::from_secs(1);
+
+/// A version as it is shown alone. In a list it has no text.
+#[derive(Serialize, ToSchema)]
+pub struct VersionWithText {
+    #[serde(flatten)]
+    version: PolicyVersion,
+    text: String,
+}
+
+impl From<PolicyVersion> for VersionWithText {
+    fn from(mut version: PolicyVersion) -> Self {
+        Self { text: std::mem::take(&mut version.text), version }
+    }
+}
 
 /// Newest first.
 pub async fn list_versions(accounts: &Accounts, page: &PageRequest) -> Result<Page<PolicyVersion>, AccountError> {

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::Advice;
 use super::months::{is_general, monthly_ceiling};
-use crate::policy::{Measure, Percent, Policy, parse_yaml};
-use crate::types::{Money, Name};
+use crate::policy::{Measure, Policy, parse_yaml};
+use crate::types::Name;
 
 /// Returns the policy's YAML with the advice applied. A plan's monthly ceiling and request governor get the new figures
 /// and keep their other fields, ladders included. A plan that lacks one gets one.
@@ -23,8 +23,7 @@ pub(super) fn with_advice(policy: &Policy, advice: &[Advice]) -> anyhow::Result<
         let written = &mut file["plans"][plan.name.as_str()];
         match monthly_ceiling(plan) {
             Some(budget) => {
-                let markup = if budget.measure == Measure::Price { plan.markup } else { Percent::default() };
-                let limit = Money::from_nanodollars(markup.added_to(ceiling.nanodollars()));
+                let limit = if budget.measure == Measure::Price { plan.markup.price_of(ceiling) } else { ceiling };
                 written["budgets"][budget.name.as_str()]["limit"] = limit.to_string().into();
             }
             None => {
