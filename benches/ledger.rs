@@ -99,7 +99,7 @@ async fn main() -> anyhow::Result<()> {
     for &view in View::value_variants() {
         timed(&format!("the view {view:?}"), month.view(view)).await?;
     }
-    let seconds = timed("a replay", all.replay(&all.settings, &|_, _| {})).await?;
+    let seconds = timed("a replay", all.replay(&all.settings, <_>::default(), &|_, _| {})).await?;
     println!("that is {:.0} rows a second", rows as f64 / seconds);
     serve(set_up(&folder)?, month.window.end - Duration::from_secs(1)).await
 }

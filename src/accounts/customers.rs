@@ -42,7 +42,7 @@ pub struct CustomerPatch {
 }
 
 impl CustomerPatch {
-    fn check(&self, policy: &Policy, kind: CustomerKind) -> Result<(), AccountError> {
+    pub fn check(&self, policy: &Policy, kind: CustomerKind) -> Result<(), AccountError> {
         if let Some(Some(plan)) = &self.plan {
             check_plan(policy, plan)?;
         }

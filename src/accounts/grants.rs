@@ -65,6 +65,16 @@ impl NewGrant {
     }
 }
 
+/// What the grant would add, and in which unit, if it can be made. It changes nothing.
+pub async fn check_grant(
+    accounts: &Accounts,
+    policy: &Policy,
+    customer: &Customer,
+    new: &NewGrant,
+) -> Result<(Unit, i64), AccountError> {
+    new.check(policy, customer, &read_account(&mut accounts.db.pool().acquire().await?, customer).await?)
+}
+
 /// A repeat with the same idempotency key for the same customer returns the first grant, however much later.
 pub async fn add_grant(
     accounts: &Accounts,

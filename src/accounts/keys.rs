@@ -15,9 +15,9 @@ use super::page::{Page, PageRequest};
 use super::records::KeyRecord;
 use super::secrets::{generate, hash_text};
 use super::store::Accounts;
-use crate::config::{Settings, check_listed_model};
-use crate::db::{self, to_json};
-use crate::types::{Name, Time, Usual};
+use crate::config::{Config, Settings, check_listed_model};
+use crate::db::{self, Connection, DbError, to_json};
+use crate::types::{Key, Name, Subject, Time, Usual};
 
 /// A key's tags are copied into every one of its ledger rows.
 const MAX_TAGS: usize = 16;
@@ -97,13 +97,36 @@ pub async fn list_keys(accounts: &Accounts, page: &PageRequest) -> Result<Page<K
     Ok(page.page(keys, |key: &KeyRecord| key.id.clone()))
 }
 
+/// The working keys that give a user or an org a plan or an org, newest first, each with when it was made. They are its
+/// own, and the app keys named `used`.
+pub async fn keys_with_terms(
+    accounts: &Accounts,
+    config: &Config,
+    customer: &Subject,
+    used: Option<&Name>,
+) -> Result<Vec<(Time, Key)>, DbError> {
+    let own =
+        (if let Subject::Org(_) = customer { [None, Some(customer.name())] } else { [Some(customer.name()), None] })
+            .map(Option::unwrap_or_default);
+    let query = db::query_as::<KeyRecord>(
+        r#"SELECT * FROM api_keys WHERE revoked_at IS NULL AND ("user" = $1 OR ("user" IS NULL AND (org = $2 OR name = $3)))
+        ORDER BY id DESC LIMIT 100"#,
+    );
+    let query = query.bind(own[0]).bind(own[1]).bind(used.map_or("", Name::as_str));
+    let stored = query.fetch_all(accounts.db.pool()).await?.into_iter().map(|key| (key.created_at, key.into()));
+    let is_theirs = |key: &&Key| match &key.user {
+        Some(user) => user == own[0],
+        None => key.org.as_deref() == Some(own[1]) || Some(&key.name) == used,
+    };
+    let configured = config.keys.iter().map(|it| &*it.key).filter(is_theirs).map(|key| (Time::EPOCH, key.clone()));
+    let has_terms = |key: &Key| key.plan.is_some() || (key.user.is_some() && key.org.is_some());
+    Ok(stored.chain(configured).filter(|(_, key)| has_terms(key) && !accounts.has_expired(key)).collect())
+}
+
 /// Revoking a key again changes nothing.
 pub async fn revoke_key(accounts: &Accounts, actor: &str, id: &str) -> Result<KeyRecord, AccountError> {
     let mut change = Change::begin(accounts, actor).await?;
-    let query = db::query_as("SELECT * FROM api_keys WHERE id = $1").bind(id);
-    // The id is not quoted, in case a secret was pasted in its place.
-    let missing = || AccountError::NotFound("no stored key has that id; the list of keys shows ids".to_owned());
-    let mut key: KeyRecord = query.fetch_optional(&mut *change.transaction).await?.ok_or_else(missing)?;
+    let mut key = read_key(&mut change.transaction, id).await?;
     if key.revoked_at.is_none() {
         key.revoked_at = Some(change.time);
         let revoke = db::query("UPDATE api_keys SET revoked_at = $1 WHERE id = $2");
@@ -112,6 +135,16 @@ pub async fn revoke_key(accounts: &Accounts, actor: &str, id: &str) -> Result<Ke
         change.commit().await?;
     }
     Ok(key)
+}
+
+pub async fn find_key(accounts: &Accounts, id: &str) -> Result<KeyRecord, AccountError> {
+    read_key(&mut accounts.db.pool().acquire().await?, id).await
+}
+
+async fn read_key(sql: &mut Connection, id: &str) -> Result<KeyRecord, AccountError> {
+    // The id is not quoted, in case a secret was pasted in its place.
+    let missing = || AccountError::NotFound("no stored key has that id; the list of keys shows ids".to_owned());
+    db::query_as("SELECT * FROM api_keys WHERE id = $1").bind(id).fetch_optional(sql).await?.ok_or_else(missing)
 }
 
 pub(super) async fn insert_key(

@@ -1,5 +1,7 @@
 //! Finds the limit that a grant, an override or an adjustment names, and checks that it suits the customer.
 
+use std::collections::BTreeMap;
+
 use super::customer_id::{Customer, CustomerKind};
 use super::error::AccountError;
 use super::input::unknown;
@@ -21,6 +23,13 @@ pub(super) fn limits_in(limits: &Limits) -> impl Iterator<Item = Limit<'_>> {
     let governors = limits.governors.iter().map(move |it| limit(&it.name, it.per, &it.measure, true));
     let caps = limits.concurrency.iter().map(move |it| limit(&it.name, it.per, &Measure::Requests, false));
     budgets.chain(governors).chain(caps)
+}
+
+/// The names of the plans' limits that a user or an org may have an override of, each with whether it is a governor.
+pub fn overridable_limits(policy: &Policy, kind: CustomerKind) -> BTreeMap<&str, bool> {
+    let limits = policy.and_trial().flat_map(|policy| policy.plans.values()).flat_map(|plan| limits_in(&plan.limits));
+    let is_theirs = |it: &Limit<'_>| it.per == Scope::Org || (kind == CustomerKind::User && it.per != Scope::Ip);
+    limits.filter(is_theirs).map(|limit| (limit.name, limit.is_governor)).collect()
 }
 
 /// The plans whose limit of this name may apply to the account. That is the one it is known to use, if that has

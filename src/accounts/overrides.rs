@@ -48,7 +48,14 @@ impl NewOverride {
         Ok(())
     }
 
-    fn checked(self, policy: &Policy, limit: Limit<'_>) -> Result<OverrideRecord, AccountError> {
+    fn checked(
+        self,
+        policy: &Policy,
+        customer: &Customer,
+        account: &Account,
+        name: &str,
+    ) -> Result<OverrideRecord, AccountError> {
+        let limit = find_limit(policy, customer, account, name, self.from_plan.as_deref())?;
         self.check_fields(limit)?;
         let unit = limit.measure.unit();
         let at_least = |field, amount: &Amount, least, complaint| match amount.parts(field, policy, limit.measure)? {
@@ -96,6 +103,18 @@ fn find_limit<'a>(
     Err(unknown(&what, name, searched.flat_map(|plan| limits_in(&plan.limits)).map(|limit| limit.name)))
 }
 
+/// The override as it would be stored, if it can be set. It changes nothing.
+pub async fn check_override(
+    accounts: &Accounts,
+    policy: &Policy,
+    customer: &Customer,
+    name: &str,
+    new: NewOverride,
+) -> Result<OverrideRecord, AccountError> {
+    let account = read_account(&mut accounts.db.pool().acquire().await?, customer).await?;
+    new.checked(policy, customer, &account, name)
+}
+
 pub async fn set_override(
     accounts: &Accounts,
     actor: &str,
@@ -106,8 +125,7 @@ pub async fn set_override(
 ) -> Result<OverrideRecord, AccountError> {
     let mut change = Change::begin(accounts, actor).await?;
     let account = read_account(&mut change.transaction, customer).await?;
-    let limit = find_limit(policy, customer, &account, name, new.from_plan.as_deref())?;
-    let record = new.checked(policy, limit)?;
+    let record = new.checked(policy, customer, &account, name)?;
 
     delete(&mut change.transaction, customer, name).await?;
     db::query(

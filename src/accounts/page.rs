@@ -40,3 +40,19 @@ impl PageRequest {
         Page { next: items.last().filter(|_| has_more).map(cursor), items }
     }
 }
+
+/// Reads a list page by page, until it ends or has at least `most` items.
+pub async fn read_pages<T, Reading: Future<Output = Result<Page<T>, AccountError>>>(
+    most: usize,
+    read: impl Fn(PageRequest) -> Reading,
+) -> Result<Vec<T>, AccountError> {
+    let (mut after, mut items) = (None, Vec::new());
+    loop {
+        let page = read(PageRequest { after, limit: Some(PageRequest::MAX_ITEMS) }).await?;
+        items.extend(page.items);
+        after = page.next;
+        if after.is_none() || items.len() >= most {
+            return Ok(items);
+        }
+    }
+}

@@ -48,7 +48,7 @@ impl FromRow for CustomerRecord {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct CustomerDetails {
     pub record: CustomerRecord,
     /// In the order they are spent.

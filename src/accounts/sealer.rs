@@ -13,7 +13,11 @@ use super::secrets::{generate, hash_text};
 use crate::config::SecretHash;
 use crate::db::{self, Db, to_json};
 
-pub struct Sealer(LessSafeKey);
+pub struct Sealer {
+    key: LessSafeKey,
+    /// Tells this installation from others. It gives nothing of the key away.
+    pub installation: SecretHash,
+}
 
 impl Sealer {
     /// The key is kept in the database, so it is the same on every replica and after a restart.
@@ -27,7 +31,8 @@ impl Sealer {
         let secret: String = upsert.bind(hash_text(random)).fetch_one(&mut *transaction).await?;
         transaction.commit().await?;
         let key = UnboundKey::new(&CHACHA20_POLY1305, &SecretHash::of(secret.as_bytes()).0);
-        Ok(Self(LessSafeKey::new(key.expect("a SHA-256 is as long as a key"))))
+        let key = LessSafeKey::new(key.expect("a SHA-256 is as long as a key"));
+        Ok(Self { key, installation: SecretHash::of(format!("installation {secret}").as_bytes()) })
     }
 
     /// What is sealed for one `purpose` can't be opened for another.
@@ -35,7 +40,7 @@ impl Sealer {
         let (mut nonce, mut text) = ([0; NONCE_LEN], to_json(value)?.into_bytes());
         getrandom::fill(&mut nonce).map_err(AccountError::NoRandomness)?;
         let sealed =
-            self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut text);
+            self.key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut text);
         sealed.expect("only a text of 256 GB is too long");
         Ok(URL_SAFE_NO_PAD.encode([&nonce[..], &text].concat()))
     }
@@ -43,7 +48,7 @@ impl Sealer {
     pub fn open<T: DeserializeOwned>(&self, purpose: &str, sealed: &[u8]) -> Option<T> {
         let mut bytes = URL_SAFE_NO_PAD.decode(sealed).ok()?;
         let (nonce, text) = bytes.split_first_chunk_mut()?;
-        let json = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), text).ok()?;
+        let json = self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), text).ok()?;
         serde_json::from_slice(json).ok()
     }
 }

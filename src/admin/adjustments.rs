@@ -52,8 +52,7 @@ pub async fn apply_queued_adjustments(state: &AdminState) -> anyhow::Result<()> 
 async fn apply(state: &AdminState, adjustment: &QueuedAdjustment) -> anyhow::Result<()> {
     let QueuedAdjustment { customer, budget, amount, unit, reason, ticket, .. } = adjustment;
     let (settings, subject) = (state.settings.current(), customer.subject());
-    match meter::adjust(&state.meter, &settings.policy, &subject, budget, unit.to_parts(*amount), reason, ticket).await
-    {
+    match meter::adjust(&state.meter, &settings, &subject, budget, unit.to_parts(*amount), reason, ticket).await {
         Ok(row) => Ok(accounts::mark_adjustment_applied(&state.accounts, adjustment, row).await?),
         Err(MeterError::Invalid(refusal) | MeterError::Conflict(refusal)) => {
             Ok(accounts::mark_adjustment_refused(&state.accounts, adjustment, &refusal).await?)

@@ -125,13 +125,23 @@ pub(super) async fn release(
     }
     let [from, to] = [from, to].map(|time| time.map(TextOrSeconds::into_text));
     let query = read_query(&state, [from, to, tz, provider, user])?;
-    let queued = accounts::queue_release(&state.accounts, caller.name(), &query, reason.as_deref()).await?;
+    let release = release_and_wait(&state, caller.name(), &query, reason.as_deref()).await?;
+    Ok((if release.status == AdjustmentStatus::Applied { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(release)))
+}
+
+/// Queues a release, and returns it once it is applied, or after a while.
+pub(super) async fn release_and_wait(
+    state: &AdminState,
+    actor: &str,
+    query: &RiskQuery,
+    reason: Option<&str>,
+) -> Result<Release, ApiError> {
+    let queued = accounts::queue_release(&state.accounts, actor, query, reason).await?;
     // A task of its own lets the release go on if the caller leaves. After a failure, `serve` logs it and tries again.
     let applier = state.clone();
     let applying = tokio::spawn(async move { apply_queued_releases(&applier).await });
     let _ = tokio::time::timeout(MAX_WAIT_FOR_RELEASE, applying).await;
-    let release = accounts::find_release(&state.accounts, &queued.id).await.unwrap_or(queued);
-    Ok((if release.status == AdjustmentStatus::Applied { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(release)))
+    Ok(accounts::find_release(&state.accounts, &queued.id).await.unwrap_or(queued))
 }
 
 /// Applies the queued releases. It is safe to repeat, and to run in several processes at once.

@@ -135,7 +135,7 @@ pub(super) async fn grant(
     let settings = state.settings.current();
     let grant =
         accounts::add_grant(&state.accounts, caller.name(), &settings.policy, &customer, new, key.as_deref()).await?;
-    Ok((StatusCode::CREATED, Json(top_up(&state.meter.allowances, &settings.policy, &customer, grant).await)))
+    Ok((StatusCode::CREATED, Json(top_up(&state.meter.allowances, &settings, &customer, grant).await)))
 }
 
 /// Take back what is left of a grant
@@ -151,7 +151,7 @@ pub(super) async fn revoke_grant(
     InPath(GrantName { grant }): InPath<GrantName>,
 ) -> Result<Json<GrantBalance>, ApiError> {
     let grant = accounts::revoke_grant(&state.accounts, caller.name(), &customer, &grant).await?;
-    Ok(Json(balance_of(&state.meter.allowances, &state.settings.current().policy, &customer, grant).await?))
+    Ok(Json(balance_of(&state.meter.allowances, &state.settings.current(), &customer, grant).await?))
 }
 
 /// Override a limit

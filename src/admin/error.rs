@@ -35,6 +35,15 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    pub fn message(&self) -> &str {
+        &self.error.message
+    }
+
+    /// Whether the request was turned down, and so changed nothing.
+    pub fn is_refusal(&self) -> bool {
+        self.status.is_client_error()
+    }
+
     fn conflict(message: String) -> Self {
         Self::new(StatusCode::CONFLICT, "conflict", message)
     }

@@ -94,7 +94,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for InPath<
 }
 
 /// Refuses an address with a NUL. No name has one, and Postgres's error for it would look like an outage.
-fn refuse_nul(parts: &Parts) -> Result<(), ApiError> {
+pub(super) fn refuse_nul(parts: &Parts) -> Result<(), ApiError> {
     match parts.uri.path_and_query().is_some_and(|address| address.as_str().contains("%00")) {
         true => Err(ApiError::invalid("the address has a NUL character, `%00`")),
         false => Ok(()),

@@ -132,7 +132,7 @@ pub(super) async fn roll_back(
 }
 
 /// Puts the new version in force here at once. It is stored, so a failure only leaves that to the next poll.
-async fn bind(state: &AdminState) {
+pub(super) async fn bind(state: &AdminState) {
     if let Err(error) = policies::follow_versions(&state.accounts, &state.settings).await {
         tracing::warn!("a new version of the policy is stored, but not yet in force: {error:#}");
     }

@@ -50,7 +50,7 @@ impl Statement {
         now: Time,
     ) -> Result<Self, Error> {
         let CustomerDetails { record, grants, overrides } = accounts::customer_details(accounts, customer).await?;
-        let (allowance, grants) = balances(allowances, &settings.policy, customer, grants).await?;
+        let (allowance, grants) = balances(allowances, &settings, customer, grants).await?;
         let month = Schedule::Monthly { day: 1 }.window(now, &settings.policy.timezone, None);
         let (mut history, id) = (History::new(db.clone(), settings).within(month), Some(Name::from(customer.id())));
         *if customer.kind() == CustomerKind::Org { &mut history.org } else { &mut history.user } = id;

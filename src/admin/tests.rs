@@ -42,6 +42,7 @@ plans:
 
 struct Api {
     state: AdminState,
+    gateway: Arc<Gateway>,
     folder: TempDir,
 }
 
@@ -62,7 +63,8 @@ impl Api {
             .await
             .unwrap();
         let settings = Arc::new(LiveSettings::new(settings));
-        Self { state: AdminState { settings, accounts, meter, db, clock }, folder }
+        let gateway = Gateway::new(settings.clone(), meter.clone(), clock.clone()).unwrap();
+        Self { state: AdminState { settings, accounts, meter, db, clock }, gateway, folder }
     }
 
     /// Sends a request, and fails unless the answer is JSON. `call` is a method and a path.
@@ -70,7 +72,7 @@ impl Api {
         let (method, path) = call.split_once(' ').unwrap();
         let request = Request::builder().method(method).uri(path);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let service = TowerToHyperService::new(router(self.state.clone()));
+        let service = TowerToHyperService::new(router(self.state.clone(), self.gateway.clone()));
         let (head, body) = service.call(request.body(Body::from(body.to_owned())).unwrap()).await.unwrap().into_parts();
         let json = serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap();
         Answer { status: head.status.as_u16(), headers: head.headers, json }

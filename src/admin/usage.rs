@@ -20,7 +20,8 @@ use crate::policy::time_zone;
 #[into_params(parameter_in = Query)]
 pub(super) struct UsageQuery {
     /// With commas between them: `user` (the default), `org`, `own_org`, `key`, `run`, `plan`, `task`, `model`,
-    /// `provider`, `policy`, `hour`, `day`, `month`, `limit`, `outcome`, `usage_source`, `tag:NAME`.
+    /// `provider`, `policy`, `hour`, `day`, `month`, `limit`, `outcome`, `usage_source`, `steps`, `model_asked`,
+    /// `tag:NAME`.
     by: Option<String>,
     /// A ready-made question, in place of `by`.
     #[param(inline)]

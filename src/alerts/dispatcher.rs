@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::outbox;
 use super::raise::{Alerts, Raised, log};
 use super::trigger::Trigger;
 use super::webhook::{self, Payload};
+use super::{outbox, recent};
 use crate::config::{LiveSettings, Webhook};
 use crate::db::{Db, DbError};
 use crate::telemetry::{AlertType, ErrorLogLimiter, Metrics};
@@ -75,7 +75,7 @@ impl AlertDispatcher {
         self.settings.current().config.webhooks.iter().map(named).collect()
     }
 
-    /// An alert leaves memory only once it is stored, so this may be cut off at any point.
+    /// An alert that a webhook is owed leaves memory only once it is stored, so this may be cut off at any point.
     async fn store_raised(&self) -> Result<(), DbError> {
         loop {
             let mut batch: Vec<Raised> = self.alerts.unstored.lock().iter().take(MAX_BATCH).cloned().collect();
@@ -86,11 +86,18 @@ impl AlertDispatcher {
             // Replicas then take their locks in the same order.
             batch.sort_by(|one, other| one.topic.cmp(&other.topic));
             let webhooks = self.webhooks();
-            if !webhooks.is_empty() {
+            let finish = || {
+                self.alerts.unstored.lock().drain(..batch.len());
+                batch.iter().for_each(|raised| log(&raised.alert));
+            };
+            // With no webhook, the log is all that can tell of a database that is away, so it doesn't wait for one.
+            if webhooks.is_empty() {
+                finish();
                 self.store(&batch, &webhooks).await?;
+            } else {
+                self.store(&batch, &webhooks).await?;
+                finish();
             }
-            self.alerts.unstored.lock().drain(..batch.len());
-            batch.iter().for_each(|raised| log(&raised.alert));
         }
     }
 
@@ -98,6 +105,7 @@ impl AlertDispatcher {
         let mut transaction = self.db.write().await?;
         for raised in batch {
             if outbox::claim_topic(&mut transaction, raised).await? {
+                recent::add(&mut transaction, &raised.alert).await?;
                 for (name, _) in webhooks.iter().filter(|webhook| self.is_owed(raised, webhook)) {
                     outbox::add(&mut transaction, name, raised).await?;
                 }

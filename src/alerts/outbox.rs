@@ -65,7 +65,9 @@ pub(super) async fn end_lease(db: &Db, webhook: &str, id: &str, is_delivered: bo
 pub(super) async fn drop_old(db: &Db, now: Time) -> Result<(), DbError> {
     let before = Time::from_unix_ms(now.unix_ms() - KEPT_FOR_MS);
     change(db, db::query("DELETE FROM alert_topics WHERE quiet_until < $1").bind(before)).await?;
-    let undelivered = db::query("DELETE FROM alert_outbox WHERE id < $1").bind(RowId::first_at(before).to_string());
+    let first_kept = RowId::first_at(before).to_string();
+    change(db, db::query("DELETE FROM recent_alerts WHERE id < $1").bind(first_kept.as_str())).await?;
+    let undelivered = db::query("DELETE FROM alert_outbox WHERE id < $1").bind(first_kept);
     let alerts = change(db, undelivered).await?;
     if alerts > 0 {
         tracing::warn!(alerts, "dropped old alerts that their webhook never accepted");

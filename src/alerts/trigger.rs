@@ -287,3 +287,8 @@ fn quoted(text: &str) -> String {
     let tamed: String = text.chars().take(MAX_QUOTED_CHARS).map(tame).collect();
     format!("`{}`", tamed.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
 }
+
+/// Undoes the escapes of `quoted`.
+pub(super) fn from_slack_markup(text: &str) -> String {
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}

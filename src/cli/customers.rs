@@ -197,14 +197,14 @@ pub(super) async fn run(kind: CustomerKind, command: Command, context: &Context)
             let new = NewGrant { budget, amount, expires_at };
             let customer = customer(id)?;
             let grant = accounts::add_grant(accounts, actor, policy, &customer, new, idempotency_key.as_deref()).await;
-            let top_up = top_up(&allowances, policy, &customer, grant.map_err(refused)?).await;
+            let top_up = top_up(&allowances, &operator.settings, &customer, grant.map_err(refused)?).await;
             top_up.warnings.iter().for_each(|warning| print_note(&format!("warning: {warning}")));
             if format == Some(Format::Json) { print_one(format, &top_up) } else { print_one(format, &top_up.grant) }
         }
         Command::RevokeGrant { id, grant } => {
             let customer = customer(id)?;
             let grant = accounts::revoke_grant(accounts, actor, &customer, &grant).await.map_err(refused)?;
-            print_one(format, &balance_of(&allowances, policy, &customer, grant).await?)
+            print_one(format, &balance_of(&allowances, &operator.settings, &customer, grant).await?)
         }
         Command::SetLimit { id, name, limit, rate, burst, from_plan, expires_at } => {
             let new = NewOverride { limit, rate, burst, from_plan, expires_at };

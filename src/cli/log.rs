@@ -10,6 +10,7 @@ use super::output::print_headed_list;
 use super::period::{Period, Where};
 use super::{Context, Format};
 use crate::events::{Outcome, Row};
+use crate::insight::CallKind;
 use crate::ledger::{Query, Reader};
 use crate::types::{Money, Name, RowId, Time};
 
@@ -34,6 +35,9 @@ pub struct Args {
     /// Only rows with this outcome
     #[arg(long, ignore_case = true)]
     outcome: Option<Outcome>,
+    /// Only calls of this kind
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    only: Option<CallKind>,
 }
 
 /// The fields that fit a table or a spreadsheet.
@@ -76,20 +80,22 @@ impl From<Row> for Summary {
     }
 }
 
-pub async fn run(Args { period, filter, user, org, id, outcome }: Args, context: &Context) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let Args { period, filter, user, org, id, outcome, only } = args;
     let filter = filter.read()?;
     let history = period.history(context, PolicyUse::Incidental).await?;
     let (from, to) = (Some(history.window.start), Some(history.window.end));
     let conditions = filter.conditions().collect();
-    let mut reader =
-        Reader::new(history.db, Query { from, to, user, org, id, outcome, conditions, ..Query::default() });
+    let mut query = Query { from, to, user, org, id, outcome, conditions, ..Query::default() };
+    only.inspect(|kind| kind.narrow(&mut query));
+    let mut reader = Reader::new(history.db, query);
     let (mut found, mut summaries) = (0, Vec::new());
     loop {
         let mut page = reader.next_page().await?;
         if page.is_empty() {
             break;
         }
-        page.retain(|row| filter.keeps(row));
+        page.retain(|row| only.map_or_else(|| filter.keeps(row), |kind| kind.keeps(row, |row| filter.keeps(row))));
         found += page.len();
         match context.format {
             None | Some(Format::Json) => print_lines(&page)?,

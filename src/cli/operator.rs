@@ -65,14 +65,6 @@ pub(super) fn refused(error: AccountError) -> anyhow::Error {
 pub(super) async fn every_page<T>(
     read: impl AsyncFn(&PageRequest) -> Result<Page<T>, AccountError>,
 ) -> anyhow::Result<Vec<T>> {
-    let mut request = PageRequest { after: None, limit: Some(PageRequest::MAX_ITEMS) };
-    let mut items = Vec::new();
-    loop {
-        let page = read(&request).await.map_err(refused)?;
-        items.extend(page.items);
-        request.after = page.next;
-        if request.after.is_none() {
-            return Ok(items);
-        }
-    }
+    let read = &read;
+    accounts::read_pages(usize::MAX, |page| async move { read(&page).await }).await.map_err(refused)
 }

@@ -10,7 +10,7 @@ use super::installation::PolicyUse;
 use super::output::{print_list, print_note, print_one, print_text, render_list};
 use super::period::{Period, no_calls};
 use super::{Context, Format};
-use crate::insight::{Replay, Totals, UserChange};
+use crate::insight::{Replay, ReplayOptions, Totals, UserChange};
 use crate::policy::Percent;
 use crate::types::{Money, Name};
 
@@ -22,6 +22,9 @@ pub struct Args {
     /// Try it on this share of users, as `policy publish --to` would. The rest get the policy in force
     #[arg(long, value_name = "SHARE")]
     share: Option<Percent>,
+    /// Set it beside the policy in force, which is replayed too, and not beside what happened
+    #[arg(long)]
+    compare: bool,
     #[command(flatten)]
     period: Period,
 }
@@ -41,13 +44,14 @@ struct UserLine<'a> {
     refused: String,
 }
 
-pub async fn run(Args { policy, share, period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
+pub async fn run(Args { policy, share, compare, period }: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let history = period.history(context, PolicyUse::Incidental).await?;
     let mut draft = history.settings.with_draft_file(&policy)?;
     if let Some(share) = share {
         draft.policy = history.settings.policy.with_trial(&draft.policy, share).into();
     }
-    let replay = history.replay(&draft, &progress_bar()?).await?;
+    let replay =
+        history.replay(&draft, ReplayOptions { is_compared: compare, ..<_>::default() }, &progress_bar()?).await?;
     match context.format.unwrap_or_default() {
         Format::Json => print_one(Format::Json, &replay)?,
         Format::Csv => print_list(Format::Csv, &totals_lines(&replay))?,

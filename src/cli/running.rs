@@ -98,7 +98,7 @@ impl Running {
             clock,
         };
         let listeners = startup.take_listeners()?;
-        listeners.serve(gateway.clone(), admin::router(state.clone()));
+        listeners.serve(gateway.clone(), admin::router(state.clone(), gateway.clone()));
         let Listeners { address, admin_address, stop_accepting, gateway_task, admin_task, .. } = listeners;
         let (drained, batches) = (gateway.clone(), tokio::spawn(run_batches(gateway.clone(), stop_accepting.clone())));
         let calls = calls.spawn(async move {

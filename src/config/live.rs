@@ -28,13 +28,15 @@ struct Sources {
     publication: Publication,
     /// The number of the latest policy version that has been followed since the policy file last changed.
     followed: Option<i64>,
+    /// Why that version is not in force, if it isn't.
+    unfollowed: Option<LoadError>,
     refused: Refused,
 }
 
 /// The last reading of each file that was refused, so that it is reported only once.
 #[derive(Debug, Default)]
 struct Refused {
-    policy: Option<Reading>,
+    policy: Option<(Reading, LoadError)>,
     /// The config's text holds secrets, so only its hash is kept.
     config: Option<(Option<SecretHash>, LoadError)>,
 }
@@ -42,8 +44,8 @@ struct Refused {
 impl LiveSettings {
     pub fn new(settings: Settings) -> Self {
         let files = Arc::new(settings);
-        let sources =
-            Sources { files: files.clone(), publication: <_>::default(), followed: None, refused: <_>::default() };
+        let (publication, followed, unfollowed, refused) = <_>::default();
+        let sources = Sources { files: files.clone(), publication, followed, unfollowed, refused };
         Self { current: files.into(), sources: Mutex::new(sources) }
     }
 
@@ -70,9 +72,20 @@ impl LiveSettings {
             return Ok(());
         }
         sources.followed = Some(version);
-        self.current.store(Arc::new(sources.files.with_publication(&publication)?));
+        let published = sources.files.with_publication(&publication);
+        sources.unfollowed = published.as_ref().err().cloned();
+        self.current.store(Arc::new(published?));
         sources.publication = publication;
         Ok(())
+    }
+
+    /// Why the files as they now are, or the last published version, are not in force.
+    pub fn refusals(&self) -> Vec<LoadError> {
+        let Sources { refused: Refused { policy, config }, unfollowed, .. } = &*self.sources.lock();
+        let errors = [config.as_ref().map(|it| &it.1), policy.as_ref().map(|it| &it.1), unfollowed.as_ref()];
+        let mut errors = Vec::from_iter(errors.into_iter().flatten().cloned());
+        errors.dedup();
+        errors
     }
 
     /// Reloads the policy file if it has changed, and returns whether it did. It blocks the thread. A bad file leaves
@@ -82,7 +95,7 @@ impl LiveSettings {
         let (files, refused_policy) = (sources.files.clone(), &mut sources.refused.policy);
         let Some(file) = &files.config.policy_file else { return Ok(false) };
         let found = read_text(file);
-        if refused_policy.as_ref() == Some(&found) {
+        if refused_policy.as_ref().is_some_and(|(refused, _)| *refused == found) {
             return Ok(false);
         }
         *refused_policy = None;
@@ -90,7 +103,7 @@ impl LiveSettings {
             return Ok(false);
         }
         let loaded = found.clone().and_then(|text| Settings::with_policy(Arc::clone(&files.config), &text));
-        let loaded = loaded.inspect_err(|_| *refused_policy = Some(found))?;
+        let loaded = loaded.inspect_err(|error| *refused_policy = Some((found, error.clone())))?;
         self.take_files(sources, loaded).map(|()| true)
     }
 
@@ -158,7 +171,7 @@ impl LiveSettings {
     /// A new policy file ends what was published. A new config alone must suit that.
     fn take_files(&self, sources: &mut Sources, files: Settings) -> Result<(), LoadError> {
         if !has_same_policy(&sources.files, &files) {
-            (sources.publication, sources.followed) = (Publication::default(), None);
+            (sources.publication, sources.followed, sources.unfollowed) = (Publication::default(), None, None);
         }
         self.current.store(Arc::new(files.with_publication(&sources.publication)?));
         sources.files = Arc::new(files);

@@ -106,6 +106,7 @@ pub struct CallResult {
     /// Absent when the caller got no reply.
     pub status: Option<u16>,
     pub error_code: Option<Name>,
+    pub error_message: Option<Name>,
     /// The limit that the error names. In the row it takes the place of the decision's.
     pub limit: Option<Box<LimitReading>>,
     /// The gateway's cap cut the answer.

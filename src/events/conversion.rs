@@ -148,6 +148,7 @@ fn add_call(row: &mut Row, request: &RequestInfo, decision: &Decision, result: &
         held: row.held,
     } = result.limit.as_deref().unwrap_or(&decision.limit).clone();
     (row.outcome, row.status, row.error_code) = (result.outcome, result.status, result.error_code.clone());
+    row.error_message = result.error_message.clone();
     (row.truncated, row.provider_request_id) = (result.truncated, result.provider_request_id.clone());
     (row.attempts, row.provider_rate_limits) = (result.attempts, result.provider_rate_limits);
     (row.wait_ms, row.first_byte_ms, row.duration_ms) = (result.wait_ms, result.first_byte_ms, result.duration_ms);
@@ -266,6 +267,7 @@ fn call_parts(row: Row) -> (RequestInfo, Decision, CallResult) {
         outcome: row.outcome,
         status: row.status,
         error_code: row.error_code,
+        error_message: row.error_message,
         limit: None,
         truncated: row.truncated,
         attempts: row.attempts,

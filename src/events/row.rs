@@ -145,6 +145,8 @@ pub struct Row {
     /// Absent when the caller got no reply.
     pub status: Option<u16>,
     pub error_code: Option<Name>,
+    /// What the caller was told, where those were the gateway's own words and quoted nothing of the request.
+    pub error_message: Option<Name>,
     pub limit: Option<Name>,
     pub degraded: Vec<Name>,
     pub cap: Option<u64>,

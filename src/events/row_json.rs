@@ -70,7 +70,7 @@ impl Row {
         fields!(where_set: provider_request_id, service_tier, units, request, scope, limit_amount, used, held);
         fields!(where_set: would_have, grant_draws, credit, budget, amount, unit, not_returned, reason, idempotency);
         fields!(where_set: at_risk, expected_usd, corrects, releases, grant_draws_estimated, deployment, passed_over);
-        fields!(where_set: parents, markup_percent, limit_org);
+        fields!(where_set: parents, markup_percent, limit_org, error_message);
         match out.get_mut(start) {
             Some(first_comma) => *first_comma = b'{',
             None => out.push(b'{'),
@@ -118,7 +118,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
             first_byte_ms, duration_ms, policy, run, provider_request_id, service_tier, units,
             request, scope, limit_amount, used, held, would_have, grant_draws, credit, budget,
             amount, unit, not_returned, reason, idempotency, at_risk, expected_usd, corrects, releases,
-            grant_draws_estimated, deployment, passed_over, parents, markup_percent, limit_org
+            grant_draws_estimated, deployment, passed_over, parents, markup_percent, limit_org, error_message
         }
         Ok(())
     }

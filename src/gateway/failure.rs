@@ -329,6 +329,7 @@ impl Failure {
             return;
         }
         (result.status, result.error_code) = (Some(body.status), Some(body.code.clone()));
+        result.error_message = self.loggable_message().map(Into::into);
         if body.limit.is_none() {
             return;
         }
@@ -340,6 +341,18 @@ impl Failure {
                 (decimal(refusal.limit_amount), decimal(refusal.used), decimal(refusal.held));
         }
         result.limit = Some(Box::new(limit));
+    }
+
+    /// The message, if it is one of those that never quote a request or a provider.
+    fn loggable_message(&self) -> Option<&str> {
+        let Parts { body, outcome, cure, .. } = &*self.0;
+        let is_ours = match body.code.as_str() {
+            _ if *cure == Some(Cure::ClientsChoice) => false,
+            "provider_unavailable" | "provider_timeout" => true,
+            "rate_limited" | "paused_after_failures" | "store_unavailable" => outcome.is_none(),
+            _ => body.limit.is_some() || self.is_blocked(),
+        };
+        is_ours.then_some(&body.message)
     }
 
     fn cure(&self) -> Cure {

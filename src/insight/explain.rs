@@ -28,6 +28,8 @@ pub struct Explanation {
     pub policy: Name,
     /// A sentence or two for each thing that happened.
     pub explanation: Vec<String>,
+    #[serde(skip)]
+    pub row: Row,
 }
 
 impl History {
@@ -49,6 +51,7 @@ impl History {
         let risks = rows_at_risk(&self.db, call_of(&row)).await?;
         let at_risk_usd = risks.as_ref().map_or(Money::ZERO, |call| call.still_at_risk().total().usd);
         let parts = [
+            row.error_message.as_ref().map(|message| format!("The caller was told: “{message}”")),
             explainer.batch(),
             explainer.changes(),
             explainer.usage_before(),
@@ -65,9 +68,14 @@ impl History {
         explanation.extend(parts.into_iter().flatten().filter(|_| call_of(&row) == id));
         explanation.extend(risks.iter().filter(|call| call.id == id).flat_map(risk_words::describe));
         explanation.push(format!("This was under policy {}, {in_force}.", row.policy));
-        let Row { outcome, limit, cost_usd, policy, .. } = row;
-        Ok(Some(Explanation { id, outcome, limit, cost_usd, at_risk_usd, policy, explanation }))
+        let Row { outcome, limit, cost_usd, policy, .. } = row.clone();
+        Ok(Some(Explanation { id, outcome, limit, cost_usd, at_risk_usd, policy, explanation, row }))
     }
+}
+
+/// A sentence on how a row's call ended, and why.
+pub fn describe_ending(row: &Row) -> String {
+    RowExplainer { row, policy: None, org_plan: None }.ending()
 }
 
 struct RowExplainer<'a> {

@@ -11,7 +11,7 @@ use crate::policy::unknown_name;
 use crate::rollups::{Label, OTHER_TAGS};
 use crate::types::Name;
 
-const NAMED: [(&str, Field); 16] = [
+const NAMED: [(&str, Field); 18] = [
     ("user", Field::USER),
     ("org", Field::RolledUpOrg),
     ("own_org", Field::ORG),
@@ -28,6 +28,8 @@ const NAMED: [(&str, Field); 16] = [
     ("limit", Field::LIMIT),
     ("outcome", Field::Label(Label::Outcome)),
     ("usage_source", Field::Label(Label::UsageSource)),
+    ("steps", Field::STEPS),
+    ("model_asked", Field::MODEL_ASKED),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,13 +50,15 @@ impl Field {
     pub const USER: Self = Self::Label(Label::User);
     /// The call's own org alone, so that lines add up.
     pub const ORG: Self = Self::Label(Label::Org);
-    pub(super) const PARENTS: Self = Self::Label(Label::Parents);
+    pub const PARENTS: Self = Self::Label(Label::Parents);
     pub const PLAN: Self = Self::Label(Label::Plan);
     pub const TASK: Self = Self::Label(Label::Task);
     pub const MODEL: Self = Self::Label(Label::Model);
     pub const PROVIDER: Self = Self::Label(Label::Provider);
     pub const LIMIT: Self = Self::Label(Label::Limit);
     pub const POLICY: Self = Self::Label(Label::Policy);
+    pub const STEPS: Self = Self::Label(Label::Steps);
+    pub const MODEL_ASKED: Self = Self::Label(Label::ModelAsked);
 
     /// Parses a list of names separated by commas. A name that is given twice counts once.
     pub fn list(text: &str) -> Result<Vec<Self>, String> {
@@ -69,7 +73,7 @@ impl Field {
     }
 
     /// The ledger's label that the field's value comes from. A date has none.
-    pub(super) fn label(&self) -> Option<Label> {
+    pub fn label(&self) -> Option<Label> {
         match self {
             Self::Hour | Self::Day | Self::Month => None,
             Self::RolledUpOrg => Some(Label::Org),

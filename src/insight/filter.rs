@@ -39,6 +39,14 @@ impl Filter {
         self.0.is_empty()
     }
 
+    pub fn has_tags(&self) -> bool {
+        self.tags().next().is_some()
+    }
+
+    pub fn tests_field(&self, field: &Field) -> bool {
+        self.0.iter().any(|(tested, _)| tested == field)
+    }
+
     /// The tests of all but tags, which SQL can make.
     pub fn conditions(&self) -> impl Iterator<Item = Condition> {
         self.0.iter().filter_map(|(field, values)| match field {
@@ -54,10 +62,11 @@ impl Filter {
     }
 
     pub fn keeps(&self, row: &Row) -> bool {
-        let has_tag = |(field, values): &(Field, Vec<Name>)| {
-            values.contains(&field.value_in(Label::Tags.of(row).into()).unwrap_or_default())
-        };
-        self.conditions().all(|condition| condition.holds_for(row)) && self.tags().all(has_tag)
+        self.conditions().all(|condition| condition.holds_for(row)) && self.has_tags_of(row)
+    }
+
+    pub(super) fn has_tags_of(&self, row: &Row) -> bool {
+        self.tags().all(|(tag, values)| values.contains(&tag.value_in(Label::Tags.of(row).into()).unwrap_or_default()))
     }
 
     /// A filter that also lets through the calls whose tags the sums didn't keep apart.

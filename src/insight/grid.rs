@@ -128,11 +128,15 @@ impl Grid {
     }
 
     pub fn to_csv(&self) -> anyhow::Result<String> {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(self.columns.iter().map(|name| Cell::Text(name.clone()).for_spreadsheet()))?;
-        for row in &self.rows {
-            writer.write_record(row.iter().map(Cell::for_spreadsheet))?;
-        }
-        Ok(String::from_utf8(writer.into_inner()?)?)
+        let header = Vec::from_iter(self.columns.iter().cloned().map(Cell::Text));
+        csv_lines(std::iter::once(&header).chain(&self.rows))
     }
+}
+
+pub fn csv_lines(rows: impl IntoIterator<Item = impl AsRef<[Cell]>>) -> anyhow::Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.as_ref().iter().map(Cell::for_spreadsheet))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
 }

@@ -16,10 +16,13 @@ use crate::db::{Db, DbError};
 use crate::events::Row;
 use crate::ledger::Query;
 use crate::policy::Schedule;
+use crate::rollups::{Condition, Figures};
 use crate::types::{Name, Time, Window};
 
-/// How many reports run at once. Each uses up to two of the four connections in the pool for reports.
+/// How many reports run at once. They share the four connections in the pool for reports.
 static TURNS: Semaphore = Semaphore::const_new(2);
+/// A replay can take many seconds, so it has a turn of its own and keeps no report waiting.
+static REPLAY_TURN: Semaphore = Semaphore::const_new(1);
 const PAGES_AHEAD: usize = 2;
 
 #[derive(Clone, Debug)]
@@ -36,6 +39,8 @@ pub struct History {
     pub org: Option<Name>,
     /// The same, by any fields.
     pub filter: Filter,
+    /// The figures that reports sum, as weights. The others are 0, and a group with none of these has no line.
+    pub figures: Figures,
 }
 
 impl History {
@@ -49,11 +54,21 @@ impl History {
             user: None,
             org: None,
             filter: Filter::default(),
+            figures: Figures::ALL,
         }
     }
 
     pub fn within(&self, window: Window) -> Self {
         Self { window, ..self.clone() }
+    }
+
+    pub fn summing(&self, figures: Figures) -> Self {
+        Self { figures, ..self.clone() }
+    }
+
+    /// The conditions of its user, its org and its filter.
+    pub(super) fn conditions(&self) -> Vec<Condition> {
+        Condition::of_customer(self.user.as_ref(), self.org.as_ref()).chain(self.filter.conditions()).collect()
     }
 
     pub fn during(&self, timeframe: &Timeframe) -> Self {
@@ -99,7 +114,21 @@ impl Pages {
 pub async fn aside<T: Send + 'static>(
     work: impl Future<Output = Result<T, DbError>> + Send + 'static,
 ) -> Result<T, DbError> {
-    let turn = TURNS.acquire().await;
+    in_turn(&TURNS, work).await
+}
+
+/// The same for replays, one at a time.
+pub async fn replay_aside<T: Send + 'static>(
+    work: impl Future<Output = Result<T, DbError>> + Send + 'static,
+) -> Result<T, DbError> {
+    in_turn(&REPLAY_TURN, work).await
+}
+
+async fn in_turn<T: Send + 'static>(
+    turns: &'static Semaphore,
+    work: impl Future<Output = Result<T, DbError>> + Send + 'static,
+) -> Result<T, DbError> {
+    let turn = turns.acquire().await;
     let (runtime, stop) = (Handle::current(), CancellationToken::new());
     let _stop_on_drop = stop.clone().drop_guard();
     let done = spawn_blocking(move || {

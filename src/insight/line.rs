@@ -14,7 +14,7 @@ use crate::types::{Decimal, Money, Name, Time};
 pub struct Line {
     pub(super) fields: Arc<[Field]>,
     /// Of its hour, day or month, or else of the whole report.
-    pub(super) start: Time,
+    pub start: Time,
     /// In the order of the fields asked for. `None` where the calls have no such thing.
     pub values: Vec<Option<Name>>,
     pub figures: Figures,
@@ -74,6 +74,9 @@ impl Serialize for Line {
         map.serialize_entry("cached_input_tokens", &figures.cached_input_tokens)?;
         map.serialize_entry("failed", &figures.failed)?;
         map.serialize_entry("price_usd", &figures.price())?;
+        if self.fields.contains(&Field::PROVIDER) {
+            map.serialize_entry("rate_limits", &figures.provider_rate_limits)?;
+        }
         if self.fields.contains(&Field::RolledUpOrg) {
             map.serialize_entry("parent", &self.parent)?;
             map.serialize_entry("own_cost_usd", &self.own_cost)?;

@@ -81,7 +81,9 @@ impl History {
         let start = month_of(self.window.start).start.max(Time::EPOCH);
         let end = month_of(self.window.end - Duration::from_millis(1)).end.min(Time::FAR_FUTURE);
         let by = [Field::POLICY, Field::Month, Field::USER, Field::PLAN, Field::ORG, Field::PARENTS];
-        let lines = self.within(Window { start, end }).report(&by).await?;
+        let wanted =
+            Figures { calls: 1, cost_nanodollars: 1, at_risk_nanodollars: 1, markup_nanodollars: 1, ..Figures::NONE };
+        let lines = self.within(Window { start, end }).summing(wanted).report(&by).await?;
         let versions = lines.iter().flat_map(|line| line.names::<1>()).collect();
         let mut plans = PastPlans::read(&self.db, &self.settings.policy, versions).await?;
         let orgs = PastOrgs::read(&self.db).await?;

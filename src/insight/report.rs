@@ -10,11 +10,11 @@ use super::periods::periods;
 use super::pieces::{Piece, pieces};
 use crate::db::{Connection, DbError};
 use crate::ledger::Query;
-use crate::rollups::{Condition, Figures, KeptTags, Label, Rollups, Span, Sum, Upgrade, rate_limits_elsewhere};
+use crate::rollups::{Figures, KeptTags, Label, Rollups, Span, Upgrade, rate_limits_elsewhere};
 use crate::types::{Time, Window};
 
 /// How many spans one statement sums apart, which bounds the size of its answer.
-const SPANS_PER_STATEMENT: usize = 200;
+pub(super) const SPANS_PER_STATEMENT: usize = 200;
 
 /// For the start of each span, the periods that it counts toward: their indexes, and the sign for each.
 type SpanUses = BTreeMap<Time, Vec<(usize, i64)>>;
@@ -27,10 +27,9 @@ impl History {
         let mut snapshot = self.db.snapshot().await?;
         let (upgrade, periods) =
             (Upgrade::read(&mut snapshot).await?, periods(&mut snapshot, by, self.window, &self.zone).await?);
-        let conditions = Condition::of_customer(self.user.as_ref(), self.org.as_ref()).chain(self.filter.conditions());
-        let conditions: Vec<_> = conditions.collect();
+        let conditions = self.conditions();
         let grouping = Grouping::new(by, &self.filter, &conditions);
-        let rollups = Rollups { labels: &grouping.labels(), conditions: &conditions };
+        let rollups = Rollups { labels: &grouping.labels(), conditions: &conditions, figures: &self.figures };
         let mut reader = SumReader { sql: &mut snapshot, rollups, upgrade };
 
         let in_zone = |period: &Window| period.start.in_zone(&self.zone);
@@ -113,13 +112,13 @@ impl SumReader<'_> {
         if conditions.is_empty() || first >= window.end {
             return Ok(vec![window]);
         }
-        let (quarters, mut busy) = (Rollups { labels: &[], conditions: &conditions }, Vec::new());
+        let (quarters, mut busy) =
+            (Rollups { labels: &[], conditions: &conditions, figures: &Figures::ALL }, Vec::new());
         for starts in
             Vec::from_iter(Span::Quarter.starts(Window { start: first, ..window })).chunks(SPANS_PER_STATEMENT)
         {
-            busy.extend(quarters.sum(self.sql, Span::Quarter, starts, true).await?.iter().map(Sum::start));
+            busy.extend(quarters.starts_with_calls(self.sql, Span::Quarter, starts).await?);
         }
-        busy.sort_unstable();
         let runs = busy.chunk_by(|&one, &next| Span::Quarter.around(one).end == next);
         let runs = runs.map(|run| Window { start: run[0], end: Span::Quarter.around(run[run.len() - 1]).end });
         let before_quarters = Window { end: first, ..window };
@@ -127,7 +126,7 @@ impl SumReader<'_> {
     }
 
     async fn add_rows(&mut self, window: Window, sign: i64, groups: &mut Groups<'_>) -> Result<(), DbError> {
-        let Rollups { labels, conditions } = self.rollups;
+        let Rollups { labels, conditions, figures: weights } = self.rollups;
         // A row of another model may have met this one's rate limits, so SQL can't pick by model.
         let in_sql = conditions.iter().filter(|condition| condition.label() != Label::Model).cloned().collect();
         let query = Query { from: Some(window.start), to: Some(window.end), conditions: in_sql, ..Query::default() };
@@ -146,7 +145,7 @@ impl SumReader<'_> {
             rows.extend(rows.iter().flat_map(rate_limits_elsewhere).collect::<Vec<_>>());
             let wanted = rows.iter().filter(|row| conditions.iter().all(|condition| condition.holds_for(row)));
             for (row, figures) in wanted.filter_map(|row| Some((row, Figures::of(row)?))) {
-                groups.add(labels.iter().map(|label| label.of(row).into()), &figures, sign);
+                groups.add(labels.iter().map(|label| label.of(row).into()), &figures.weighted(weights), sign);
             }
         }
         Ok(())

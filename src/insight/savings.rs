@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Field, History};
+use super::{Field, History, Line};
 use crate::db::DbError;
 use crate::facts::CallFacts;
 use crate::pricing::Model;
@@ -27,22 +27,24 @@ pub struct Saving {
 impl History {
     /// What degrading saved, by plan, model and steps, largest first.
     pub async fn savings(&self) -> Result<Vec<Saving>, DbError> {
-        let [source, steps, asked] = [Label::UsageSource, Label::Steps, Label::ModelAsked].map(Field::Label);
+        let (source, steps, asked) = (Field::Label(Label::UsageSource), Field::STEPS, Field::MODEL_ASKED);
         let lines = self.report(&[source, steps, asked, Field::MODEL, Field::TASK, Field::PLAN, Field::Month]).await?;
-        let measured = || lines.iter().filter(|line| matches!(line.values[0].as_deref(), Some("provider" | "counted")));
+        let is_measured = |line: &Line| matches!(line.values[0].as_deref(), Some("provider" | "counted"));
 
         let mut whole: BTreeMap<[Name; 2], Figures> = BTreeMap::new();
-        for line in measured().filter(|line| line.figures.degraded == 0) {
+        for line in lines.iter().filter(|line| line.figures.degraded == 0 && is_measured(line)) {
             let [_, _, _, model, task] = line.names();
             whole.entry([model, task]).or_default().add(&line.figures, 1);
         }
         let mut savings: BTreeMap<[Name; 4], Saving> = BTreeMap::new();
-        for line in measured().filter(|line| line.figures.degraded > 0) {
+        for line in lines.iter().filter(|line| line.figures.degraded > 0) {
             let [_, steps, model_asked, model, task, plan, month] = line.names();
-            let would_cost = self.settings.config.catalogue.get(&model_asked).map(|asked| {
-                let priced_at = format!("{month}-15T00:00:00Z").parse().unwrap_or_default();
-                undegraded_cost(&asked, &steps, &line.figures, whole.get(&[asked.name.clone(), task]), priced_at)
-            });
+            // A call with no usage, such as one that failed, is counted but saved nothing that is known.
+            let would_cost =
+                self.settings.config.catalogue.get(&model_asked).filter(|_| is_measured(line)).map(|asked| {
+                    let priced_at = format!("{month}-15T00:00:00Z").parse().unwrap_or_default();
+                    undegraded_cost(&asked, &steps, &line.figures, whole.get(&[asked.name.clone(), task]), priced_at)
+                });
             let key = [plan.clone(), model_asked.clone(), model.clone(), steps.clone()];
             let saving = savings.entry(key).or_insert(Saving { plan, model_asked, model, steps, ..Saving::default() });
             saving.calls += line.figures.calls;

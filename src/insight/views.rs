@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -52,8 +53,22 @@ pub enum LimitKind {
     /// A governor, a pace or a concurrency cap.
     Governor,
     Loop,
-    /// A 429 from a provider, whether or not a retry hid it.
+    /// No limit: a block, a model that isn't allowed, a bad request or a full queue.
+    Other,
+    /// A provider's 429s, whether or not a retry hid them.
     Provider,
+}
+
+impl LimitKind {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Ceiling => "ceiling",
+            Self::Governor => "governor",
+            Self::Loop => "loop",
+            Self::Other => "other",
+            Self::Provider => "provider",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,8 +79,11 @@ pub struct LimitFired {
     pub plan: Name,
     pub users: i64,
     pub degraded: i64,
-    /// The calls refused. For a provider, the 429s that it sent.
     pub refused: i64,
+    /// For a provider, the attempts that it answered with a 429. One call may have many.
+    pub rate_limits: i64,
+    /// For a provider, the calls that failed there, for that or any other cause.
+    pub failed: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -110,12 +128,13 @@ impl History {
 
     pub async fn hit_rates(&self) -> Result<Vec<HitRate>, DbError> {
         let mut plans: BTreeMap<Name, HitRate> = BTreeMap::new();
-        for line in self.report(&[Field::PLAN, Field::USER]).await? {
-            let (Some(plan), figures) = (&line.values[0], line.figures) else { continue };
+        let wanted = Figures { calls: 1, degraded: 1, ceiling_hits: 1, capped: 1, truncated: 1, ..Figures::NONE };
+        for line in self.summing(wanted).report(&[Field::USER, Field::PLAN]).await? {
+            let (Some(plan), figures) = (&line.values[1], line.figures) else { continue };
             let rate =
                 plans.entry(plan.clone()).or_insert_with(|| HitRate { plan: plan.clone(), ..HitRate::default() });
             // Refusals of several users that were folded into one row have no user.
-            if line.values[1].is_some() {
+            if line.values[0].is_some() {
                 rate.users += 1;
                 rate.users_degraded += i64::from(figures.degraded > 0);
                 rate.users_at_ceiling += i64::from(figures.ceiling_hits > 0);
@@ -129,44 +148,51 @@ impl History {
         Ok(plans.into_values().map(with_share).collect())
     }
 
-    /// The limits that degraded or refused calls, by kind, with the busiest first.
+    /// What degraded or refused calls, the most refusals first. Each refused or degraded call is in one line.
     pub async fn limits_fired(&self) -> Result<Vec<LimitFired>, DbError> {
-        let mut by_user: BTreeMap<_, (i64, i64)> = BTreeMap::new();
-        for line in self.report(&[Field::LIMIT, Field::PROVIDER, Field::PLAN, Field::USER]).await? {
+        let wanted =
+            Figures { refused: 1, throttled: 1, degraded: 1, provider_rate_limits: 1, failed: 1, ..Figures::NONE };
+        let mut lines: BTreeMap<_, (LimitFired, HashSet<Name>)> = BTreeMap::new();
+        for line in self.summing(wanted).report(&[Field::LIMIT, Field::PROVIDER, Field::PLAN, Field::USER]).await? {
             let [limit, provider, plan, user] = line.names();
-            let Figures { refused, throttled, degraded, provider_rate_limits, .. } = line.figures;
-            let own_kind = if limit == "loops" { LimitKind::Loop } else { LimitKind::Ceiling };
-            for (kind, name, degraded, refused) in [
-                (own_kind, &limit, degraded, refused - throttled),
-                (LimitKind::Governor, &limit, 0, throttled),
-                (LimitKind::Provider, &provider, 0, provider_rate_limits),
+            let Figures { refused, throttled, degraded, provider_rate_limits, failed, .. } = line.figures;
+            let [own_kind, throttle_kind] = match limit.as_str() {
+                "" => [LimitKind::Other; 2],
+                "loops" => [LimitKind::Loop; 2],
+                _ => [LimitKind::Ceiling, LimitKind::Governor],
+            };
+            for (kind, name, counts) in [
+                (own_kind, &limit, [degraded, refused - throttled, 0, 0]),
+                (throttle_kind, &limit, [0, throttled, 0, 0]),
+                (LimitKind::Provider, &provider, [0, 0, provider_rate_limits, failed]),
             ] {
-                if !name.is_empty() && degraded + refused > 0 {
-                    let sums = by_user.entry((kind, name.clone(), plan.clone(), user.clone())).or_default();
-                    *sums = (sums.0 + degraded, sums.1 + refused);
+                if counts != [0; 4] {
+                    let (fired, users) = lines.entry((kind, name.clone(), plan.clone())).or_default();
+                    let sums = [&mut fired.degraded, &mut fired.refused, &mut fired.rate_limits, &mut fired.failed];
+                    sums.into_iter().zip(counts).for_each(|(sum, count)| *sum += count);
+                    users.extend(Some(user.clone()).filter(|user| !user.is_empty()));
                 }
             }
         }
-        let mut fired: Vec<LimitFired> = Vec::new();
-        for ((kind, limit, plan, user), (degraded, refused)) in by_user {
-            let users = i64::from(!user.is_empty());
-            match fired.last_mut().filter(|last| (last.kind, &last.limit, &last.plan) == (kind, &limit, &plan)) {
-                Some(last) => {
-                    (last.users, last.degraded, last.refused) =
-                        (last.users + users, last.degraded + degraded, last.refused + refused)
-                }
-                None => fired.push(LimitFired { kind, limit, plan, users, degraded, refused }),
-            }
-        }
-        fired.sort_by_key(|it| (it.kind, Reverse(it.refused + it.degraded)));
+        let finish = |((kind, limit, plan), (fired, users)): (_, (_, HashSet<_>))| LimitFired {
+            kind,
+            limit,
+            plan,
+            users: users.len() as i64,
+            ..fired
+        };
+        let mut fired = Vec::from_iter(lines.into_iter().map(finish));
+        fired.retain(|it| it.kind != LimitKind::Provider || it.rate_limits > 0);
+        fired.sort_by_key(|it| Reverse((it.refused, it.degraded, it.rate_limits)));
         Ok(fired)
     }
 
     /// Users whom a ceiling refused in two months or more, the longest run first.
     pub async fn repeat_hitters(&self) -> Result<Vec<RepeatHitter>, DbError> {
         let mut users: BTreeMap<Name, (RepeatHitter, i64)> = BTreeMap::new();
-        let lines = self.report(&[Field::Month, Field::USER, Field::PLAN]).await?;
-        for line in lines.iter().filter(|line| line.figures.ceiling_hits > 0 && line.values[1].is_some()) {
+        let hits = self.summing(Figures { ceiling_hits: 1, ..Figures::NONE });
+        let lines = hits.report(&[Field::Month, Field::USER, Field::PLAN]).await?;
+        for line in lines.iter().filter(|line| line.values[1].is_some()) {
             let [month, user, plan] = line.names();
             let (hitter, run) = users.entry(user.clone()).or_default();
             if month != hitter.last_month {

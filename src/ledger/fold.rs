@@ -215,6 +215,10 @@ fn absorb(folded: &mut Refusal, row: &Refusal) {
         decision.degraded,
         decision.would_have
     );
+    // A message may link to the plan's own page, and name the customer's own reset.
+    if folded.who.user.is_none() {
+        keep_if_same!(result.error_message);
+    }
     folded.who.tags.retain(|name, value| row.who.tags.get(name) == Some(value));
     folded.count += row.count;
 }

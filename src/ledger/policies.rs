@@ -1,6 +1,6 @@
 //! What replay needs beside the rows: each policy that has been in force, and each restart.
 
-use super::rows::Query;
+use super::rows::{Order, Query};
 use crate::db::{self, Db, DbError};
 use crate::policy::Policy;
 use crate::types::RowId;
@@ -23,7 +23,8 @@ pub async fn stored_policy(db: &Db, version: &str) -> Result<Option<Policy>, DbE
 
 /// The policy that a gateway last had in force. Where the order wasn't recorded, it is that of the newest row.
 pub async fn last_policy(db: &Db) -> Result<Option<Policy>, DbError> {
-    let of_newest_row = Query::default().newest(db, 1).await?.pop().map(|row| row.policy).unwrap_or_default();
+    let mut newest = Query::default().take(None, Order::NewestFirst, 1, &mut db.pool().acquire().await?).await?;
+    let of_newest_row = newest.pop().map(|row| row.policy).unwrap_or_default();
     let query =
         db::query_scalar::<String>("SELECT version FROM policies ORDER BY turn DESC, version = $1 DESC LIMIT 1");
     match query.bind(of_newest_row.as_str()).fetch_optional(db.pool()).await? {

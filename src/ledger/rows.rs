@@ -9,7 +9,7 @@ use crate::events::{Event, Outcome, Row};
 use crate::rollups::{Condition, Label};
 use crate::types::{AtRisk, Name, RowId, Time};
 
-const ROWS_PER_PAGE: i64 = 2000;
+const ROWS_PER_PAGE: usize = 2000;
 
 pub(super) async fn find(db: &Db, id: RowId) -> Result<Option<Row>, DbError> {
     Ok(Reader::new(db.clone(), Query { id: Some(id), ..Query::default() }).next_page().await?.pop())
@@ -41,8 +41,17 @@ pub struct Query {
     pub outcome: Option<Outcome>,
     /// Only rows that put an amount at risk, or take one back.
     pub has_risk: bool,
-    /// Those on a label that has no column of its own are left for the caller to check.
+    /// Those on a label that has no column of its own let some other rows through, so the caller must check them.
     pub conditions: Vec<Condition>,
+    /// The JSON of a row's other fields must have one text of each list. It spares the caller unpacking most rows.
+    pub mentions: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    NewestFirst,
+    OldestFirst,
 }
 
 /// Reads in pages, so that no transaction stays open while the reader is slow.
@@ -97,27 +106,41 @@ impl Query {
         after: Option<RowId>,
         sql: &mut Connection,
     ) -> Result<Option<PackedRows>, DbError> {
-        self.read(after, None, sql).await
+        self.read(after, Order::OldestFirst, ROWS_PER_PAGE, sql).await
     }
 
-    /// The newest first.
-    pub async fn newest(&self, db: &Db, most: usize) -> Result<Vec<Row>, DbError> {
-        let packed = self.read(None, Some(most), &mut db.pool().acquire().await?).await?;
-        Ok(packed.map_or(Ok(Vec::new()), |packed| packed.unpack())?.into_iter().rev().collect())
+    /// Up to `most` rows in this order, from those that follow the id `after` in it.
+    pub async fn take(
+        &self,
+        after: Option<RowId>,
+        order: Order,
+        most: usize,
+        sql: &mut Connection,
+    ) -> Result<Vec<Row>, DbError> {
+        let mut rows = self.read(after, order, most, sql).await?.map_or(Ok(Vec::new()), |packed| packed.unpack())?;
+        if order == Order::NewestFirst {
+            rows.reverse();
+        }
+        Ok(rows)
     }
 
-    /// The next page, or else so many of the `newest`.
     async fn read(
         &self,
         after: Option<RowId>,
-        newest: Option<usize>,
+        order: Order,
+        most: usize,
         sql: &mut Connection,
     ) -> Result<Option<PackedRows>, DbError> {
-        let Self { from, to, user, org, id, outcome, has_risk, conditions } = self;
-        let first_at = |time: Time| RowId::first_at(time).to_string();
+        let Self { from, to, user, org, id, outcome, has_risk, conditions, mentions } = self;
+        let [first, end] = [from.unwrap_or(Time::EPOCH), to.unwrap_or(Time::FAR_FUTURE)].map(RowId::first_at);
+        let (start, end) = match (order, after) {
+            (Order::OldestFirst, Some(after)) if after >= first => (("id >", after), end),
+            (Order::NewestFirst, Some(after)) => (("id >=", first), end.min(after)),
+            _ => (("id >=", first), end),
+        };
         let comparisons = [
-            Some(after.map_or_else(|| ("id >=", first_at(from.unwrap_or(Time::EPOCH))), |id| ("id >", id.to_string()))),
-            Some(("id <", first_at(to.unwrap_or(Time::FAR_FUTURE)))),
+            Some((start.0, start.1.to_string())),
+            Some(("id <", end.to_string())),
             id.map(|id| ("id =", id.to_string())),
             outcome.map(|outcome| ("outcome =", outcome.as_str().to_owned())),
             has_risk.then(|| ("detail LIKE", r#"%"at_risk":{%"#.to_owned())),
@@ -131,11 +154,12 @@ impl Query {
         for condition in Condition::of_customer(user.as_ref(), org.as_ref()).chain(conditions.iter().cloned()) {
             tests.extend(test(&condition, &mut parameters, sql.is_postgres())?);
         }
-        let order = newest.map_or_else(|| format!("id LIMIT {ROWS_PER_PAGE}"), |most| format!("id DESC LIMIT {most}"));
-        let picked = format!("FROM ledger WHERE {} ORDER BY {order}", tests.join(" AND "));
+        tests.extend(mentions.iter().map(|texts| has_any(texts, &mut parameters)));
+        let direction = if order == Order::NewestFirst { "DESC" } else { "ASC" };
+        let picked = format!("FROM ledger WHERE {} ORDER BY id {direction} LIMIT {most}", tests.join(" AND "));
         let source = match &*tests {
             // SQLite copies each value that passes through a subquery, so this one only finds the page's end.
-            [start, _end] if newest.is_none() && !sql.is_postgres() => {
+            [start, _end] if order == Order::OldestFirst && !sql.is_postgres() => {
                 format!("ledger WHERE {start} AND id <= (SELECT MAX(id) FROM (SELECT id {picked}))")
             }
             _ => format!("(SELECT * {picked}) AS page"),
@@ -145,8 +169,20 @@ impl Query {
     }
 }
 
-/// The condition in SQL. `None` if its label has no column.
+fn has_any(texts: &[String], parameters: &mut Parameters) -> String {
+    format!("({})", Vec::from_iter(texts.iter().map(|text| parameters.found_in("detail", text))).join(" OR "))
+}
+
+/// How a field with each of these values stands in a row's JSON. `None` if one is empty, as such a field is left out.
+pub fn as_written(field: &str, values: &[Name]) -> Option<Vec<String>> {
+    let written = |value: &Name| Some(format!("{}:{}", to_json(&field).ok()?, to_json(value).ok()?));
+    values.iter().map(|value| written(value).filter(|_| !value.is_empty())).collect()
+}
+
+/// The condition in SQL. `None` if SQL can't narrow the rows by it.
 fn test(condition: &Condition, parameters: &mut Parameters, is_postgres: bool) -> Result<Option<String>, DbError> {
+    let (Condition::OneOf(_, values) | Condition::WithinOrgs(values)) = condition;
+    let mut mentioned = |field| Ok(as_written(field, values).map(|texts| has_any(&texts, parameters)));
     let column = match condition.label() {
         Label::User => "\"user\"",
         Label::Org => "org",
@@ -156,16 +192,17 @@ fn test(condition: &Condition, parameters: &mut Parameters, is_postgres: bool) -
         Label::Task => "task",
         Label::Model => "model",
         Label::Outcome => "outcome",
+        Label::Provider => return mentioned("provider"),
+        Label::Limit => return mentioned("limit"),
+        Label::Policy => return mentioned("policy"),
         _ => return Ok(None),
     };
-    let (Condition::OneOf(_, values) | Condition::WithinOrgs(values)) = condition;
     let list = parameters.list(values);
     let mut ways = vec![format!("{column} IN {list}")];
     ways.extend(values.iter().any(Name::is_empty).then(|| format!("{column} IS NULL")));
     if let Condition::WithinOrgs(orgs) = condition {
         // Searching the text is much faster than parsing it, and rules out most rows.
-        let mentions = orgs.iter().map(|org| Ok(parameters.found_in("detail", &to_json(org)?)));
-        let mentions = mentions.collect::<Result<Vec<_>, DbError>>()?.join(" OR ");
+        let mentions = has_any(&orgs.iter().map(to_json).collect::<Result<Vec<_>, _>>()?, parameters);
         let parents = match is_postgres {
             // Postgres can't parse the whole of a `detail` that has an escaped NUL.
             true => {
@@ -174,7 +211,7 @@ fn test(condition: &Condition, parameters: &mut Parameters, is_postgres: bool) -
             false => "json_each(detail, '$.parents')",
         };
         let is_parent = format!("EXISTS (SELECT 1 FROM {parents} AS parent WHERE parent.value IN {list})");
-        ways.push(format!("(org IS NOT NULL AND ({mentions}) AND {is_parent})"));
+        ways.push(format!("(org IS NOT NULL AND {mentions} AND {is_parent})"));
     }
     Ok(Some(format!("({})", ways.join(" OR "))))
 }

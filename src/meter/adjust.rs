@@ -6,15 +6,15 @@ use super::commit::decide_and_commit;
 use super::error::MeterError;
 use super::state::Meter;
 use super::statement::is_own;
+use crate::config::Settings;
 use crate::events::{Adjustment, Attribution, Event};
 use crate::limits::{Caller, LimitUsage, Purpose, apportion};
-use crate::policy::Policy;
 use crate::types::{RowId, Scope, Subject};
 
 /// Adds `amount`, in the smallest parts of the budget's unit, to a user's or an org's usage in the current period.
 pub async fn adjust(
     meter: &Meter,
-    policy: &Policy,
+    settings: &Settings,
     subject: &Subject,
     budget: &str,
     amount: i64,
@@ -25,8 +25,8 @@ pub async fn adjust(
     if let Some(earlier) = meter.counters.find_by_idempotency_key(&hash).await? {
         return Ok(earlier.id());
     }
-    let (mut customer, id) = (meter.limits.customer(policy, subject).await?, meter.clock.new_id());
-    let policy = customer.policy_in(policy);
+    let (mut customer, id) = (meter.limits.customer(settings, subject).await?, meter.clock.new_id());
+    let policy = customer.policy_in(&settings.policy);
     // An org that only the user's calls name has no part in this.
     if subject.scope() == Scope::User && customer.stored_org().is_none() {
         (customer.org, customer.org_account, customer.parents) = (None, None, Vec::new());

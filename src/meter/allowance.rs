@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::error::MeterError;
 use super::limit_finder::LimitFinder;
 use super::limit_headers::warning;
+use crate::config::Settings;
 use crate::counters::StoreError;
 use crate::ledger::plan_history;
 use crate::limits::{Amounts, BudgetUsage, Caller, EffectiveBudget, EffectiveLimits, Purpose};
@@ -142,9 +143,9 @@ impl Allowances {
     }
 
     /// For a user or an org, as an operator sees it.
-    pub async fn of_customer(&self, policy: &Policy, who: &Subject) -> Result<Allowance, MeterError> {
-        let customer = self.limits.customer(policy, who).await?;
-        self.describe(&customer, &self.limits_now(policy, &customer, Purpose::Allowance).await?).await
+    pub async fn of_customer(&self, settings: &Settings, who: &Subject) -> Result<Allowance, MeterError> {
+        let customer = self.limits.customer(settings, who).await?;
+        self.describe(&customer, &self.limits_now(&settings.policy, &customer, Purpose::Allowance).await?).await
     }
 
     /// As the caller may see it. One who is charged a price sees no limit that counts the cost behind it.

@@ -130,9 +130,9 @@ impl Identifier {
 
     /// The org and the plan of the user's last call, where none is stored. An app may name them on each call. A richer plan
     /// than the default is left out, since a key would keep it after the app had taken it away.
-    pub async fn usual(&self, policy: &Policy, user: &Name) -> Result<Usual, MeterError> {
-        let caller = self.limits.customer(policy, &Subject::User(user.clone())).await?;
-        let (policy, plan) = (caller.policy_in(policy), &caller.plan.name);
+    pub async fn usual(&self, settings: &Settings, user: &Name) -> Result<Usual, MeterError> {
+        let caller = self.limits.customer(settings, &Subject::User(user.clone())).await?;
+        let (policy, plan) = (caller.policy_in(&settings.policy), &caller.plan.name);
         let is_named = caller.assigned_plan().is_none() && *plan != policy.default_plan.name;
         let org = caller.org.clone().filter(|_| caller.stored_org().is_none());
         Ok(Usual { org, plan: (is_named && policy.is_as_strict_as_default(plan)).then(|| plan.clone()) })

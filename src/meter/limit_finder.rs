@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::carries::Carries;
 use super::usage_reader::UsageReader;
-use crate::accounts::{Accounts, account_history};
+use crate::accounts::{Accounts, account_history, keys_with_terms};
+use crate::config::Settings;
 use crate::counters::StoreError;
 use crate::db::{Db, DbError};
 use crate::events::{Outcome, Row};
 use crate::ledger::policy_versions::{latest_number, number_before};
 use crate::limits::{Caller, EffectiveLimits, LastCall, Parent, Purpose};
 use crate::policy::Policy;
+use crate::rollups::{LastLabels, last_labels};
 use crate::types::{Account, Key, Name, Scope, Subject, Time};
 
 pub struct LimitFinder {
@@ -72,24 +74,44 @@ impl LimitFinder {
         self.of(policy, &caller, purpose, now).await
     }
 
-    /// A user or an org as an operator sees it. Where no plan or org is stored, those of its last call are taken, unless
-    /// the stored one has been cleared since.
-    pub async fn customer(&self, policy: &Policy, subject: &Subject) -> Result<Caller, StoreError> {
+    /// A user or an org as an operator sees it, on the plan and in the org that its next call will likely have. Where
+    /// neither a key nor an account has one, that of its last call is taken, unless the stored one has been cleared since.
+    pub async fn customer(&self, settings: &Settings, subject: &Subject) -> Result<Caller, StoreError> {
+        let (policy, db, is_org) = (&settings.policy, self.usage.db(), matches!(subject, Subject::Org(_)));
         let (mut caller, name) = (Caller::on_plan(policy.default_plan.clone()), Name::from(subject.name()));
-        *if let Subject::Org(_) = subject { &mut caller.org } else { &mut caller.user } = Some(name.clone());
+        *if is_org { &mut caller.org } else { &mut caller.user } = Some(name.clone());
         self.usage.catch_up(subject, Time::FAR_FUTURE).await?;
         let (call, history) = {
-            let mut sql = self.usage.db().pool().acquire().await?;
+            let mut sql = db.pool().acquire().await?;
             let call = self.carries.last_calls(&mut sql, subject, Time::FAR_FUTURE).await?.into_iter().next();
             (call, account_history(&mut sql, subject.scope(), Some(&name)).await?)
         };
+        let last = if is_org { LastLabels::default() } else { last_labels(db, &name, self.accounts.now()).await? };
+        // A key that the last call didn't go by, though it could have, says nothing of the next.
+        let is_in_use = |(made_at, key): &(Time, Key)| {
+            call.as_ref().is_none_or(|call| {
+                let has_its_org = is_org || key.org.is_none() || key.org == call.org;
+                *made_at > call.time || (has_its_org && key.plan.as_ref().is_none_or(|plan| *plan == call.plan))
+            })
+        };
+        let keys = keys_with_terms(&self.accounts, &settings.config, subject, last.key.as_ref()).await?;
+        let key = keys.into_iter().find(is_in_use).map(|(_, key)| key).unwrap_or_default();
+        caller.org = caller.org.or(key.org.filter(|_| key.user.is_some()));
+
         let call_unless_changed = |field: fn(&Account) -> Option<&Name>| {
             call.as_ref().filter(|call| !history.has_changed(call.time, Time::FAR_FUTURE, field))
         };
+        // One whose every call was refused has no last call, but the sums have what those named.
+        let refused = Some(last).filter(|_| call.is_none() && history.0.is_empty()).unwrap_or_default();
         let in_same_org = call_unless_changed(|account| account.org.as_ref());
-        self.load_accounts(&mut caller, in_same_org.and_then(|call| call.org.clone())).await?;
+        self.load_accounts(&mut caller, in_same_org.and_then(|call| call.org.clone()).or(refused.org)).await?;
         let on_same_plan = in_same_org.and(call_unless_changed(|account| account.plan.as_ref()));
-        caller.choose_plan(policy, on_same_plan.and_then(LastCall::named_plan));
+        let named = key.plan.as_ref().or(on_same_plan.and_then(LastCall::named_plan)).or(refused.plan.as_ref());
+        caller.choose_plan(policy, named);
+        // A key's plan wins over a user's stored one, but an org's own limits are those of its stored plan.
+        if let Some(plan) = key.plan.filter(|_| !is_org) {
+            caller.plan = caller.policy_in(policy).plan_or_default(&plan).clone();
+        }
         Ok(caller)
     }
 

@@ -9,9 +9,10 @@ use super::allowance::{Allowance, Allowances};
 use super::error::MeterError;
 use crate::accounting::CounterKey;
 use crate::accounts::{Customer, GrantRecord, is_parent};
+use crate::config::Settings;
 use crate::ledger::stored_balances;
 use crate::limits::{Caller, EffectiveBudget, EffectiveLimits, Purpose};
-use crate::policy::{Budget, Measure, Mode, Policy};
+use crate::policy::{Budget, Measure, Mode};
 use crate::types::{Decimal, Grant, Scope, Subject};
 
 /// For this long after a limit changes, calls that were admitted under the old one may still be in flight.
@@ -46,13 +47,13 @@ pub struct TopUp {
 /// The allowance, and each of these grants with its balance.
 pub async fn balances(
     allowances: &Allowances,
-    policy: &Policy,
+    settings: &Settings,
     customer: &Customer,
     grants: Vec<GrantRecord>,
 ) -> Result<(Allowance, Vec<GrantBalance>), MeterError> {
     let (subject, usage) = (customer.subject(), &allowances.limits.usage);
-    let caller = allowances.limits.customer(policy, &subject).await?;
-    let mut limits = allowances.limits_now(policy, &caller, Purpose::Allowance).await?;
+    let caller = allowances.limits.customer(settings, &subject).await?;
+    let mut limits = allowances.limits_now(&settings.policy, &caller, Purpose::Allowance).await?;
     let allowance = allowances.describe(&caller, &limits).await?;
 
     // SQL has what was drawn from every grant. The counters also know of other replicas' last calls, so they are asked
@@ -100,16 +101,16 @@ pub async fn balances(
 
 pub async fn balance_of(
     allowances: &Allowances,
-    policy: &Policy,
+    settings: &Settings,
     customer: &Customer,
     grant: GrantRecord,
 ) -> Result<GrantBalance, MeterError> {
-    Ok(balances(allowances, policy, customer, vec![grant]).await?.1.swap_remove(0))
+    Ok(balances(allowances, settings, customer, vec![grant]).await?.1.swap_remove(0))
 }
 
 /// A grant that has just been made, with the reasons why it may not help. It has been stored, so a store that fails now
 /// only costs the warnings.
-pub async fn top_up(allowances: &Allowances, policy: &Policy, customer: &Customer, grant: GrantRecord) -> TopUp {
+pub async fn top_up(allowances: &Allowances, settings: &Settings, customer: &Customer, grant: GrantRecord) -> TopUp {
     let mut warnings = Vec::new();
     if grant.was_unseen {
         warnings.push(format!("{customer} had never been seen before this grant: check that the id is right"));
@@ -117,19 +118,20 @@ pub async fn top_up(allowances: &Allowances, policy: &Policy, customer: &Custome
     if grant.expires_at.is_some_and(|expiry| expiry <= grant.created_at) {
         warnings.push("it had expired before it was made".to_owned());
     }
-    warnings.extend(obstacles(allowances, policy, customer, &grant.budget).await.unwrap_or_default());
+    warnings.extend(obstacles(allowances, settings, customer, &grant.budget).await.unwrap_or_default());
     TopUp { grant, warnings }
 }
 
-async fn obstacles(
+/// Each reason why a top-up of the budget `name` may not help.
+pub async fn obstacles(
     allowances: &Allowances,
-    policy: &Policy,
+    settings: &Settings,
     customer: &Customer,
     name: &str,
 ) -> Result<Vec<String>, MeterError> {
     let subject = customer.subject();
-    let caller = allowances.limits.customer(policy, &subject).await?;
-    let limits = allowances.limits_now(policy, &caller, Purpose::Allowance).await?;
+    let caller = allowances.limits.customer(settings, &subject).await?;
+    let limits = allowances.limits_now(&settings.policy, &caller, Purpose::Allowance).await?;
     let mut found = blocks(&caller);
     let has_no_plan = caller.org_account.as_ref().is_none_or(|account| account.plan.is_none());
     if subject.scope() == Scope::Org && has_no_plan && is_parent(allowances.limits.usage.db(), customer.id()).await? {

@@ -181,8 +181,7 @@ impl Engine {
 
     /// What is used, held and remaining.
     async fn figures(&self, user: &str, budget: usize) -> [i64; 3] {
-        let allowance =
-            self.meter.allowances.of_customer(&self.settings.policy, &Subject::User(user.into())).await.unwrap();
+        let allowance = self.meter.allowances.of_customer(&self.settings, &Subject::User(user.into())).await.unwrap();
         let (name, unit, parts) = BUDGETS[budget];
         let left = &allowance.budgets[name];
         [left.used, left.held, left.remaining].map(|amount| unit.to_parts(amount) / parts)

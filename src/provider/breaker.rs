@@ -82,6 +82,11 @@ impl Breaker {
         Some((streak.next_probe(user)?.saturating_duration_since(now), streak.why))
     }
 
+    /// The cause of the last failure, and whether the breaker is open, if there has been no answer since.
+    pub fn trouble(&self) -> Option<(Unavailable, bool)> {
+        self.streak.lock().map(|streak| (streak.why, streak.open.is_some()))
+    }
+
     pub fn is_surely_closed(&self) -> bool {
         !self.has_failed.load(Ordering::Acquire)
     }

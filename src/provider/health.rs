@@ -13,6 +13,7 @@ use super::breaker::{Breaker, Witnesses};
 use super::pacer::Pacer;
 use super::refusal::Refused;
 use super::retry::RetryBudget;
+use super::upstream::Unavailable;
 use crate::config::Provider;
 use crate::pricing::Model;
 
@@ -65,7 +66,38 @@ struct KeyStanding {
     refusal: Mutex<Option<(Instant, Witnesses<2>)>>,
 }
 
+/// How a deployment stands now. The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeploymentState {
+    /// Its breaker is open.
+    Down(Unavailable),
+    /// So many of its provider's keys have left the pool.
+    KeysRefused(usize),
+    /// Its last attempt failed.
+    Failing(Unavailable),
+    /// A 429 has paused calls under one of its keys.
+    Paused,
+    Answering,
+    /// This process has sent it no call.
+    Unused,
+}
+
 impl Health {
+    pub fn state_of(&self, provider: &Provider, model: &Model) -> DeploymentState {
+        let (id, now) = (deployment_id(provider, model), Instant::now());
+        let Targets { by_key, deployments } = &*self.targets[usize::from(model.pattern.is_some())].read();
+        let Some(deployment) = deployments.get(&id) else { return DeploymentState::Unused };
+        let targets = || provider.keys.iter().filter_map(|key| by_key.get(&(id, key.id)));
+        let refused = targets().filter(|it| it.key.refusal().or(it.access.refusal()).is_some()).count();
+        match deployment.breaker.trouble() {
+            Some((why, true)) => DeploymentState::Down(why),
+            _ if refused > 0 => DeploymentState::KeysRefused(refused),
+            Some((why, false)) => DeploymentState::Failing(why),
+            None if targets().any(|target| target.pacer.is_paused(now)) => DeploymentState::Paused,
+            None => DeploymentState::Answering,
+        }
+    }
+
     /// `ids` are those of the deployment and of the key.
     pub fn target(&self, provider: &Provider, model: &Model, ids: (u64, u32)) -> Arc<Target> {
         let targets = &self.targets[usize::from(model.pattern.is_some())];
@@ -126,7 +158,6 @@ impl KeyStanding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::provider::Unavailable;
 
     #[tokio::test(start_paused = true)]
     async fn a_refused_key_gets_one_call_now_and_then_and_returns_once_it_works() {

@@ -35,7 +35,7 @@ pub use self::batch_api::{
 pub use self::breaker::FAILURES_TO_OPEN;
 pub use self::client::vertex_version;
 pub use self::forwarded::{check_forwarded_headers, check_forwarded_target, is_option, options_in};
-pub use self::health::KEY_RETRY;
+pub use self::health::{DeploymentState, KEY_RETRY};
 pub use self::probe::{Probe, probe};
 pub use self::providers::{Attempted, Providers, Setback, Turn};
 pub use self::refusal::unbilled;

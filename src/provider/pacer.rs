@@ -90,6 +90,11 @@ impl Pacer {
         Wait { least, likely: least.max(likely).max(state.cooldown.wait(call.tokens, ahead, now)) }
     }
 
+    /// Whether a 429 has paused any calls.
+    pub fn is_paused(&self, now: Instant) -> bool {
+        !self.state.lock().cooldown.pause(u64::MAX, now).is_zero()
+    }
+
     /// The turn of an interactive call that needn't wait.
     pub fn try_turn(&self, call: CallSize, now: Instant) -> Option<Ticket> {
         let mut state = self.state.lock();

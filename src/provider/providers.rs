@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{self, Attempt, Reply};
 use super::client::Client;
 use super::cooldown::Limited;
-use super::health::Health;
+use super::health::{DeploymentState, Health};
 use super::pacer::{Patience, Ticket};
 use super::refusal::Refused;
 use super::router::{Choice, NoChoice, READY_WITHIN, Router};
@@ -83,6 +83,11 @@ impl Providers {
     /// Every call that is at a provider ends, as `Loss::Shutdown`.
     pub fn cut_calls(&self) {
         self.client.cutting.cancel();
+    }
+
+    /// What this process has learned of a deployment.
+    pub fn state_of(&self, provider: &Provider, deployment: &Model) -> DeploymentState {
+        self.health.state_of(provider, deployment)
     }
 
     /// For text from the provider that a caller will see.

@@ -4,16 +4,19 @@ use crate::events::{Outcome, Row};
 use crate::types::{Money, Scope};
 
 /// No real call comes near this many tokens or nanodollars, and a few absurd ones must not overflow a sum in SQL.
-const MOST_PER_ROW: u64 = 1_000_000_000_000_000;
+pub(super) const MOST_PER_ROW: u64 = 1_000_000_000_000_000;
 
 macro_rules! figures {
     ($($(#[$doc:meta])* $name:ident,)+) => {
+        /// It also serves as weights, which pick some figures out of all.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
         pub struct Figures {
             $($(#[$doc])* pub $name: i64,)+
         }
 
         impl Figures {
+            pub const NONE: Self = Self { $($name: 0),+ };
+            pub const ALL: Self = Self { $($name: 1),+ };
             pub(super) const COLUMNS: &[&str] = &[$(stringify!($name)),+];
 
             /// In the order of `COLUMNS`.
@@ -24,6 +27,11 @@ macro_rules! figures {
             /// `sign` is 1 to add and -1 to take away.
             pub fn add(&mut self, other: &Self, sign: i64) {
                 $(self.$name = self.$name.saturating_add(sign * other.$name);)+
+            }
+
+            /// Each figure times its weight.
+            pub fn weighted(&self, weights: &Self) -> Self {
+                Self { $($name: self.$name.saturating_mul(weights.$name)),+ }
             }
         }
     };
@@ -61,7 +69,12 @@ figures! {
 /// A stand-in row for each deployment whose 429s sent a call elsewhere, so that they count against their sender. It is
 /// no call, and has no other figure.
 pub fn rate_limits_elsewhere(row: &Row) -> impl Iterator<Item = Row> {
-    row.passed_over.iter().filter(|passed| passed.rate_limits > 0).map(|passed| {
+    stand_ins(row).filter(|stand_in| stand_in.provider_rate_limits > 0)
+}
+
+/// The same for every deployment that was passed over, whatever the cause.
+pub fn stand_ins(row: &Row) -> impl Iterator<Item = Row> {
+    row.passed_over.iter().map(|passed| {
         let Row { time, key, user, org, parents, run, plan, task, tags, outcome, policy, .. } = row.clone();
         let (provider, model) = (Some(passed.provider.clone()), Some(passed.model.clone()));
         let (provider_rate_limits, usage_source) = (passed.rate_limits, row.usage_source);
@@ -83,7 +96,7 @@ impl Figures {
         (is_call || row.cost_usd != Money::ZERO || !row.at_risk.is_none()).then(|| Self {
             calls: calls_if(is_call),
             refused: calls_if(row.outcome == Outcome::Refused),
-            throttled: calls_if(code == "rate_limited"),
+            throttled: calls_if(row.outcome == Outcome::Refused && code == "rate_limited"),
             ceiling_hits: calls_if(lacked_room && row.scope != Some(Scope::Global)),
             degraded: calls_if(!row.degraded.is_empty()),
             provider_rate_limits: row.provider_rate_limits.into(),
@@ -99,6 +112,11 @@ impl Figures {
             failed: calls_if(matches!(row.outcome, Outcome::ProviderError | Outcome::Interrupted)),
             markup_nanodollars: signed((row.price_usd() - row.cost_usd).nanodollars()),
         })
+    }
+
+    /// The sum of the weighted figures.
+    pub fn count(&self, weights: &Self) -> i64 {
+        self.weighted(weights).each().fold(0, |sum, figure| sum.saturating_add(*figure))
     }
 
     pub fn cost(&self) -> Money {

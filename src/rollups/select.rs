@@ -6,8 +6,8 @@ use sqlx::AssertSqlSafe;
 use super::figures::Figures;
 use super::labels::{Condition, Label, write_parents};
 use super::span::Span;
-use super::table::{LABELS, QUARTER_LABELS, column, kept_spans};
-use crate::db::{self, Connection, Db, DbError, Parameters, from_json};
+use super::table::{LABELS, QUARTER_LABELS, column, is_of_users, kept_spans};
+use crate::db::{self, Connection, DbError, Parameters, from_json};
 use crate::types::{Name, Time, Window};
 
 /// Which calls to sum, and what to group them by.
@@ -15,6 +15,8 @@ use crate::types::{Name, Time, Window};
 pub struct Rollups<'a> {
     pub labels: &'a [Label],
     pub conditions: &'a [Condition],
+    /// The figures to sum. The others are 0, and a group that has none of these is left out, which is much faster.
+    pub figures: &'a Figures,
 }
 
 /// The figures of one group.
@@ -54,7 +56,44 @@ impl Rollups<'_> {
     }
 
     fn is_by_user(self) -> bool {
-        LABELS.iter().any(|&(label, _, of_users)| of_users && self.needs(label))
+        self.needed().any(is_of_users)
+    }
+
+    /// The table and the tests that pick a span's sums, up to an `AND`.
+    fn source(self, span: Span, parameters: &mut Parameters) -> String {
+        let table = match (span, self.is_by_user()) {
+            (Span::Quarter, true) => "user_quarters WHERE".to_owned(),
+            (_, by_user) => format!("rollups WHERE by_user = {} AND span = '{}' AND", u8::from(by_user), span.as_str()),
+        };
+        self.conditions.iter().fold(table, |source, it| format!("{source} {} AND", test(it, parameters)))
+    }
+
+    /// Each figure's column, with its weight.
+    fn weights(self) -> Vec<(&'static str, i64)> {
+        Figures::COLUMNS.iter().copied().zip({ *self.figures }.each().map(|weight| *weight)).collect()
+    }
+
+    /// Those of `starts` whose spans have any such calls, by `Figures::count`. It stops at the first that it finds in each.
+    pub async fn starts_with_calls(
+        self,
+        connection: &mut Connection,
+        span: Span,
+        starts: &[Time],
+    ) -> Result<Vec<Time>, DbError> {
+        if starts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut parameters = Parameters::new(connection);
+        let terms = self.weights().into_iter().filter(|(_, weight)| *weight != 0);
+        let count = Vec::from_iter(terms.map(|(column, weight)| format!("{weight} * {column}"))).join(" + ");
+        let statement = format!(
+            "SELECT CAST(column1 AS BIGINT) FROM (VALUES {}) AS wanted
+            WHERE (SELECT 1 FROM {} start = wanted.column1 AND {} LIMIT 1) = 1 ORDER BY 1",
+            Vec::from_iter(starts.iter().map(|start| format!("({})", start.unix_ms()))).join(","),
+            self.source(span, &mut parameters),
+            if *self.figures == Figures::ALL { "TRUE".to_owned() } else { format!("{count} > 0") },
+        );
+        parameters.bind_to(db::query_scalar(AssertSqlSafe(statement)).persistent(false)).fetch_all(connection).await
     }
 
     /// Sums the spans that begin at `starts`: each on its own if `keeps_apart`, and else all together.
@@ -65,23 +104,23 @@ impl Rollups<'_> {
         starts: &[Time],
         keeps_apart: bool,
     ) -> Result<Vec<Sum>, DbError> {
-        let source = match (span, self.is_by_user()) {
-            (Span::Quarter, true) => "user_quarters WHERE".to_owned(),
-            (_, by_user) => format!("rollups WHERE by_user = {} AND span = '{}' AND", u8::from(by_user), span.as_str()),
-        };
         let values: Vec<_> = self.labels.iter().copied().map(column).collect();
         // In the key's order, which spares a sort.
         let grouped = LABELS.iter().filter(|(label, ..)| self.labels.contains(label)).map(|(_, column, _)| *column);
         let grouped: Vec<_> = keeps_apart.then_some("start").into_iter().chain(grouped).collect();
-        let sums: Vec<_> = Figures::COLUMNS.iter().map(|column| format!("COALESCE(SUM({column}), 0)")).collect();
+        let (mut sums, mut has_any) = (Vec::new(), Vec::new());
+        for (column, weight) in self.weights() {
+            sums.push(if weight == 0 { "0".to_owned() } else { format!("COALESCE(SUM({column}), 0)") });
+            has_any.extend((weight != 0).then(|| format!("{column} <> 0")));
+        }
         let array = if connection.is_postgres() { "json_build_array" } else { "json_array" };
         let mut parameters = Parameters::new(connection);
-        let tests: String = self.conditions.iter().map(|it| format!(" AND {}", test(it, &mut parameters))).collect();
+        let (source, has_any) = (self.source(span, &mut parameters), has_any.join(" OR "));
         // Listing the starts lets the key find one user's rollups without reading the others.
         let statement = format!(
             "SELECT concat('[', string_agg(line, ','), ']') FROM (
                 SELECT concat('[', COALESCE(MIN(start), 0), ',', {array}({}), ',', {array}({}), ']') AS line
-                FROM {source} start IN ({}) {tests} {} {}
+                FROM {source} start IN ({}) AND ({has_any}) {} {}
             ) AS lines",
             values.join(", "),
             sums.join(", "),
@@ -121,18 +160,4 @@ fn test(condition: &Condition, parameters: &mut Parameters) -> String {
             format!("(org IN {} OR (parents <> '' AND ({is_parent})))", parameters.list(orgs))
         }
     }
-}
-
-/// The orgs under which the user has made calls that weren't refused, in this month and the twelve before.
-pub async fn past_orgs(db: &Db, user: &str, now: Time) -> Result<Vec<String>, DbError> {
-    const MONTHS: usize = 13;
-    let previous = |start: &Time| Some(Span::Month.around(Time::from_unix_ms(start.unix_ms() - 1)).start);
-    let months = std::iter::successors(Some(Span::Month.around(now).start), previous).take(MONTHS);
-    let sql = format!(
-        r#"SELECT DISTINCT org FROM rollups
-        WHERE by_user = 1 AND span = 'month' AND start IN {} AND "user" = ${} AND calls > refused"#,
-        db::placeholders(MONTHS),
-        MONTHS + 1
-    );
-    months.fold(db::query_scalar(AssertSqlSafe(sql)), db::Query::bind).bind(user).fetch_all(db.pool()).await
 }

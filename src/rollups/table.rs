@@ -4,17 +4,18 @@
 //! `user_quarters` has each user's by quarter of an hour, with fewer labels.
 
 use std::borrow::Cow;
-use std::hash::Hash;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
+use super::deployments;
 use super::figures::{Figures, rate_limits_elsewhere};
 use super::labels::Label;
 use super::span::{QUARTER_MS, Span};
 use super::tags::KeptTags;
 use super::upgrade::Upgrade;
-use crate::db::{self, BLANK, BulkInsert, Connection, DbError, Dialect, Value};
+use super::upsert::{in_key_order, upsert};
+use crate::db::{self, BLANK, BulkInsert, Connection, DbError, Value};
 use crate::events::Row;
 use crate::types::Time;
 
@@ -49,33 +50,25 @@ fn position(label: Label) -> Option<usize> {
     LABELS.iter().position(|(kept, ..)| *kept == label)
 }
 
+/// Whether only users' rollups have the label.
+pub fn is_of_users(label: Label) -> bool {
+    position(label).is_some_and(|position| LABELS[position].2)
+}
+
 pub(super) fn column(label: Label) -> &'static str {
     position(label).map_or("''", |position| LABELS[position].1)
 }
 
-static ADD: LazyLock<BulkInsert> =
-    LazyLock::new(|| upsert("rollups", &["by_user", "span", "start"], &LABELS.map(|(label, ..)| label)));
-static ADD_QUARTERS: LazyLock<BulkInsert> = LazyLock::new(|| upsert("user_quarters", &["start"], &QUARTER_LABELS));
-
-/// The statement that adds figures to a table whose key is the `leading` columns, and then the labels.
-fn upsert(table: &str, leading: &[&'static str], labels: &[Label]) -> BulkInsert {
-    let key = Vec::from_iter(leading.iter().copied().chain(labels.iter().copied().map(column))).join(", ");
-    let saturating_add = |column: &&str| {
-        let (old, new, most) = (format!("{table}.{column}"), format!("excluded.{column}"), i64::MAX);
-        format!("{column} = CASE WHEN {old} > {most} - abs({new}) THEN {most} ELSE {old} + {new} END")
-    };
-    let (figures, additions) =
-        (Figures::COLUMNS.join(", "), Vec::from_iter(Figures::COLUMNS.iter().map(saturating_add)).join(", "));
-    BulkInsert::new(leading.len() + labels.len() + Figures::COLUMNS.len(), |dialect, sums| {
-        let unique = match dialect {
-            Dialect::Postgres => key.replace("tags", "md5(tags)").replace("parents", "md5(parents)"),
-            Dialect::Sqlite => key.clone(),
-        };
-        format!("INSERT INTO {table} ({key}, {figures}) {sums} ON CONFLICT ({unique}) DO UPDATE SET {additions}")
-    })
-}
+static ADD: LazyLock<BulkInsert> = LazyLock::new(|| {
+    let key = ["by_user", "span", "start"].into_iter().chain(LABELS.map(|(_, column, _)| column));
+    upsert("rollups", &Vec::from_iter(key), Figures::COLUMNS)
+});
+static ADD_QUARTERS: LazyLock<BulkInsert> = LazyLock::new(|| {
+    upsert("user_quarters", &Vec::from_iter(["start"].into_iter().chain(QUARTER_LABELS.map(column))), Figures::COLUMNS)
+});
 
 pub async fn add(connection: &mut Connection, rows: &[&Row], kept_tags: &KeptTags) -> Result<(), DbError> {
+    deployments::add(connection, rows).await?;
     let upgrade = Upgrade::read(connection).await?;
     let lumped = kept_tags.lump(connection, rows, true).await?;
     let rows = rows.iter().enumerate().map(|(index, &row)| lumped.get(&index).unwrap_or(row));
@@ -110,13 +103,6 @@ pub async fn add(connection: &mut Connection, rows: &[&Row], kept_tags: &KeptTag
         push_sum(start, &labels, *figures, values);
     });
     added.await.map(drop)
-}
-
-/// Sorted so that replicas take their locks in the same order.
-fn in_key_order<Key: Ord + Hash>(sums: &HashMap<Key, Figures>) -> Vec<(&Key, &Figures)> {
-    let mut sums: Vec<_> = sums.iter().collect();
-    sums.sort_unstable_by_key(|&(key, _)| key);
-    sums
 }
 
 fn push_sum<'a>(start: Time, labels: &[&'a str], mut figures: Figures, values: &mut Vec<Value<'a>>) {

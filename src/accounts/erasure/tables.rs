@@ -7,6 +7,7 @@ use super::text::Renaming;
 use crate::accounts::audit::{Action, Change};
 use crate::accounts::columns::ERASURE_KIND;
 use crate::accounts::owners::transfer_to_pseudonym;
+use crate::accounts::policies::erase_from_drafts;
 use crate::accounts::sso_sessions::{actor_name, end_sso_sessions_of};
 use crate::accounts::store::Accounts;
 use crate::batches::erase_batches_of;
@@ -98,7 +99,10 @@ pub(super) async fn rename_in_tables(
         records += table.rename(&mut change.transaction, renaming, &others_keys).await?;
     }
     transfer_to_pseudonym(&mut change.transaction, renaming.id, renaming.pseudonym).await?;
-    drop_unsent_alerts(&mut change.transaction, renaming).await?;
+    for table in ["alert_outbox", "recent_alerts"] {
+        drop_alerts(&mut change.transaction, table, renaming).await?;
+    }
+    erase_from_drafts(&mut change.transaction, renaming.id).await?;
     let erasure = Erasure { pseudonym: renaming.pseudonym.to_owned(), records };
     if records > 0 {
         change.record(Action::Erase, ERASURE_KIND, &erasure.pseudonym, &erasure).await?;
@@ -167,16 +171,16 @@ impl Table {
     }
 }
 
-/// Deletes unsent alerts about the user. Their text is escaped and truncated, so renaming could miss part of the id.
-async fn drop_unsent_alerts(sql: &mut Connection, renaming: &Renaming<'_>) -> Result<(), DbError> {
+/// Deletes alerts about the user. Their text is escaped and truncated, so renaming could miss part of the id.
+async fn drop_alerts(sql: &mut Connection, table: &str, renaming: &Renaming<'_>) -> Result<(), DbError> {
     #[derive(Deserialize)]
     struct Alert {
         scope: Scope,
         subject: String,
         text: String,
     }
-    let query =
-        db::query_as::<(String, String)>("SELECT id, body FROM alert_outbox WHERE body <> replace(body, $1, '')");
+    let select = format!("SELECT id, body FROM {table} WHERE body <> replace(body, $1, '')");
+    let query = db::query_as::<(String, String)>(AssertSqlSafe(select));
     for (id, body) in query.bind(renaming.escaped_id()?).fetch_all(&mut *sql).await? {
         let Alert { scope, subject, text } = from_json(&body)?;
         let is_theirs = match scope {
@@ -185,7 +189,7 @@ async fn drop_unsent_alerts(sql: &mut Connection, renaming: &Renaming<'_>) -> Re
             Scope::Ip | Scope::Global => false,
         };
         if is_theirs {
-            db::query("DELETE FROM alert_outbox WHERE id = $1").bind(id).execute(&mut *sql).await?;
+            db::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE id = $1"))).bind(id).execute(&mut *sql).await?;
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ use crate::accounts::input::check_text;
 use crate::accounts::removed_plans::removed_plan_warnings;
 use crate::accounts::store::Accounts;
 use crate::config::Settings;
-use crate::db::Connection;
+use crate::db::{Connection, DbError};
 use crate::ledger::policy_versions::{self, InForce, PolicyVersion, VersionAction};
 use crate::policy::{Percent, Policy, Review};
 use crate::types::Time;
@@ -81,7 +81,11 @@ pub async fn publish(publisher: Publisher<'_>, new: NewVersion, place: &Path) ->
     if share.is_some() && text == standing.text {
         return Err(AccountError::NotApplicable("everyone has that policy already, so there is nothing to try".into()));
     }
-    let mut warnings = review(&draft, &in_force, share, new.force, change.time)?;
+    let Review { problems, mut warnings } = review(&draft, &in_force, share, change.time);
+    if let Some(problem) = problems.first().filter(|_| !new.force) {
+        return Err(AccountError::NotApplicable(format!("{problem}. To publish it even so, use `force`")));
+    }
+    warnings.extend(problems);
     if text == latest.text && share == latest.share {
         change.commit().await?;
         return Ok(Published { version: in_force.latest, warnings });
@@ -97,14 +101,14 @@ pub async fn publish(publisher: Publisher<'_>, new: NewVersion, place: &Path) ->
     Ok(Published { version, warnings })
 }
 
-/// The warnings about a draft. A problem that the standing version doesn't have is an error, unless it is forced.
-fn review(
-    draft: &Settings,
-    in_force: &InForce,
-    share: Option<Percent>,
-    is_forced: bool,
-    now: Time,
-) -> Result<Vec<String>, AccountError> {
+/// What publishing a draft would warn of, and the problems for which it would need `force`.
+pub async fn review_draft(accounts: &Accounts, draft: &Settings, share: Option<Percent>) -> Result<Review, DbError> {
+    let (in_force, now) = (policy_versions::in_force(&mut accounts.db.pool().acquire().await?).await?, accounts.now());
+    Ok(in_force.map(|in_force| review(draft, &in_force, share, now)).unwrap_or_default())
+}
+
+/// A problem that the standing version has too is only a warning.
+fn review(draft: &Settings, in_force: &InForce, share: Option<Percent>, now: Time) -> Review {
     let (catalogue, standing) = (&draft.config.catalogue, Policy::parse(&in_force.standing().text).ok());
     let Review { mut problems, mut warnings } = draft.policy.review(catalogue, now);
     if let Some((standing, share)) = standing.as_ref().zip(share) {
@@ -121,9 +125,7 @@ fn review(
         }
     }
     let known = Vec::from_iter(standing.iter().flat_map(|standing| standing.review(catalogue, now).problems));
-    if let Some(problem) = problems.iter().find(|problem| !is_forced && !known.contains(problem)) {
-        return Err(AccountError::NotApplicable(format!("{problem}. To publish it even so, use `force`")));
-    }
+    let (known, problems): (Vec<_>, _) = problems.into_iter().partition(|problem| known.contains(problem));
     let PolicyVersion { number, author, share, text, .. } = &in_force.latest;
     if let Some(share) = share.filter(|_| *text != *draft.policy.text) {
         warnings.push(format!(
@@ -131,8 +133,8 @@ fn review(
              A draft that was made from that version takes its changes along"
         ));
     }
-    warnings.extend(problems.into_iter().chain(draft.pattern_warnings()));
-    Ok(warnings)
+    warnings.extend(known.into_iter().chain(draft.pattern_warnings()));
+    Review { problems, warnings }
 }
 
 pub async fn roll_back(publisher: Publisher<'_>, asked: Rollback) -> Result<PolicyVersion, AccountError> {
@@ -230,7 +232,7 @@ fn check_base(base: i64, latest: &PolicyVersion) -> Result<(), AccountError> {
 }
 
 /// `None` for everyone.
-fn read_share(text: &str) -> Result<Option<Percent>, AccountError> {
+pub fn read_share(text: &str) -> Result<Option<Percent>, AccountError> {
     match text.parse::<Percent>().map_err(|cause| AccountError::invalid("to", cause))? {
         Percent::HUNDRED => Ok(None),
         share if share > Percent::default() && share < Percent::HUNDRED => Ok(Some(share)),

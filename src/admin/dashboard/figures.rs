@@ -2,8 +2,9 @@
 
 use std::convert::identity;
 use std::fmt;
+use std::time::Duration;
 
-use crate::types::{Decimal, Money, Time, Unit};
+use crate::types::{Decimal, Money, Unit};
 
 const CENT: u64 = 10_000_000;
 
@@ -21,7 +22,7 @@ impl Figure for u64 {
 
 impl Figure for i64 {
     fn shown(&self) -> String {
-        self.unsigned_abs().shown()
+        format!("{}{}", if *self < 0 { "−" } else { "" }, self.unsigned_abs().shown())
     }
 }
 
@@ -43,19 +44,41 @@ impl Figure for Money {
     }
 }
 
-impl Figure for Time {
+/// Exact, with commas between the thousands.
+impl Figure for Decimal {
     fn shown(&self) -> String {
-        self.timestamp().strftime("%-d %b %Y, %H:%M UTC").to_string()
+        let text = self.to_string();
+        let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
+        whole.parse::<u64>().map_or_else(|_| text.clone(), |whole| whole.shown() + fraction)
     }
 }
 
-/// Formats an amount in the unit that a budget counts.
-pub(super) fn amount(&amount: &Decimal, counts: &str) -> String {
-    match (counts, amount.to_string().parse::<u64>()) {
-        ("usd", _) => Money::from(amount).shown(),
-        (_, Ok(whole)) => whole.shown(),
-        (_, Err(_)) => amount.to_string(),
+impl Figure for Duration {
+    fn shown(&self) -> String {
+        match self.as_millis() {
+            ms @ ..1000 => format!("{ms} ms"),
+            _ => format!("{} s", format!("{:.1}", self.as_secs_f64()).trim_end_matches(".0")),
+        }
     }
+}
+
+/// Dollars with every digit, for an amount that someone is about to confirm.
+pub(super) fn exact_dollars(amount: Decimal) -> String {
+    let text = amount.shown();
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+    format!("${whole}.{fraction:0<2}")
+}
+
+/// As in "1 call" and "2 calls".
+pub(super) fn counted(count: impl Figure, noun: &str) -> String {
+    let count = count.shown();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// One of the admin API's messages, with a capital and a full stop.
+pub(super) fn sentence(message: &str) -> String {
+    let (mut letters, stop) = (message.chars(), if message.ends_with(['.', '?', '!']) { "" } else { "." });
+    format!("{}{}{stop}", String::from_iter(letters.next().into_iter().flat_map(char::to_uppercase)), letters.as_str())
 }
 
 /// A number of which a percentage can be taken.
@@ -98,6 +121,11 @@ impl Percentage {
             (0, _) => "new".to_owned(),
             (before, more) => format!("{}{}", if more > 0 { '+' } else { '−' }, Self::of(more.abs(), before)),
         }
+    }
+
+    /// As in `12.5`.
+    pub fn as_number(self) -> String {
+        Decimal::from_billionths(self.0 * 100_000_000).to_string()
     }
 
     /// At most 100%, for the length of a bar.

@@ -1,64 +1,73 @@
-//! The dashboard: pages rendered here from the reports, with no script and nothing fetched from elsewhere.
+//! The dashboard: pages rendered here from the reports, and forms that make the admin API's changes.
+//!
+//! Everything works without script, and nothing is fetched from elsewhere.
 
+mod action;
+mod actions;
 mod chart;
 mod cookies;
-mod customer;
-mod editor;
+mod diff;
 mod figures;
-mod month;
-mod overview;
-mod own_page;
-mod page;
-mod rankings;
+mod frame;
+mod ladder;
+mod link;
+mod listing;
+mod notice;
+mod pages;
+mod range;
 mod render;
+mod replays;
 mod session;
+mod sign_in;
 mod sso;
-mod views;
+mod table;
+mod value;
 
 use std::sync::Arc;
 
+use axum::extract::State;
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
-use axum::middleware::map_response;
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::map_response_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 
-use self::session::{OWN_PAGE, SSO_START};
-use super::AdminState;
-use crate::accounts::CustomerKind;
+use self::session::SSO_START;
+use super::{AdminState, ApiError};
+use crate::gateway::Gateway;
 use crate::tokens::OidcClient;
 
-const ALLOWED_CONTENT: &str =
-    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
+const ALLOWED_CONTENT: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
+    img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-pub(super) fn router() -> Router<AdminState> {
+pub(super) fn router(state: &AdminState, gateway: Arc<Gateway>) -> Router<AdminState> {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
-    let customer = |kind: CustomerKind| get(customer::show).post(customer::top_up).route_layer(Extension(kind));
     let oidc = Extension(Arc::<OidcClient>::default());
-    Router::new()
-        .route("/", get(overview::show))
-        .route("/spend", get(rankings::show))
-        .route("/limits", get(views::limits))
-        .route("/margins", get(views::margins))
-        .route("/user", customer(CustomerKind::User))
-        .route("/org", customer(CustomerKind::Org))
-        .route("/policy", get(editor::show).post(editor::replay))
-        .route(OWN_PAGE, get(own_page::show).post(own_page::create_key))
-        .route(&format!("{OWN_PAGE}/revoke"), post(own_page::revoke_key))
+    pages::router(gateway)
+        .merge(actions::router())
         .route(SSO_START, get(sso::start).route_layer(oidc.clone()))
         .route(OidcClient::CALLBACK_PATH, get(sso::finish).route_layer(oidc))
-        .route("/sign-in", get(overview::show).post(session::sign_in))
-        .route("/sign-out", post(session::sign_out))
+        .route("/sign-in", get(sign_in::show).post(sign_in::sign_in))
+        .route("/sign-out", post(sign_in::sign_out))
         .route("/assets/style.css", asset("text/css", include_str!("assets/style.css")))
+        .route("/assets/pages.js", asset("text/javascript", include_str!("assets/pages.js")))
+        .route("/assets/editor.js", asset("text/javascript", include_str!("assets/editor.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
-        .layer(map_response(finish))
+        .route_layer(map_response_with_state(state.clone(), finish))
 }
 
-async fn finish(response: Response) -> impl IntoResponse {
-    let headers = [
+/// The page for an address that has none.
+pub(super) async fn no_such_page(state: AdminState, headers: HeaderMap, status: StatusCode) -> Response {
+    let error = ApiError::new(status, "not_found", "there is no page at this address; check it for a typing mistake");
+    finish(State(state), headers, error.into_response()).await.into_response()
+}
+
+async fn finish(State(state): State<AdminState>, headers: HeaderMap, response: Response) -> impl IntoResponse {
+    let guards = [
         (CONTENT_SECURITY_POLICY, ALLOWED_CONTENT),
         (REFERRER_POLICY, "same-origin"),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    (headers, render::show_errors(response))
+    (guards, render::show_errors(&state.settings.current().config, &headers, response))
 }

@@ -1,50 +1,110 @@
 //! Who is looking at the dashboard, and the proof that a form came from one of its own pages.
 
 use std::collections::BTreeSet;
-use std::ops::Deref;
 
-use askama::Template;
-use axum::extract::{Form, FromRequest, FromRequestParts, Request, State};
+use axum::body::to_bytes;
+use axum::extract::{FromRequest, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::http::{HeaderMap, header};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use url::Url;
+use secrecy::{ExposeSecret, SecretString};
+use url::form_urlencoded;
 
-use super::cookies::{self, SESSION_COOKIE};
-use super::render::{PageResult, render};
+use super::cookies;
+use super::link::Link;
 use crate::accounts;
-use crate::admin::auth::{Operator, bearer_secret, forbidden};
+use crate::admin::auth::{Operator, bearer_secret, forbidden, require};
 use crate::admin::extract::MAX_WAIT_FOR_BODY;
 use crate::admin::{AdminState, ApiError};
-use crate::config::{AdminToken, Config, Person, Role, SecretHash};
+use crate::config::{AdminToken, Person, Role, SecretHash};
+use crate::policy::MAX_YAML_BYTES;
+use crate::types::Name;
 
 /// The one page that a person with no role may see.
 pub(super) const OWN_PAGE: &str = "/me";
 pub(super) const SSO_START: &str = "/sso/start";
+/// Browsers send a host's cookies to all of its ports, so each dashboard adds a mark of its own to this name.
+const COOKIE_PREFIX: &str = "spendgate_session_";
+const MAX_COOKIES_TRIED: usize = 16;
 /// The page to go on to must fit in a cookie.
 const MAX_NEXT_BYTES: usize = 2000;
+/// The largest policy, with each byte escaped.
+const MAX_FORM_BYTES: usize = 4 * MAX_YAML_BYTES;
 
 /// Someone who has signed in, or who sends an admin token as a bearer.
+#[derive(Clone)]
 pub(super) struct Session {
     holder: Holder,
     secret: String,
 }
 
+#[derive(Clone)]
 enum Holder {
     Token(AdminToken),
     Person(Person, BTreeSet<Role>),
 }
 
 impl Session {
+    pub async fn find(parts: &Parts, state: &AdminState) -> Result<Option<Self>, ApiError> {
+        if let Some(secret) = bearer_secret(parts)
+            && let Some(token) =
+                accounts::find_admin_token(&state.accounts, secret, &state.settings.current().config).await?
+        {
+            let secret = String::from_utf8_lossy(secret).into_owned();
+            return Ok(Some(Self { holder: Holder::Token(token), secret }));
+        }
+        Ok(Self::in_cookies(&parts.headers, state).await?.pop().map(|(_, session)| session))
+    }
+
+    /// The sessions that work here, oldest first, each with its cookie's name. Any replica may have begun one.
+    pub async fn in_cookies(headers: &HeaderMap, state: &AdminState) -> Result<Vec<(String, Self)>, ApiError> {
+        let (config, mut found) = (&state.settings.current().config, Vec::new());
+        let mut cookies = cookies::all(headers);
+        cookies.retain(|(name, _)| name.starts_with(COOKIE_PREFIX));
+        for (name, secret) in cookies.split_off(cookies.len().saturating_sub(MAX_COOKIES_TRIED)) {
+            if let Some(sso) = &config.sso
+                && let Some((person, roles)) = accounts::find_sso_session(&state.accounts, sso, &secret).await?
+            {
+                found.push((name, Self { holder: Holder::Person(person, roles), secret }));
+            } else if let Some(token) = accounts::find_session(&state.accounts, &secret, config).await? {
+                found.push((name, Self { holder: Holder::Token(token), secret }));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The `Set-Cookie` of a new session. Its name is that of this installation at this address.
+    pub async fn cookie(
+        state: &AdminState,
+        headers: &HeaderMap,
+        secret: &SecretString,
+        is_https: bool,
+    ) -> Result<String, ApiError> {
+        let host = headers.get(header::HOST).map_or(&[][..], |host| host.as_bytes());
+        let mark = SecretHash::of(&[&state.accounts.sealer().await?.installation.0, host].concat());
+        let name = format!("{COOKIE_PREFIX}{}", URL_SAFE_NO_PAD.encode(&mark.0[..6]));
+        Ok(cookies::set(&name, secret.expose_secret(), "/", is_https, None))
+    }
+
+    pub async fn end(&self, state: &AdminState) -> Result<(), ApiError> {
+        if let Holder::Token(token) = &self.holder {
+            accounts::end_session(&state.accounts, &self.secret, token).await?;
+        } else if let Some(sso) = &state.settings.current().config.sso {
+            accounts::end_sso_session(&state.accounts, sso, &self.secret).await?;
+        }
+        Ok(())
+    }
+
+    /// A hash of the text that only this session can make.
+    pub fn sign(&self, text: &str) -> String {
+        URL_SAFE_NO_PAD.encode(SecretHash::of(format!("{text} {}", self.secret).as_bytes()).0)
+    }
+
     /// The token against cross-site request forgery that every form carries. Another site can make a browser post, but
     /// can't read a page to learn it.
     pub fn form_token(&self) -> String {
-        URL_SAFE_NO_PAD.encode(SecretHash::of(format!("form {}", self.secret).as_bytes()).0)
+        self.sign("form")
     }
 
     pub fn check_form(&self, form_token: &str) -> Result<(), ApiError> {
@@ -59,91 +119,43 @@ impl Session {
         }
     }
 
-    pub fn has_role(&self) -> bool {
-        self.operator().is_some()
-    }
-
-    fn operator(&self) -> Option<Operator> {
+    /// As it appears in the audit log.
+    pub fn name(&self) -> Name {
         match &self.holder {
+            Holder::Token(token) => token.name.clone(),
+            Holder::Person(person, _) => accounts::actor_name(&person.user),
+        }
+    }
+
+    pub fn require(&self, role: Role) -> Result<(), ApiError> {
+        let operator = match &self.holder {
             Holder::Token(token) => Some(token.clone().into()),
-            Holder::Person(person, roles) => Operator::new(accounts::actor_name(&person.user), roles.clone()),
-        }
-    }
-
-    async fn find(parts: &Parts, state: &AdminState) -> Result<Option<Self>, ApiError> {
-        let config = &state.settings.current().config;
-        if let Some(secret) = bearer_secret(parts)
-            && let Some(token) = accounts::find_admin_token(&state.accounts, secret, config).await?
-        {
-            return Ok(Some(Self {
-                holder: Holder::Token(token),
-                secret: String::from_utf8_lossy(secret).into_owned(),
-            }));
-        }
-        let Some(secret) = cookies::get(&parts.headers, SESSION_COOKIE) else { return Ok(None) };
-        if let Some(sso) = &config.sso
-            && let Some((person, roles)) = accounts::find_sso_session(&state.accounts, sso, &secret).await?
-        {
-            return Ok(Some(Self { holder: Holder::Person(person, roles), secret }));
-        }
-        let token = accounts::find_session(&state.accounts, &secret, config).await?;
-        Ok(token.map(|token| Self { holder: Holder::Token(token), secret }))
+            Holder::Person(_, roles) => Operator::new(self.name(), roles.clone()),
+        };
+        let no_role = || forbidden("you have no role here, so you may see only your own spend and keys");
+        require(&operator.ok_or_else(no_role)?, role)
     }
 }
 
-impl FromRequestParts<AdminState> for Session {
-    type Rejection = Response;
+/// The fields of a posted form. It is refused if the browser says that it came from another site.
+pub(super) struct Posted(pub Link);
 
-    async fn from_request_parts(parts: &mut Parts, state: &AdminState) -> Result<Self, Response> {
-        let found = Self::find(parts, state).await.map_err(IntoResponse::into_response)?;
-        let wanted = parts.uri.path_and_query().filter(|_| parts.method == Method::GET);
-        let next = wanted.map_or("/", |wanted| wanted.as_str());
-        found.ok_or_else(|| ask_to_sign_in(&state.settings.current().config, next, false))
-    }
-}
-
-/// A session with a role, which may look at everyone's spend.
-pub(super) struct Viewer {
-    pub token: Operator,
-    session: Session,
-}
-
-impl Deref for Viewer {
-    type Target = Session;
-
-    fn deref(&self) -> &Session {
-        &self.session
-    }
-}
-
-impl FromRequestParts<AdminState> for Viewer {
-    type Rejection = Response;
-
-    async fn from_request_parts(parts: &mut Parts, state: &AdminState) -> Result<Self, Response> {
-        let session = Session::from_request_parts(parts, state).await?;
-        match session.operator() {
-            Some(token) => Ok(Self { token, session }),
-            None if parts.uri.path() == "/" => Err(Redirect::to(OWN_PAGE).into_response()),
-            None => {
-                Err(forbidden("you have no role here, so you may see only your own spend and keys").into_response())
-            }
-        }
-    }
-}
-
-/// A posted form. It is refused if the browser says that it came from another site.
-pub(super) struct Posted<T>(pub T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Posted<T> {
+impl<S: Send + Sync> FromRequest<S> for Posted {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         if is_cross_site(request.headers()) {
             return Err(foreign_form());
         }
-        let read = tokio::time::timeout(MAX_WAIT_FOR_BODY, Form::from_request(request, state)).await;
+        let read = tokio::time::timeout(MAX_WAIT_FOR_BODY, to_bytes(request.into_body(), MAX_FORM_BYTES)).await;
         let read = read.map_err(|_| ApiError::invalid("the form did not arrive in time"))?;
-        read.map(|Form(form)| Self(form)).map_err(|rejection| ApiError::invalid(rejection.body_text()))
+        let body =
+            read.map_err(|_| ApiError::invalid(format!("the form broke off, or is over {MAX_FORM_BYTES} bytes")))?;
+        let pairs: Vec<_> = form_urlencoded::parse(&body).into_owned().collect();
+        if pairs.iter().any(|(_, value)| value.contains('\0')) {
+            return Err(ApiError::invalid("the form has a NUL character"));
+        }
+        Ok(Self(Link { pairs, ..Link::default() }))
     }
 }
 
@@ -159,28 +171,7 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
 }
 
 fn foreign_form() -> ApiError {
-    forbidden("this form came from another site or an earlier sign-in; reload its page and try again")
-}
-
-#[derive(Template)]
-#[template(path = "sign_in.html")]
-struct SignInPage<'a> {
-    next: &'a str,
-    was_wrong: bool,
-    /// Where single sign-on starts. It is a link, since the content policy lets no form lead to another site, and it
-    /// names the host, since the provider sends the browser back to that one.
-    sso_link: Option<Url>,
-}
-
-fn ask_to_sign_in(config: &Config, next: &str, was_wrong: bool) -> Response {
-    let sso_link = config.sso.as_ref().map(|sso| {
-        let mut link = sso.dashboard_url.clone();
-        link.set_path(SSO_START);
-        link.query_pairs_mut().append_pair("next", next);
-        link
-    });
-    let page = render(&SignInPage { next, was_wrong, sso_link });
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
+    forbidden("nothing was changed, since this form came from another site or an earlier sign-in")
 }
 
 /// `next` if it is a path on this site, and otherwise the first page.
@@ -189,51 +180,4 @@ pub(super) fn local_path(next: &str) -> &str {
         && next.len() <= MAX_NEXT_BYTES
         && next.bytes().all(|byte| byte.is_ascii_graphic());
     if is_here { next } else { "/" }
-}
-
-#[derive(Deserialize)]
-pub(super) struct SignIn {
-    token: String,
-    #[serde(default)]
-    next: String,
-}
-
-pub(super) async fn sign_in(
-    State(state): State<AdminState>,
-    headers: HeaderMap,
-    Posted(form): Posted<SignIn>,
-) -> PageResult {
-    let (next, settings) = (local_path(&form.next), state.settings.current());
-    let Some(token) =
-        accounts::find_admin_token(&state.accounts, form.token.trim().as_bytes(), &settings.config).await?
-    else {
-        return Ok(ask_to_sign_in(&settings.config, next, true));
-    };
-    let secret = accounts::begin_session(&state.accounts, &token).await?;
-    let is_https = headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    Ok(with_cookie(cookies::set(SESSION_COOKIE, secret.expose_secret(), "/", is_https, None), next))
-}
-
-#[derive(Deserialize)]
-pub(super) struct SignOut {
-    #[serde(default)]
-    form_token: String,
-}
-
-pub(super) async fn sign_out(
-    session: Session,
-    State(state): State<AdminState>,
-    Posted(form): Posted<SignOut>,
-) -> PageResult {
-    session.check_form(&form.form_token)?;
-    if let Holder::Token(token) = &session.holder {
-        accounts::end_session(&state.accounts, &session.secret, token).await?;
-    } else if let Some(sso) = &state.settings.current().config.sso {
-        accounts::end_sso_session(&state.accounts, sso, &session.secret).await?;
-    }
-    Ok(with_cookie(cookies::clear(SESSION_COOKIE, "/"), "/"))
-}
-
-fn with_cookie(cookie: String, next: &str) -> Response {
-    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
 }

@@ -7,12 +7,11 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect};
-use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use super::cookies::{self, SESSION_COOKIE};
+use super::cookies;
 use super::render::PageResult;
-use super::session::{OWN_PAGE, local_path};
+use super::session::{OWN_PAGE, Session, local_path};
 use crate::accounts;
 use crate::admin::auth::forbidden;
 use crate::admin::extract::QueryString;
@@ -78,16 +77,16 @@ pub(super) async fn finish(
         .ok_or_else(|| ApiError::invalid("this sign-in took too long, or began in another browser; start again"))?;
     let Some(code) = callback.code else {
         let error = String::from_iter(callback.error.chars().take(MAX_ERROR_CHARS));
-        return Err(forbidden(format!("the identity provider didn't sign you in: `{error}`")));
+        return Err(forbidden(format!("the identity provider didn't sign you in: `{error}`")).into());
     };
     let (person, groups) = client.finish(&sso, pending, code, &state.clock).await?;
     let roles = sso.roles_of(&groups).ok_or_else(|| forbidden("none of your groups may use this dashboard"))?;
     if accounts::is_blocked(&state.accounts, &person).await? {
-        return Err(forbidden("your account is blocked"));
+        return Err(forbidden("your account is blocked").into());
     }
     let secret = accounts::begin_sso_session(&state.accounts, &sso, &person, &groups).await?;
     let cookies = [
-        cookies::set(SESSION_COOKIE, secret.expose_secret(), "/", is_https(&sso), None),
+        Session::cookie(&state, &headers, &secret, is_https(&sso)).await?,
         cookies::clear(&name, OidcClient::CALLBACK_PATH),
     ];
     let next = Redirect::to(if roles.is_empty() { OWN_PAGE } else { &next });

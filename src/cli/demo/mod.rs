@@ -1,18 +1,19 @@
 //! `spendgate demo`: the real gateway in front of the simulated provider, one user who runs out of money, and
 //! sample history for the dashboard.
 
+mod everyday;
 mod sample;
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use http::StatusCode;
 use jiff::tz::TimeZone;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Context;
@@ -27,6 +28,9 @@ use sample::KEY;
 
 const USUAL_PORT: u16 = 8080;
 const ADMIN_TOKEN: &str = "sg-demo-admin-token";
+/// Two more tokens, to see the dashboard as other roles do.
+const OTHER_TOKENS: [(&str, &str, &str); 2] =
+    [("support", "billing", "sg-demo-billing-token"), ("product", "policy", "sg-demo-policy-token")];
 const BANNER: &str = "This is a demo: the sample users and orgs are made up, and no money was spent.";
 const QUESTION: &str = r#"{"model":"gpt-6.2-sol","max_completion_tokens":1000,"messages":[{"role":"user","content":"What is a budget?"}]}"#;
 const MAX_CALLS: u32 = 100;
@@ -73,8 +77,10 @@ pub async fn run(args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
 
     let folder = tempfile::tempdir().context("can't make a temporary folder for the demo's ledger")?;
     let tariffs = TARIFFS.map(|(name, rates)| (name, Tariff { reasons: true, max_output_tokens: 128_000, ..rates }));
-    let provider = Simulator::start(Setup { manner: Manner::Natural, ..Setup::selling(tariffs) }).await?;
-    let settings = settings(args.port.unwrap_or_else(usual_or_any_port), &provider, folder.path())?;
+    let start_provider = || Simulator::start(Setup { manner: Manner::Natural, ..Setup::selling(tariffs) });
+    let (provider, standby) = (start_provider().await?, start_provider().await?);
+    let config = write_files(args.port.unwrap_or_else(usual_or_any_port), [&provider, &standby], folder.path())?;
+    let settings = Settings::load(Some(&config))?;
     let mut stage = None;
 
     let show = async {
@@ -82,8 +88,11 @@ pub async fn run(args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
         tell_story(restart(&mut stage, &settings, Clock::system()).await?.address, &provider).await?;
         print_text("Making sample history for the dashboard.\n\n")?;
         let past = Clock::manual(history.start);
-        sample::make(restart(&mut stage, &settings, past.clone()).await?, &past, &provider, history).await?;
-        invite(restart(&mut stage, &settings, Clock::system()).await?)?;
+        sample::make(restart(&mut stage, &settings, past.clone()).await?, &past, [&provider, &standby], history)
+            .await?;
+        let gateway = restart(&mut stage, &settings, Clock::system()).await?;
+        everyday::make(gateway, &provider).await?;
+        invite(gateway, &config)?;
         std::future::pending().await
     };
     let shown: anyhow::Result<()> = tokio::select! {
@@ -119,16 +128,27 @@ fn usual_or_any_port() -> u16 {
     }
 }
 
-fn settings(port: u16, provider: &Simulator, folder: &Path) -> anyhow::Result<Settings> {
-    let config = serde_json::json!({
+/// Writes the config and the policy, so that commands can be run on the demo's data. Returns the config's path.
+fn write_files(port: u16, providers: [&Simulator; 2], folder: &Path) -> anyhow::Result<PathBuf> {
+    let [openai, standby] = providers.map(|provider| {
+        let retry = json!({ "attempts": 2, "deadline": "1s" });
+        json!({ "kind": "openai", "base_url": provider.base_url(), "api_key": "simulated", "retry": retry, "batches": false })
+    });
+    let tokens = OTHER_TOKENS.map(|(name, role, secret)| json!({ "name": name, "role": role, "secret": secret }));
+    let config = json!({
         "listen": format!("127.0.0.1:{port}"),
-        "admin": { "listen": "127.0.0.1:0", "token": ADMIN_TOKEN, "banner": BANNER },
+        "admin": { "listen": "127.0.0.1:0", "token": ADMIN_TOKEN, "tokens": tokens, "banner": BANNER },
         "data_dir": "data",
         "cost_log": "off",
         "keys": [{ "name": "demo", "secret": KEY }],
-        "providers": { "openai": { "kind": "openai", "base_url": provider.base_url(), "api_key": "simulated" } },
+        "policy": "policy.yaml",
+        "providers": { "openai": openai, "standby": standby },
+        "models": { "gpt-6.2-sol": { "deployments": [{ "provider": "openai" }, { "provider": "standby", "priority": 2 }] } },
     });
-    Ok(Settings::from_text(&config.to_string(), &[POLICY, sample::MORE_POLICY].concat(), folder)?)
+    let file = folder.join("spendgate.yaml");
+    std::fs::write(&file, serde_saphyr::to_string(&config)?)?;
+    std::fs::write(folder.join("policy.yaml"), [POLICY, sample::MORE_POLICY].concat())?;
+    Ok(file)
 }
 
 /// Sends the same call as the user Ada until she is refused, and prints each result.
@@ -179,7 +199,11 @@ fn print_line([call, result, model, cost, spent]: [&str; 5]) -> anyhow::Result<(
     print_text(&format!("{call:>6}  {result:<10}{model:<15}{cost:<12}{spent}\n"))
 }
 
-fn invite(Running { address: gateway, admin_address, .. }: &Running) -> anyhow::Result<()> {
+fn invite(Running { address: gateway, admin_address, .. }: &Running, config: &Path) -> anyhow::Result<()> {
+    let others = OTHER_TOKENS.map(|(_, role, secret)| format!("{secret} for the {role} role")).join(", and ");
+    let program = std::env::current_exe()?;
+    let [config, program] = [config, &program].map(|path| shlex::try_quote(&path.to_string_lossy()).map(String::from));
+    let (config, program) = (config?, program?);
     print_text(&format!(
         "Bob still has his whole budget. Try it in another terminal:
 
@@ -187,10 +211,17 @@ fn invite(Running { address: gateway, admin_address, .. }: &Running) -> anyhow::
       -H 'Authorization: Bearer {KEY}' -H 'x-spendgate-user: bob' \\
       -d '{QUESTION}'
 
-See Ada beside the sample customers, top her up, or replay another policy:
+See Ada beside the sample customers, top her up, or try another policy and publish it:
 
     Dashboard:  http://{admin_address}
     Token:      {ADMIN_TOKEN}
+    Or:         {others}
+
+Run commands on the same data, such as those under the dashboard's tables:
+
+    export SPENDGATE_CONFIG={config}
+    alias spendgate={program}
+    spendgate report --by plan
 
 For a real provider, run `spendgate init`. Ctrl-C stops the demo and removes its ledger.
 "

@@ -78,7 +78,10 @@ const MODELS: [&str; 8] = [
 /// The days between two mishaps, in which somebody's script gets stuck and repeats one call.
 const DAYS_PER_MISHAP: i64 = 6;
 const CALLS_PER_MISHAP: u64 = 70;
-const CALLS_PER_RATE_LIMIT: usize = 5000;
+/// One call in this many meets a fault at the provider, and the faults take turns.
+const CALLS_PER_FAULT: usize = 150;
+/// The org above the first two.
+const COMPANY: &str = "sample-company";
 
 struct User {
     id: String,
@@ -93,30 +96,43 @@ struct SampleCall<'a> {
 }
 
 /// Makes the sample history. `gateway` must run on `clock`, which is left at the time of the last call.
-pub(super) async fn make(gateway: &Running, clock: &Clock, provider: &Simulator, span: Window) -> anyhow::Result<()> {
+pub(super) async fn make(
+    gateway: &Running,
+    clock: &Clock,
+    providers: [&Simulator; 2],
+    span: Window,
+) -> anyhow::Result<()> {
     let mut random = Rng::with_seed(7);
     let users = sign_up(gateway, &mut random).await?;
     let (calls, client, progress) = (schedule(&users, span, &mut random), loopback_client()?, progress_bar()?);
     for (number, SampleCall { time, user, seed }) in (1..).zip(&calls) {
         let mut random = Rng::with_seed(*seed);
         let (task, words) = if random.u8(..4) == 0 { ("summary", 800..2400) } else { ("chat", 20..400) };
-        let prompt = format!("{seed} {}", "sample ".repeat(random.usize(words)));
+        let input_tokens = random.u64(words);
+        let prompt = format!("{seed} {}", "sample ".repeat(input_tokens as usize));
         let body = json!({
             "model": random.choice(MODELS),
             "max_completion_tokens": 6000,
             "messages": [{ "role": "user", "content": prompt }],
         });
-        if number % CALLS_PER_RATE_LIMIT == 0 {
-            provider.script([Reply::error(429, "rate_limit_exceeded")]);
+        if number % CALLS_PER_FAULT == 0 {
+            providers[0].script([match number / CALLS_PER_FAULT % 3 {
+                0 => Reply::error(429, "rate_limit_exceeded").header("retry-after-ms", 1),
+                1 => Reply::garbage(),
+                _ => Reply::error(503, "overloaded"),
+            }]);
         }
-        provider.always(Reply::tokens(1).reasoning(random.u64(800..5000)));
+        // A summary resends its documents, so most of its input is in the provider's cache.
+        let cached = if task == "summary" { input_tokens * 3 / 4 } else { 0 };
+        let reply = Reply::tokens(1).reasoning(random.u64(800..5000)).input(input_tokens, cached);
+        providers.iter().for_each(|provider| provider.always(reply.clone()));
         clock.set(*time);
         let request = client.post(format!("http://{}/v1/chat/completions", gateway.address)).bearer_auth(KEY);
         let request = request.header("x-spendgate-user", &user.id).header("x-spendgate-task", task);
         request.header("x-spendgate-tags", "sample=true").body(body.to_string()).send().await?.bytes().await?;
         progress(number as u64, calls.len() as u64);
     }
-    provider.always(Reply::default());
+    providers.iter().for_each(|provider| provider.always(Reply::default()));
     Ok(())
 }
 
@@ -137,6 +153,10 @@ async fn sign_up(gateway: &Running, random: &mut Rng) -> anyhow::Result<Vec<User
             // Most use little, and a few use a lot.
             users.push(User { id, calls_per_day: usual_calls * (0.15 - (1.0 - random.f64()).ln()) });
         }
+    }
+    for department in ["sample-org-1", "sample-org-2"] {
+        store(CustomerKind::Org, department, CustomerPatch { parent: Some(Some(COMPANY.into())), ..<_>::default() })
+            .await?;
     }
     Ok(users)
 }

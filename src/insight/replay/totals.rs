@@ -1,12 +1,12 @@
 //! What some calls came to.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::events::{Outcome, Row};
 use crate::types::Money;
 
-/// A call that failed at the provider, or whose caller left, adds only its cost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+/// A call that failed at the provider, or whose caller left, is neither served nor refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     pub cost_usd: Money,
     /// Degraded calls included.
@@ -21,7 +21,7 @@ impl Totals {
         Self {
             cost_usd: row.cost_usd,
             served: calls_if(row.outcome == Outcome::Served),
-            degraded: calls_if(row.outcome == Outcome::Served && !row.degraded.is_empty()),
+            degraded: calls_if(!row.degraded.is_empty()),
             refused: calls_if(row.outcome == Outcome::Refused),
         }
     }

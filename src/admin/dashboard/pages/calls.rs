@@ -1,0 +1,52 @@
+//! The list of calls, which every figure leads down to.
+
+use askama::Template;
+
+use super::call_table::{call_table, kind_asked};
+use super::sums::SHOWN;
+use crate::admin::dashboard::figures::{Figure, counted};
+use crate::admin::dashboard::frame::Frame;
+use crate::admin::dashboard::render::PageResult;
+use crate::admin::dashboard::table::Table;
+use crate::insight::{CallKind, Field, aside};
+use crate::rollups::{Figures, Label};
+
+const TABS: [(CallKind, &str); 8] = [
+    (CallKind::Degraded, "Degraded"),
+    (CallKind::Refused, "Refused"),
+    (CallKind::Throttled, "Throttled"),
+    (CallKind::Denied, "Refused, not throttled"),
+    (CallKind::Failed, "Failed"),
+    (CallKind::RateLimited, "Met a 429"),
+    (CallKind::PassedOver, "Moved on"),
+    (CallKind::AtRisk, "At risk"),
+];
+
+#[derive(Template)]
+#[template(path = "calls.html")]
+struct CallsPage<'a> {
+    frame: &'a Frame,
+    kind: Option<CallKind>,
+    /// How many there are in all, where the sums can tell.
+    summary: Option<String>,
+    table: Table,
+}
+
+pub(super) async fn show(frame: Frame) -> PageResult {
+    let (kind, history) = (kind_asked(&frame)?, frame.filtered());
+    let weights =
+        kind.map_or(Some(SHOWN), CallKind::weights).filter(|_| !history.filter.tests_field(&Field::Label(Label::Run)));
+    let sum = async move {
+        let Some(weights) = weights else { return Ok(None) };
+        // A weight of -1 picks its figure too.
+        history.summing(weights.weighted(&weights)).total().await.map(|sum| Some((sum, weights)))
+    };
+    let (sum, table) = tokio::join!(aside(sum), call_table(&frame, kind));
+    let summary = sum?.map(|(sum, weights): (Figures, Figures)| match kind {
+        None => format!("{}, for {}", counted(sum.calls, "call"), sum.cost().shown()),
+        Some(CallKind::RateLimited) => format!("{} answered with a 429", counted(sum.provider_rate_limits, "attempt")),
+        Some(CallKind::AtRisk) => format!("{} at risk", sum.at_risk().shown()),
+        Some(_) => counted(sum.count(&weights), "call"),
+    });
+    frame.show(&CallsPage { frame: &frame, kind, summary, table: table? })
+}
