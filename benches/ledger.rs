@@ -20,7 +20,7 @@ use spendgate::ledger::{Ledger, PeriodStarts};
 use spendgate::policy::time_zone;
 use spendgate::simulator::loopback_client;
 use spendgate::telemetry::Clock;
-use spendgate::types::{Money, RowId, Time};
+use spendgate::types::{Money, RowId, Subject, Time};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -47,6 +47,38 @@ const QUESTIONS: [(&str, &str, &str, &str, bool); 14] = [
     ("hour,user", "", "today", "UTC", false),
     ("hour,user", "org=org-0", "yesterday", "UTC", false),
     ("hour,model", "user=user-0", "7days", "UTC", false),
+];
+
+/// The dashboard's pages and drill-downs. Each is timed for each of `RANGES`.
+const PAGES: [&str; 18] = [
+    "/?",
+    "/spend?by=user",
+    "/spend?by=org",
+    "/spend?where=key=web",
+    "/spend?where=org=department-3",
+    "/limits?",
+    "/margins?",
+    "/providers?",
+    "/users?",
+    "/user?id=user-0",
+    "/user?id=user-9999",
+    "/org?id=department-3",
+    "/at-risk?",
+    "/calls?",
+    "/calls?only=refused&where=org=org-300",
+    "/calls?where=user=user-9999",
+    "/calls?where=tag:team=nobody",
+    "/calls?calls.sort=-cost_usd",
+];
+/// The month, a week, a day and an hour. Half a month is the slowest, as no month's sums help with it, and more so where
+/// its days aren't those of UTC.
+const RANGES: [&str; 6] = [
+    "month=2026-01",
+    "from=2026-01-25&to=2026-02-01",
+    "from=2026-01-15&to=2026-01-16",
+    "from=2026-01-15T10:00&to=2026-01-15T11:00",
+    "from=2026-01-09&to=2026-01-24",
+    "from=2026-01-09T05:00&to=2026-01-24T05:00",
 ];
 
 const CONFIG: &str = "
@@ -123,10 +155,22 @@ async fn serve(settings: Settings, now: Time) -> anyhow::Result<()> {
     let started = Instant::now();
     let gateway = Running::start(settings, Clock::manual(now)).await?;
     println!("{:8.3} s  start-up", started.elapsed().as_secs_f64());
-    for page in ["/", "/spend", "/limits", "/margins", "/user?id=user-0", "/user?id=user-9999", "/org?id=org-300"] {
-        let request = loopback_client()?.get(format!("http://{}{page}", gateway.admin_address));
-        let load = async { request.bearer_auth("sg-bench-admin-token").send().await?.error_for_status()?.text().await };
-        timed(&format!("the dashboard's {page}"), load).await?;
+    // The list of users has those who have been seen.
+    for user in 0..USERS {
+        gateway.accounts.account(&Subject::User(format_compact!("user-{user}"))).await?;
+    }
+    gateway.accounts.refresh().await?;
+    println!("The dashboard, in ms for each of {RANGES:#?}, and its largest page:");
+    for page in PAGES {
+        let mut bytes = 0;
+        for range in RANGES {
+            let request = loopback_client()?.get(format!("http://{}{page}&{range}", gateway.admin_address));
+            let started = Instant::now();
+            let answer = request.bearer_auth("sg-bench-admin-token").send().await?.error_for_status()?;
+            bytes = answer.bytes().await?.len().max(bytes);
+            print!("{:6}", started.elapsed().as_millis());
+        }
+        println!("{:6} KB  {page}", bytes / 1000);
     }
     gateway.stop().await
 }

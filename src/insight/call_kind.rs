@@ -17,6 +17,8 @@ pub enum CallKind {
     Throttled,
     /// Refused for any other cause
     Denied,
+    /// Refused for want of room in a budget of the caller's own plan
+    AtCeiling,
     /// Ended by a provider's error, or by the gateway's death
     Failed,
     /// Met a provider's 429, however it ended
@@ -50,6 +52,7 @@ impl CallKind {
             Self::Refused => Figures { refused: 1, ..none },
             Self::Throttled => Figures { throttled: 1, ..none },
             Self::Denied => Figures { refused: 1, throttled: -1, ..none },
+            Self::AtCeiling => Figures { ceiling_hits: 1, ..none },
             Self::Failed => Figures { failed: 1, ..none },
             Self::RateLimited => Figures { provider_rate_limits: 1, ..none },
             Self::AtRisk => Figures { at_risk_nanodollars: 1, at_risk_tokens: 1, ..none },
@@ -72,7 +75,7 @@ impl CallKind {
             Self::RateLimited => mention(r#"rate_limits":"#),
             Self::PassedOver => mention(r#""passed_over":["#),
             Self::AtRisk => query.has_risk = true,
-            Self::Refused | Self::Throttled | Self::Denied => {
+            Self::Refused | Self::Throttled | Self::Denied | Self::AtCeiling => {
                 query.conditions.push(Condition::OneOf(Label::Outcome, vec![Outcome::Refused.as_str().into()]));
             }
             Self::Failed => {

@@ -9,7 +9,7 @@ use super::history::History;
 use super::report::SPANS_PER_STATEMENT;
 use crate::db::{Connection, DbError};
 use crate::events::Row;
-use crate::ledger::{Order, Query, as_written, rows_at_risk};
+use crate::ledger::{Order, Query, as_written, still_at_risk};
 use crate::rollups::{Condition, Figures, Label, Rollups, Span, Upgrade, is_of_users};
 use crate::types::{RowId, Time, Window};
 
@@ -41,19 +41,6 @@ pub struct FoundCalls {
 
 impl History {
     pub async fn find_calls(&self, search: CallSearch) -> Result<FoundCalls, DbError> {
-        let mut found = self.search(search).await?;
-        if search.kind == Some(CallKind::AtRisk) {
-            let mut unreleased = Vec::new();
-            for row in found.rows {
-                let call = rows_at_risk(&self.db, row.id).await?;
-                unreleased.extend(call.filter(|call| !call.still_at_risk().is_none()).map(|_| row));
-            }
-            found.rows = unreleased;
-        }
-        Ok(found)
-    }
-
-    async fn search(&self, search: CallSearch) -> Result<FoundCalls, DbError> {
         let sql = &mut self.db.pool().acquire().await?;
         let rest = match (search.order, search.after.map(|id| id.time().min(Time::FAR_FUTURE))) {
             (_, None) => Window::ALL_TIME,
@@ -85,7 +72,7 @@ impl History {
         Ok(FoundCalls { rows: finder.rows, next: None })
     }
 
-    /// Whether a row is one that `search` would find.
+    /// Whether a row is one of those asked for.
     fn keeps(&self, row: &Row, conditions: &[Condition], kind: Option<CallKind>) -> bool {
         let test = |row: &Row| conditions.iter().all(|it| it.holds_for(row)) && self.filter.has_tags_of(row);
         kind.map_or_else(|| Figures::of(row).is_some() && test(row), |kind| kind.keeps(row, test))
@@ -168,10 +155,11 @@ impl Finder<'_> {
         kind.inspect(|kind| kind.narrow(&mut query));
         let mut wanted = most + 1 - self.rows.len();
         loop {
-            let page = query.take(after, order, wanted, self.sql).await?;
+            let mut page = query.take(after, order, wanted, self.sql).await?;
             let is_last = page.len() < wanted;
             after = page.last().map(|row| row.id);
-            self.rows.extend(page.into_iter().filter(|row| self.history.keeps(row, &conditions, kind)));
+            page.retain(|row| self.history.keeps(row, &conditions, kind));
+            self.rows.extend(if kind == Some(CallKind::AtRisk) { still_at_risk(self.sql, page).await? } else { page });
             if is_last || self.rows.len() > most {
                 return Ok(());
             }

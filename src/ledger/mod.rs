@@ -41,7 +41,7 @@ pub use self::packed::PackedRows;
 pub use self::policies::{last_policy, restarts, store_policy, store_restart, stored_policy};
 pub use self::recorder::{Ledger, Staged};
 pub use self::retention::{drop_rows, rows_to_drop};
-pub use self::risks::{RiskQuery, RiskReader, rows_at_risk};
+pub use self::risks::{RiskQuery, RiskReader, rows_at_risk, still_at_risk};
 pub use self::rows::{CallRows, Order, Query, Reader, as_written, call_of, find_events};
 pub use self::sums::{covered_by_totals, plan_history, stored_balances, stored_usage};
 pub use self::totals::{PeriodStarts, draws_before, last_calls, runs_before};

@@ -1,9 +1,14 @@
 //! Finding the calls that have something at risk. The hour rollups say where to look, so the rows need no index.
 
-use super::rows::{CallRows, Query, Reader};
-use crate::db::{self, Db, DbError};
+use foldhash::HashSet;
+
+use super::rows::{CallRows, Query, Reader, call_of, find_rows};
+use crate::db::{self, Connection, Db, DbError};
+use crate::events::Row;
 use crate::rollups::Span;
 use crate::types::{Name, RowId, Time, Window};
+
+const IDS_PER_STATEMENT: usize = 1000;
 
 /// Which calls to list or release.
 #[derive(Clone, Debug)]
@@ -71,4 +76,18 @@ pub async fn rows_at_risk(db: &Db, id: RowId) -> Result<Option<CallRows>, DbErro
     let query = Query { from: Some(id.time()), has_risk: true, ..Query::default() };
     let calls = Reader::new(db.clone(), query.up_to_and_at(id.time())).next_calls().await?;
     Ok(calls.into_iter().find(|call| call.id == id))
+}
+
+/// Keeps the calls whose amounts at risk have been neither released nor corrected away.
+pub async fn still_at_risk(sql: &mut Connection, mut calls: Vec<Row>) -> Result<Vec<Row>, DbError> {
+    calls.retain(|row| call_of(row) == row.id);
+    let (mut rows, related) =
+        (calls.clone(), calls.iter().flat_map(|row| [row.id.of_release(), row.id.of_correction()]));
+    for ids in Vec::from_iter(related).chunks(IDS_PER_STATEMENT) {
+        rows.extend(find_rows(sql, ids).await?);
+    }
+    let open = CallRows::group(rows).into_iter().filter(|call| !call.still_at_risk().is_none());
+    let open: HashSet<RowId> = open.map(|call| call.id).collect();
+    calls.retain(|row| open.contains(&row.id));
+    Ok(calls)
 }

@@ -15,13 +15,17 @@ pub(super) async fn find(db: &Db, id: RowId) -> Result<Option<Row>, DbError> {
     Ok(Reader::new(db.clone(), Query { id: Some(id), ..Query::default() }).next_page().await?.pop())
 }
 
-/// The rows that have any of these ids. For Postgres only.
+/// The rows that have any of these ids.
 pub(super) async fn find_rows(sql: &mut Connection, ids: &[RowId]) -> Result<Vec<Row>, DbError> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let query = sqlx::query_as(PackedRows::select("ledger WHERE id = ANY($1)", true)).bind(db::texts(ids));
-    PackedRows::new(query.fetch_one(sql.postgres()?).await?)?.map_or(Ok(Vec::new()), |found| found.unpack())
+    let source = match sql.is_postgres() {
+        true => "ledger WHERE id = ANY(ARRAY(SELECT json_array_elements_text($1::json)))",
+        false => "ledger WHERE id IN (SELECT value FROM json_each($1))",
+    };
+    let query = db::query_as(PackedRows::select(source, sql.is_postgres())).bind(to_json(&ids)?);
+    PackedRows::new(query.fetch_one(sql).await?)?.map_or(Ok(Vec::new()), |found| found.unpack())
 }
 
 /// The same, as events.

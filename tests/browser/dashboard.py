@@ -15,7 +15,7 @@ from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 URL, GATEWAY, OTHER, POLICY_FILE = sys.argv[1:]
 TOKEN, KEY = "sg-demo-admin-token", "sg-demo-key-0123456789"
 LONG_NAMES = [f"{'department-of-very-long-names-' * 3}{end}@example.com" for end in ("one", "two")]
-MARKUP = "=1+1\"><img src=x onerror=alert(1)>"
+MARKUP = '=1+1"><img src=x onerror=alert(1)>'
 expect.set_options(timeout=20_000)
 
 
@@ -137,7 +137,7 @@ def drilling_down(page: Page) -> None:
     follow(table.locator("thead"), "User")
     with page.expect_download() as download:
         table.get_by_role("link", name="Download CSV").click()
-    users = [line["user"] for line in csv.DictReader(Path(download.value.path()).open())]
+    users = [line["user"] for line in csv.DictReader(Path(download.value.path()).read_text().splitlines())]
     assert len(users) > 50 and users == sorted(users), users
     expect(table.locator("tbody th")).to_have_text(users[:50])
 

@@ -4,10 +4,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::dashboard::PAGES;
 use crate::rig::*;
 
 const GRACE: &str = "grace@example.com";
-const OPERATORS_PAGES: [&str; 6] = ["/spend", "/limits", "/margins", "/policy", "/user?id=ada", "/org?id=acme"];
 /// Far off, so that it suits a gateway on the system's clock too.
 const EXPIRY: i64 = 4_000_000_000;
 
@@ -52,18 +52,15 @@ impl Provider {
 }
 
 async fn make_key(browser: &Browser<'_>, label: &str) -> Answer {
-    let fields =
-        [("form_token", &*browser.form_token("/me").await), ("label", label), ("plan", "pro"), ("name", "web")];
-    browser.post("/me", &fields).await
+    browser.send("/me/create", &[("back", "/me"), ("label", label), ("plan", "pro"), ("name", "web")]).await
 }
 
 fn secret_in(page: &Answer) -> &str {
     between(&page.text, "id=\"secret\">", "<")
 }
 
-async fn revoke(browser: &Browser<'_>, id: &Value) -> u16 {
-    let fields = [("form_token", &*browser.form_token("/me").await), ("id", id.as_str().unwrap())];
-    browser.post("/me/revoke", &fields).status().await
+async fn revoke(browser: &Browser<'_>, id: &Value) -> bool {
+    browser.send("/me/revoke", &[("back", "/me"), ("key", id.as_str().unwrap())]).await.outcome().is_ok()
 }
 
 async fn newest_key(rig: &Rig) -> Value {
@@ -71,9 +68,8 @@ async fn newest_key(rig: &Rig) -> Value {
 }
 
 async fn top_up(browser: &Browser<'_>) -> u16 {
-    let (form_token, once) = (browser.form_token("/me").await, fastrand::u64(..).to_string());
-    let fields = [("form_token", &*form_token), ("once", &once), ("budget", "monthly"), ("amount", "$5")];
-    browser.post("/user?id=ada", &fields).status().await
+    let fields = [("kind", "user"), ("id", "ada"), ("budget", "monthly"), ("amount", "$5"), ("accept", "on")];
+    browser.send("/top-up", &fields).await.status
 }
 
 #[tokio::test]
@@ -83,7 +79,7 @@ async fn groups_give_roles_and_changes_are_audited_under_the_person() {
     rig.chat().await;
     let page = Browser::new(&rig).get("/limits").await;
     assert!(page.text.contains("href=\"https://spendgate.example/sso/start?next=%2Flimits\""), "{page:?}");
-    for (groups, status) in [(json!(["product"]), 403), (json!(["finance", "product"]), 303), (json!("platform"), 303)]
+    for (groups, status) in [(json!(["product"]), 403), (json!(["finance", "product"]), 200), (json!("platform"), 200)]
     {
         let browser = provider.sign_in(&rig, json!({ "groups": groups })).await;
         assert_eq!([browser.get("/spend").status().await, top_up(&browser).await], [200, status], "{groups}");
@@ -92,7 +88,7 @@ async fn groups_give_roles_and_changes_are_audited_under_the_person() {
     assert_eq!(rig.administer("GET /admin/audit", Value::Null).await.json()[0]["actor"], format!("sso:{GRACE}"));
 
     provider.issuer.state().userinfo = json!({ "sub": "g-1", "email": GRACE, "groups": ["finance"] });
-    assert_eq!(top_up(&provider.sign_in(&rig, json!({ "email": null })).await).await, 303);
+    assert_eq!(top_up(&provider.sign_in(&rig, json!({ "email": null })).await).await, 200);
 }
 
 #[tokio::test]
@@ -191,7 +187,7 @@ async fn a_session_follows_the_config_and_ends() {
         reconfigure(json!({}));
     }
     let (one, other) = (sign_in().await, sign_in().await);
-    one.post("/sign-out", &[("form_token", &one.form_token("/").await)]).await;
+    one.post("/sign-out", &[("form_token", &one.form_token().await)]).await;
     assert_eq!([one.get("/").status().await, other.get("/").status().await], [401, 200]);
     rig.pass_seconds(12 * 3600);
     assert_eq!(other.get("/").status().await, 401);
@@ -213,11 +209,11 @@ async fn someone_with_no_role_sees_only_their_own_prices() {
     assert!(["0.13", "guard", "cheap", "backstop"].iter().all(|hidden| !page.contains(hidden)), "{page}");
 
     assert_eq!(browser.get("/").await.header("location"), Some("/me"));
-    for path in OPERATORS_PAGES {
+    for path in &PAGES[1..] {
         assert_eq!(browser.get(path).status().await, 403, "{path}");
     }
-    let form = [("form_token", &*browser.form_token("/me").await), ("text", "")];
-    assert_eq!([top_up(&browser).await, browser.post("/policy", &form).status().await], [403, 403]);
+    assert_eq!([top_up(&browser).await, browser.send("/policy/draft", &[("text", "")]).await.status], [403, 403]);
+    assert!(!browser.get("/me?csv=models").await.text.contains("0.13"));
     assert_eq!(Browser::signed_in(&rig, ADMIN_TOKEN).await.get("/me").status().await, 403);
 }
 
@@ -225,10 +221,10 @@ async fn check_own_keys(mut rig: Rig) {
     let provider = Provider::start();
     rig.reconfigure(provider.config(json!({})));
     let browser = provider.sign_in(&rig, json!({ "team": "search" })).await;
-    assert_eq!(browser.post("/me", &[("label", "forged")]).status().await, 403);
+    assert_eq!(browser.post("/me/create", &[("label", "forged")]).status().await, 403);
     let (first, second) = (make_key(&browser, "<laptop>").await, make_key(&browser, "desktop").await);
     assert!(!first.text.contains("<laptop>") && !browser.get("/me").await.text.contains(secret_in(&first)));
-    assert_eq!([make_key(&browser, "desktop").await.status, make_key(&browser, " ").await.status], [422, 422]);
+    assert!(make_key(&browser, "desktop").await.outcome().is_err() && make_key(&browser, " ").await.outcome().is_err());
     assert_eq!(rig.chat().key(secret_in(&first)).status().await, 200);
     assert_eq!(rig.chat().key(secret_in(&second)).status().await, 402);
     let row = rig.rows(2).await.remove(0);
@@ -237,15 +233,15 @@ async fn check_own_keys(mut rig: Rig) {
 
     let (bob, id) = (provider.sign_in(&rig, json!({ "email": "bob" })).await, newest_key(&rig).await["id"].take());
     assert!(!bob.get("/me").await.text.contains("desktop"));
-    assert_eq!([revoke(&bob, &id).await, revoke(&browser, &id).await], [404, 303]);
+    assert_eq!([revoke(&bob, &id).await, revoke(&browser, &id).await], [false, true]);
     assert_eq!(rig.chat().key(secret_in(&second)).status().await, 401);
 
     for count in 2..=11 {
-        assert_eq!(make_key(&browser, &count.to_string()).await.status, if count <= 10 { 200 } else { 422 });
+        assert_eq!(make_key(&browser, &count.to_string()).await.outcome().is_ok(), count <= 10);
     }
     for count in 12..=21 {
         revoke(&browser, &newest_key(&rig).await["id"]).await;
-        assert_eq!(make_key(&browser, "again").await.status, if count <= 20 { 200 } else { 422 });
+        assert_eq!(make_key(&browser, "again").await.outcome().is_ok(), count <= 20);
     }
 
     rig.running.meter.flush().await.unwrap();
@@ -277,7 +273,7 @@ async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
     let policy = budget("limit: $2").and_plan("intern", &monthly("limit: $1")).and_plan("pro", "");
     let rig = Rig::configured(policy, provider.config(json!({}))).await;
     let terms_of = async |user: &str| {
-        assert_eq!(make_key(&provider.sign_in(&rig, json!({ "email": user })).await, "laptop").await.status, 200);
+        assert_eq!(make_key(&provider.sign_in(&rig, json!({ "email": user })).await, "laptop").await.outcome(), Ok(()));
         let key = newest_key(&rig).await;
         json!(["org", "plan", "models", "expires_at"].map(|field| &key[field]))
     };
@@ -298,16 +294,16 @@ async fn an_own_key_keeps_what_binds_its_maker_elsewhere() {
     let given =
         json!({ "name": "k", "user": GRACE, "org": "lab", "plan": "intern", "models": ["cheap"], "expires_at": soon });
     let given = rig.administer("POST /admin/keys", given).await.json();
-    assert_eq!(revoke(&provider.sign_in(&rig, json!({})).await, &given["id"]).await, 404);
+    assert!(!revoke(&provider.sign_in(&rig, json!({})).await, &given["id"]).await);
     assert_eq!(terms_of(GRACE).await, json!(["lab", "intern", ["cheap"], soon]));
     rig.administer(&format!("DELETE /admin/keys/{}", given["id"].as_str().unwrap()), Value::Null).await;
-    assert_eq!(make_key(&provider.sign_in(&rig, json!({})).await, "second").await.status, 200);
+    assert_eq!(make_key(&provider.sign_in(&rig, json!({})).await, "second").await.outcome(), Ok(()));
     assert_eq!(newest_key(&rig).await["models"], json!(["cheap"]));
     rig.set_time(soon);
     assert!(make_key(&provider.sign_in(&rig, json!({})).await, "late").await.text.contains("has expired"));
 
     rig.administer("POST /admin/keys", json!({ "name": "user:bob" })).await;
-    assert_eq!(make_key(&provider.sign_in(&rig, json!({ "email": "bob" })).await, "laptop").await.status, 422);
+    assert!(make_key(&provider.sign_in(&rig, json!({ "email": "bob" })).await, "laptop").await.outcome().is_err());
 }
 
 #[tokio::test]

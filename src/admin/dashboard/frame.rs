@@ -216,6 +216,11 @@ impl Frame {
         typed.map_or_else(|| usual.to_string(), |(_, value)| value.clone())
     }
 
+    /// Whether a form's list starts on this choice.
+    pub fn is_chosen(&self, form: &str, field: &str, usual: &str, choice: &str) -> bool {
+        self.typed(form, field, usual) == choice
+    }
+
     pub fn time(&self, time: &Time) -> String {
         time.in_zone(&self.range.zone).strftime("%-d %b %Y, %H:%M %Z").to_string()
     }

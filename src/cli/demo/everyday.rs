@@ -8,6 +8,7 @@ use super::sample::KEY;
 use crate::accounts::policies::{self, NewVersion, Publisher};
 use crate::accounts::{self, Customer, CustomerKind, CustomerPatch, NewGrant, NewKey, NewOverride};
 use crate::cli::running::Running;
+use crate::provider::FAILURES_TO_OPEN;
 use crate::simulator::{Reply, Simulator, loopback_client};
 
 const ACTOR: &str = "demo";
@@ -23,11 +24,18 @@ pub(super) async fn make(gateway: &Running, provider: &Simulator) -> anyhow::Res
         |path: &str, user: &str| client.post(format!("{base}{path}")).bearer_auth(KEY).header("x-spendgate-user", user);
     let question = |model: &str, number: usize| json!({ "model": model, "max_completion_tokens": 1000, "messages": [{ "role": "user", "content": format!("Line {number}") }] });
 
-    // A reply that can't be read leaves an amount at risk, and a blocked user is refused.
-    provider.script([Reply::garbage()]);
+    // A reply that can't be read leaves an amount at risk, a retry hides a 429, and a blocked user is refused.
+    provider.script([Reply::garbage(), Reply::error(429, "rate_limit_exceeded")]);
     for user in ["sample-user-40", "sample-user-40", "sample-user-07"] {
         post("/chat/completions", user).body(question("gpt-6.1-terra", 0).to_string()).send().await?.bytes().await?;
     }
+
+    // An outage opens the main deployment's breaker, and the standby serves these. The next call finds it mended.
+    provider.script(vec![Reply::error(503, "overloaded"); FAILURES_TO_OPEN as usize]);
+    for user in (0..FAILURES_TO_OPEN).map(|number| format!("sample-user-{}", 41 + number)) {
+        post("/chat/completions", &user).body(question("gpt-6.2-sol", 0).to_string()).send().await?.bytes().await?;
+    }
+    provider.script_afresh([]);
 
     provider.always_for(IMPORTER, Reply::tokens(1).reasoning(900));
     let line = |number: usize| {

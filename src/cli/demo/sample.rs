@@ -78,7 +78,7 @@ const MODELS: [&str; 8] = [
 /// The days between two mishaps, in which somebody's script gets stuck and repeats one call.
 const DAYS_PER_MISHAP: i64 = 6;
 const CALLS_PER_MISHAP: u64 = 70;
-/// One call in this many meets a fault at the provider, and the faults take turns.
+/// One call in this many meets a fault at the provider.
 const CALLS_PER_FAULT: usize = 150;
 /// The org above the first two.
 const COMPANY: &str = "sample-company";
@@ -116,11 +116,8 @@ pub(super) async fn make(
             "messages": [{ "role": "user", "content": prompt }],
         });
         if number % CALLS_PER_FAULT == 0 {
-            providers[0].script([match number / CALLS_PER_FAULT % 3 {
-                0 => Reply::error(429, "rate_limit_exceeded").header("retry-after-ms", 1),
-                1 => Reply::garbage(),
-                _ => Reply::error(503, "overloaded"),
-            }]);
+            let is_lost = number % (3 * CALLS_PER_FAULT) == 0;
+            providers[0].script([if is_lost { Reply::garbage() } else { Reply::error(503, "overloaded") }]);
         }
         // A summary resends its documents, so most of its input is in the provider's cache.
         let cached = if task == "summary" { input_tokens * 3 / 4 } else { 0 };

@@ -11,9 +11,10 @@ use crate::admin::dashboard::table::Table;
 use crate::insight::{CallKind, Field, aside};
 use crate::rollups::{Figures, Label};
 
-const TABS: [(CallKind, &str); 8] = [
+const TABS: [(CallKind, &str); 9] = [
     (CallKind::Degraded, "Degraded"),
     (CallKind::Refused, "Refused"),
+    (CallKind::AtCeiling, "At a ceiling"),
     (CallKind::Throttled, "Throttled"),
     (CallKind::Denied, "Refused, not throttled"),
     (CallKind::Failed, "Failed"),

@@ -141,7 +141,9 @@ fn repeater_table(frame: &Frame, months: &Range, repeaters: Vec<RepeatHitter>) -
         .column("months_in_a_row", "In a row", |line| line.months_in_a_row)
         .column("last_month", "Latest", |line| line.last_month.clone())
         .column("refused", "Refused at a ceiling", |line| line.refused)
-        .opens(|line| months.put_in(&frame.drill("/calls")).matching(&Field::USER, &line.user).only(CallKind::Denied))
+        .opens(|line| {
+            months.put_in(&frame.drill("/calls")).matching(&Field::USER, &line.user).only(CallKind::AtCeiling)
+        })
         .empty("Nobody has hit a ceiling in two of those months.")
         .command(frame.command("report --view repeat-hitters", &months.put_in(&frame.here)))
         .short()

@@ -1,6 +1,6 @@
 //! How each deployment stands and what it did, and the latest alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -128,6 +128,9 @@ fn deployment_table(frame: &Frame, deployments: Vec<Deployment>) -> PageResult<T
         None => Some(format!("Over 5% above {}", DeploymentFigures::LONGEST_BOUND.shown())),
     };
     let share = |part: i64, whole: i64| (whole > 0).then(|| Percentage::of(part, whole));
+    // Naming them leaves out the calls that went to no provider.
+    let providers = BTreeSet::from_iter(deployments.iter().map(|it| format!("provider={}", it.name.provider)));
+    let sent = providers.into_iter().fold(frame.link(""), |link, test| link.and("where", test));
     Listing::new(frame, "deployments", "Deployments", "-calls")
         .column("model", "Model", |it: &Deployment| it.name.model.clone())
         .opens(|it| calls(it).at("/spend"))
@@ -149,7 +152,7 @@ fn deployment_table(frame: &Frame, deployments: Vec<Deployment>) -> PageResult<T
         .extra("input_tokens", |it| it.figures.input_tokens)
         .extra("cached_input_tokens", |it| it.figures.cached_input_tokens)
         .empty("No call went to a provider.")
-        .command(frame.command("report --by provider,model", &frame.link("")))
+        .command(frame.command("report --by provider,model", &sent))
         .build(deployments)
 }
 

@@ -82,11 +82,11 @@ pub(super) fn at_risk_note(figures: &Figures) -> Option<String> {
 
 /// What a group of the Spend page opens: a customer's own page, or else the group by its users.
 pub(super) fn open_group(frame: &Frame, spend: &Link, field: &Field, name: &str) -> Link {
-    match field {
+    match *field {
         _ if name.is_empty() && *field == Field::USER => spend.matching(field, name).without("by").at("/calls"),
         _ if name.is_empty() => spend.matching(field, name).with("by", "user"),
-        &Field::USER => frame.link_to("user", name),
-        &Field::ORG => frame.link_to("org", name),
+        Field::USER => frame.link_to("user", name),
+        Field::ORG => frame.link_to("org", name),
         _ => spend.matching(field, name).with("by", "user"),
     }
 }
