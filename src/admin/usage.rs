@@ -21,7 +21,7 @@ use crate::policy::time_zone;
 pub(super) struct UsageQuery {
     /// With commas between them: `user` (the default), `org`, `own_org`, `key`, `run`, `plan`, `task`, `model`,
     /// `provider`, `policy`, `hour`, `day`, `month`, `limit`, `outcome`, `usage_source`, `steps`, `model_asked`,
-    /// `tag:NAME`.
+    /// `deployment`, `tag:NAME`.
     by: Option<String>,
     /// A ready-made question, in place of `by`.
     #[param(inline)]

@@ -102,15 +102,16 @@ impl AlertDispatcher {
     }
 
     async fn store(&self, batch: &[Raised], webhooks: &[(String, Webhook)]) -> Result<(), DbError> {
-        let mut transaction = self.db.write().await?;
+        let (mut transaction, mut claimed) = (self.db.write().await?, Vec::new());
         for raised in batch {
             if outbox::claim_topic(&mut transaction, raised).await? {
-                recent::add(&mut transaction, &raised.alert).await?;
+                claimed.push(&raised.alert);
                 for (name, _) in webhooks.iter().filter(|webhook| self.is_owed(raised, webhook)) {
                     outbox::add(&mut transaction, name, raised).await?;
                 }
             }
         }
+        recent::add(&mut transaction, &claimed).await?;
         transaction.commit().await
     }
 

@@ -1,5 +1,7 @@
 //! The latest alerts, which the dashboard shows.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 use super::trigger::from_slack_markup;
@@ -22,15 +24,23 @@ pub struct RecentAlert {
     pub text: String,
 }
 
-pub(super) async fn add(transaction: &mut Transaction, alert: &Alert) -> Result<(), DbError> {
-    let (Payload { id, body }, kind) = (Payload::of(alert)?, to_json(&alert.kind)?);
-    let insert = db::query("INSERT INTO recent_alerts (kind, id, body) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-    insert.bind(kind.as_str()).bind(id).bind(body).execute(&mut **transaction).await?;
-    let trim = db::query(
-        "DELETE FROM recent_alerts WHERE kind = $1
-        AND id <= (SELECT id FROM recent_alerts WHERE kind = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)",
-    );
-    trim.bind(kind).bind(MOST_KEPT).execute(&mut **transaction).await.map(drop)
+/// It comes last in its transaction, and takes the types in order, so that replicas take their locks in the same order.
+pub(super) async fn add(transaction: &mut Transaction, alerts: &[&Alert]) -> Result<(), DbError> {
+    let mut kinds = BTreeSet::new();
+    for alert in alerts {
+        let (Payload { id, body }, kind) = (Payload::of(alert)?, to_json(&alert.kind)?);
+        let insert = db::query("INSERT INTO recent_alerts (kind, id, body) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+        insert.bind(kind.as_str()).bind(id).bind(body).execute(&mut **transaction).await?;
+        kinds.insert(kind);
+    }
+    for kind in kinds {
+        let trim = db::query(
+            "DELETE FROM recent_alerts WHERE kind = $1
+            AND id <= (SELECT id FROM recent_alerts WHERE kind = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)",
+        );
+        trim.bind(kind).bind(MOST_KEPT).execute(&mut **transaction).await?;
+    }
+    Ok(())
 }
 
 /// Those of every replica, newest first.

@@ -13,7 +13,7 @@ use crate::types::{Name, Time};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Group by these: user, org, own_org, key, run, plan, task, model, provider, policy, hour, day, month, limit,
-    /// outcome, usage_source, steps, model_asked, tag:NAME
+    /// outcome, usage_source, deployment, steps, model_asked, tag:NAME
     #[arg(long, value_name = "FIELD,...", default_value = "user")]
     by: Vec<String>,
     /// Answer a ready-made question instead

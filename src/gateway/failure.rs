@@ -28,6 +28,9 @@ const LONGEST_RETRIED_WAIT: Duration = Duration::from_secs(60);
 /// Nginx's status for a caller who left. Nobody is there to receive it.
 const CALLER_LEFT: u16 = 499;
 
+/// A longer message is left out of its row.
+const MAX_LOGGED_BYTES: usize = 500;
+
 pub(super) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static ERROR_CODE: HeaderName = HeaderName::from_static("x-spendgate-error");
 static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
@@ -42,6 +45,8 @@ struct Parts {
     outcome: Option<Outcome>,
     /// What might cure it, where the status doesn't say.
     cure: Option<Cure>,
+    /// Whether the message is in our own words, and names nothing of the request but its model and its task.
+    is_loggable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +66,7 @@ enum Cure {
 impl Failure {
     pub fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
         let body = ErrorBody { status, code: code.into(), message: message.into(), ..ErrorBody::default() };
-        Self(Box::new(Parts { body, refusal: None, outcome: None, cure: None }))
+        Self(Box::new(Parts { body, refusal: None, outcome: None, cure: None, is_loggable: false }))
     }
 
     fn after(mut self, wait: impl Into<Option<Duration>>) -> Self {
@@ -71,6 +76,11 @@ impl Failure {
 
     fn cured_by(mut self, cure: Cure) -> Self {
         self.0.cure = Some(cure);
+        self
+    }
+
+    fn loggable(mut self) -> Self {
+        self.0.is_loggable = true;
         self
     }
 
@@ -96,7 +106,7 @@ impl Failure {
     }
 
     pub fn blocked() -> Self {
-        Self::forbidden("This account is blocked.").cured_by(Cure::Unblocking)
+        Self::forbidden("This account is blocked.").cured_by(Cure::Unblocking).loggable()
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
@@ -117,13 +127,13 @@ impl Failure {
     }
 
     pub fn overloaded(cause: &str) -> Self {
-        Self::new(429, "rate_limited", format!("{cause} Try again shortly.")).after(SHORT_WAIT)
+        Self::new(429, "rate_limited", format!("{cause} Try again shortly.")).after(SHORT_WAIT).loggable()
     }
 
     /// `what` starts the sentence, as in "Calls".
     pub fn too_fast(what: &str, wait: Duration) -> Self {
         let message = format!("{what} are coming too fast. Try again in {} s.", whole_seconds(wait));
-        Self::new(429, "rate_limited", message).after(wait)
+        Self::new(429, "rate_limited", message).after(wait).loggable()
     }
 
     pub fn not_priced(message: String) -> Self {
@@ -150,7 +160,7 @@ impl Failure {
             .map_or("your allowance".to_owned(), |it| describe_limit(&it.rule.name, &it.subject, it.is_of_parent));
         let advice = if budget.is_some() { "" } else { " Ask again, and the next answer may use all that is left." };
         let message = format!("The answer was cut short, as it needed more room than {limit} leaves for it.{advice}");
-        let mut failure = Self::new(402, "answer_cut_short", message);
+        let mut failure = Self::new(402, "answer_cut_short", message).loggable();
         let body = &mut failure.0.body;
         if let Some(EffectiveBudget { rule, window, .. }) = budget {
             (body.limit, body.scope, body.resets_at) = (Some(rule.name.clone()), Some(rule.per), window.resets_at());
@@ -170,7 +180,7 @@ impl Failure {
     }
 
     pub fn lost(loss: Loss) -> Self {
-        match loss {
+        let failure = match loss {
             Loss::TimedOut => Self::of_provider(504, "provider_timeout", "The provider took too long to answer."),
             Loss::Disconnected => Self::provider_error("The provider broke off before its answer was complete."),
             Loss::Unreadable => Self::provider_error("The provider's answer could not be read."),
@@ -178,15 +188,16 @@ impl Failure {
                 let message = "The gateway shut down before the answer was complete. Try again.";
                 Self::new(503, "shutting_down", message).after(SHORT_WAIT).ending_as(Outcome::Interrupted)
             }
-        }
+        };
+        failure.loggable()
     }
 
     pub fn unavailable(why: Unavailable, retry_after: Option<Duration>) -> Self {
         let message = match why {
             Unavailable::Failed(status) => {
-                return Self::provider_error(format!("The provider failed with status {status}."));
+                return Self::provider_error(format!("The provider failed with status {status}.")).loggable();
             }
-            Unavailable::NoAnswer => return Self::provider_error("The provider failed before it answered."),
+            Unavailable::NoAnswer => return Self::provider_error("The provider failed before it answered.").loggable(),
             Unavailable::Unreachable => "The provider can't be reached just now.",
             Unavailable::RateLimited | Unavailable::Overloaded => "The provider is too busy just now.",
             Unavailable::TooLarge => "This call is larger than the provider will take from this service at once.",
@@ -194,7 +205,7 @@ impl Failure {
             Unavailable::NoCredentials => "This service has no credentials for the provider just now.",
             Unavailable::KeyRefused => "The provider refused this service's key.",
         };
-        let failure = Self::of_provider(503, "provider_unavailable", message).after(retry_after);
+        let failure = Self::of_provider(503, "provider_unavailable", message).after(retry_after).loggable();
         match why {
             Unavailable::TooLarge | Unavailable::NoCredit | Unavailable::KeyRefused => failure.cured_by(Cure::Nothing),
             _ => failure,
@@ -202,10 +213,11 @@ impl Failure {
     }
 
     pub fn denied(denial: Denial, caller: &Caller) -> Self {
-        match denial {
+        let failure = match denial {
             Denial::Refused(refusal) => Self::refused(refusal, caller),
-            Denial::Unpriced(Unpriced::NoPrice(message)) => Self::not_priced(message),
-            Denial::Unpriced(Unpriced::Unbounded(message)) => Self::new(400, "unbounded_cost", message),
+            // These may quote what the request asks for.
+            Denial::Unpriced(Unpriced::NoPrice(message)) => return Self::not_priced(message),
+            Denial::Unpriced(Unpriced::Unbounded(message)) => return Self::new(400, "unbounded_cost", message),
             Denial::Loop { blocked_until } => {
                 let message = "This same request has been sent too many times, so it is blocked for a while.";
                 let mut failure = Self::new(403, "loop_detected", message);
@@ -230,7 +242,8 @@ impl Failure {
             Denial::QueueFull => Self::overloaded("Too many calls are waiting already."),
             Denial::CallerLeft => Self::caller_left(),
             Denial::Unavailable(error) => Self::store(error),
-        }
+        };
+        failure.loggable()
     }
 
     fn refused(refusal: Box<LimitExceeded>, caller: &Caller) -> Self {
@@ -329,7 +342,8 @@ impl Failure {
             return;
         }
         (result.status, result.error_code) = (Some(body.status), Some(body.code.clone()));
-        result.error_message = self.loggable_message().map(Into::into);
+        result.error_message =
+            (self.0.is_loggable && body.message.len() <= MAX_LOGGED_BYTES).then(|| body.message.as_str().into());
         if body.limit.is_none() {
             return;
         }
@@ -341,18 +355,6 @@ impl Failure {
                 (decimal(refusal.limit_amount), decimal(refusal.used), decimal(refusal.held));
         }
         result.limit = Some(Box::new(limit));
-    }
-
-    /// The message, if it is one of those that never quote a request or a provider.
-    fn loggable_message(&self) -> Option<&str> {
-        let Parts { body, outcome, cure, .. } = &*self.0;
-        let is_ours = match body.code.as_str() {
-            _ if *cure == Some(Cure::ClientsChoice) => false,
-            "provider_unavailable" | "provider_timeout" => true,
-            "rate_limited" | "paused_after_failures" | "store_unavailable" => outcome.is_none(),
-            _ => body.limit.is_some() || self.is_blocked(),
-        };
-        is_ours.then_some(&body.message)
     }
 
     fn cure(&self) -> Cure {
@@ -419,7 +421,7 @@ impl From<MeterError> for Failure {
     fn from(error: MeterError) -> Self {
         match error {
             MeterError::Invalid(message) => Self::invalid(message),
-            MeterError::Forbidden(message) => Self::forbidden(message),
+            MeterError::Forbidden(message) => Self::forbidden(message).loggable(),
             MeterError::Conflict(message) => Self::new(409, "idempotency_conflict", message),
             MeterError::Unavailable(error) => Self::store(error),
         }

@@ -39,6 +39,9 @@ impl FromStr for CallKind {
 }
 
 impl CallKind {
+    /// The outcomes that count as failed.
+    pub const FAILED: [Outcome; 2] = [Outcome::ProviderError, Outcome::Interrupted];
+
     /// As `--only` takes it.
     pub fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
@@ -79,7 +82,7 @@ impl CallKind {
                 query.conditions.push(Condition::OneOf(Label::Outcome, vec![Outcome::Refused.as_str().into()]));
             }
             Self::Failed => {
-                let outcomes = [Outcome::ProviderError, Outcome::Interrupted].map(|outcome| outcome.as_str().into());
+                let outcomes = Self::FAILED.map(|outcome| outcome.as_str().into());
                 query.conditions.push(Condition::OneOf(Label::Outcome, outcomes.into()));
             }
         }

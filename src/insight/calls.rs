@@ -54,11 +54,11 @@ impl History {
 
         for (day, calls) in in_order(calls_in_each(finder.sql, Span::Day, window).await?, search.order) {
             let Some(day) = Span::Day.around(day).overlap(window) else { continue };
-            if finder.work > MAX_WORK {
+            if finder.should_stop_before(day, window) {
                 return Ok(finder.stop_before(day));
             }
             for (part, calls) in in_order(finder.parts_to_scan(day, calls).await?, search.order) {
-                if finder.work > MAX_WORK && finder.has_begun(part, window) {
+                if finder.should_stop_before(part, window) {
                     return Ok(finder.stop_before(part));
                 }
                 finder.work += calls + WORK_PER_STATEMENT;
@@ -90,9 +90,9 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Whether stopping before this part leaves less of the window for the next search.
-    fn has_begun(&self, part: Window, window: Window) -> bool {
-        part.start > window.start && part.end + Duration::from_millis(1) < window.end
+    /// Whether the work is used up, and stopping here leaves less of the window for the next search.
+    fn should_stop_before(&self, part: Window, window: Window) -> bool {
+        self.work > MAX_WORK && part.start > window.start && part.end + Duration::from_millis(1) < window.end
     }
 
     fn stop_before(self, part: Window) -> FoundCalls {
@@ -103,9 +103,9 @@ impl Finder<'_> {
     /// The parts of one day that may have such calls, oldest first, each with how many calls it has in all.
     async fn parts_to_scan(&mut self, day: Window, calls: i64) -> Result<Vec<(Window, i64)>, DbError> {
         let (kind, mut conditions) = (self.search.kind, self.history.conditions());
-        let is_summed = |label| match label {
+        let is_summed = |label: Label| match label {
             Label::Provider | Label::Model => kind != Some(CallKind::PassedOver),
-            label => label != Label::Run,
+            label => label.is_summed(),
         };
         conditions.retain(|condition| is_summed(condition.label()));
         let figures = &kind.and_then(CallKind::weights).unwrap_or(Figures::ALL);
@@ -115,9 +115,10 @@ impl Finder<'_> {
         let (general, of_customers) =
             (with_labels(|label| !is_of_users(label)), with_labels(|label| matches!(label, Label::User | Label::Org)));
 
-        // Only one user's sums can be looked up. For an org or a key, everyone's are scanned.
+        // Only one user's sums can be looked up. For an org or a key, everyone's are scanned. However many those
+        // are, some work is left for the rows.
         let is_scanned = general.len() < conditions.len() && conditions.iter().all(|it| it.label() != Label::User);
-        let sums = if is_scanned { calls / ROWS_PER_SUM } else { 0 };
+        let sums = if is_scanned { (calls / ROWS_PER_SUM).min(MAX_WORK / 12) } else { 0 };
         self.work += sums + WORK_PER_STATEMENT;
         let all = Rollups { labels: &[], conditions: &conditions, figures };
         if all.starts_with_calls(self.sql, Span::Day, &[day.start.start_of_utc_day()]).await?.is_empty() {

@@ -144,9 +144,9 @@ impl RowExplainer<'_> {
             "rate_limited" if limit.is_empty() => "too many calls were waiting in the gateway".to_owned(),
             "rate_limited" => format!("calls came faster, or more at once, than `{limit}` allows"),
             "loop_detected" => "the same request had been sent too many times".to_owned(),
-            "forbidden" => self
-                .model_ban()
-                .unwrap_or_else(|| "the account was blocked, or its key doesn't allow this model or task".to_owned()),
+            "forbidden" => self.model_ban().unwrap_or_else(|| {
+                "the account was blocked, or its key, plan or task doesn't allow this call".to_owned()
+            }),
             "model_not_priced" => "the model, or something that the call uses, had no price".to_owned(),
             "unbounded_cost" => "nothing bounded what it could cost".to_owned(),
             "request_too_large" => "it was larger than the gateway or its task allows".to_owned(),
@@ -176,7 +176,10 @@ impl RowExplainer<'_> {
             }
             Outcome::Served if row.degraded.is_empty() => "It was served.".to_owned(),
             Outcome::Served => "It was served, but degraded.".to_owned(),
-            Outcome::ProviderError => format!(
+            Outcome::ProviderError if row.status.is_none() => {
+"No limit refused it. The provider gave no usable answer to this attempt, and any further attempt has a row of its own.".to_owned()
+}
+Outcome::ProviderError => format!(
                 "No limit refused it. The provider failed or turned it down, and the caller was answered{answer}."
             ),
             Outcome::Cancelled if row.request.as_ref().is_some_and(|request| request.batching.is_line()) => {
@@ -349,7 +352,9 @@ impl RowExplainer<'_> {
         });
         let attempts = attempts.saturating_sub(self.row.passed_over.iter().map(|passed| passed.attempts).sum());
         let retried = (attempts > 1 || provider_rate_limits > 0).then(|| {
-            format!("Attempts at the provider: {attempts}, of which it answered {provider_rate_limits} with a 429.")
+            let limited =
+                phrase(", of which it answered ", Some(provider_rate_limits).filter(|&it| it > 0), " with a 429");
+            format!("Attempts at the provider: {attempts}{limited}.")
         });
         waited.into_iter().chain(passed_over).chain(retried).reduce(|one, other| format!("{one} {other}"))
     }

@@ -11,7 +11,7 @@ use crate::policy::unknown_name;
 use crate::rollups::{Label, OTHER_TAGS};
 use crate::types::Name;
 
-const NAMED: [(&str, Field); 18] = [
+const NAMED: [(&str, Field); 19] = [
     ("user", Field::USER),
     ("org", Field::RolledUpOrg),
     ("own_org", Field::ORG),
@@ -21,6 +21,7 @@ const NAMED: [(&str, Field); 18] = [
     ("task", Field::TASK),
     ("model", Field::MODEL),
     ("provider", Field::PROVIDER),
+    ("deployment", Field::Label(Label::Deployment)),
     ("policy", Field::POLICY),
     ("hour", Field::Hour),
     ("day", Field::Day),

@@ -39,6 +39,11 @@ impl Filter {
         self.0.is_empty()
     }
 
+    /// Whether the sums have every field that it tests, so that a report needn't read each row.
+    pub fn is_summed(&self) -> bool {
+        self.0.iter().filter_map(|(field, _)| field.label()).all(Label::is_summed)
+    }
+
     pub fn has_tags(&self) -> bool {
         self.tags().next().is_some()
     }

@@ -148,8 +148,16 @@ fn take_bytes<'a>(folded: &'a mut Folded, row: &mut Refusal, quotas: &mut ByteQu
 }
 
 fn row_bytes(row: &Refusal) -> u64 {
-    let names =
-        [&row.who.key, &row.who.user, &row.who.org, &row.who.plan, &row.who.task, &row.request.model, &row.credit];
+    let names = [
+        &row.who.key,
+        &row.who.user,
+        &row.who.org,
+        &row.who.plan,
+        &row.who.task,
+        &row.request.model,
+        &row.credit,
+        &row.result.error_message,
+    ];
     BARE_ROW_BYTES + label_bytes(row) + names.into_iter().flatten().map(json_bytes).sum::<u64>()
 }
 
@@ -215,8 +223,8 @@ fn absorb(folded: &mut Refusal, row: &Refusal) {
         decision.degraded,
         decision.would_have
     );
-    // A message may link to the plan's own page, and name the customer's own reset.
-    if folded.who.user.is_none() {
+    // A message may link to the plan's own page, and name the model or the customer's own reset.
+    if folded.who.user.is_none() || folded.request.model.is_none() {
         keep_if_same!(result.error_message);
     }
     folded.who.tags.retain(|name, value| row.who.tags.get(name) == Some(value));

@@ -197,6 +197,7 @@ fn test(condition: &Condition, parameters: &mut Parameters, is_postgres: bool) -
         Label::Model => "model",
         Label::Outcome => "outcome",
         Label::Provider => return mentioned("provider"),
+        Label::Deployment => return mentioned("deployment"),
         Label::Limit => return mentioned("limit"),
         Label::Policy => return mentioned("policy"),
         _ => return Ok(None),

@@ -87,16 +87,15 @@ impl LimitFinder {
             (call, account_history(&mut sql, subject.scope(), Some(&name)).await?)
         };
         let last = if is_org { LastLabels::default() } else { last_labels(db, &name, self.accounts.now()).await? };
-        // A key that the last call didn't go by, though it could have, says nothing of the next.
-        let is_in_use = |(made_at, key): &(Time, Key)| {
-            call.as_ref().is_none_or(|call| {
-                let has_its_org = is_org || key.org.is_none() || key.org == call.org;
-                *made_at > call.time || (has_its_org && key.plan.as_ref().is_none_or(|plan| *plan == call.plan))
-            })
-        };
         let keys = keys_with_terms(&self.accounts, &settings.config, subject, last.key.as_ref()).await?;
-        let key = keys.into_iter().find(is_in_use).map(|(_, key)| key).unwrap_or_default();
-        caller.org = caller.org.or(key.org.filter(|_| key.user.is_some()));
+        let is_in_use = |key: &Key| {
+            let has_its_plan = |call: &LastCall| key.plan.as_ref().is_none_or(|plan| *plan == call.plan);
+            call.as_ref().is_none_or(|call| last.key.as_ref() == Some(&key.name) && has_its_plan(call))
+        };
+        let in_use = keys.iter().map(|(_, key)| key).find(|key| is_in_use(key));
+        // One that was made since the last call is a better guess than that call, but not than what is stored.
+        let newer = keys.iter().find(|(made_at, _)| call.as_ref().is_some_and(|call| *made_at > call.time));
+        let key = newer.map(|(_, key)| key).or(in_use).cloned().unwrap_or_default();
 
         let call_unless_changed = |field: fn(&Account) -> Option<&Name>| {
             call.as_ref().filter(|call| !history.has_changed(call.time, Time::FAR_FUTURE, field))
@@ -104,13 +103,14 @@ impl LimitFinder {
         // One whose every call was refused has no last call, but the sums have what those named.
         let refused = Some(last).filter(|_| call.is_none() && history.0.is_empty()).unwrap_or_default();
         let in_same_org = call_unless_changed(|account| account.org.as_ref());
-        self.load_accounts(&mut caller, in_same_org.and_then(|call| call.org.clone()).or(refused.org)).await?;
+        let named_org = key.org.filter(|_| key.user.is_some()).or(in_same_org.and_then(|call| call.org.clone()));
+        self.load_accounts(&mut caller, named_org.or(refused.org)).await?;
         let on_same_plan = in_same_org.and(call_unless_changed(|account| account.plan.as_ref()));
         let named = key.plan.as_ref().or(on_same_plan.and_then(LastCall::named_plan)).or(refused.plan.as_ref());
         caller.choose_plan(policy, named);
-        // A key's plan wins over a user's stored one, but an org's own limits are those of its stored plan.
-        if let Some(plan) = key.plan.filter(|_| !is_org) {
-            caller.plan = caller.policy_in(policy).plan_or_default(&plan).clone();
+        // The plan of the key in use wins over a user's stored one, but an org's own limits are those of its stored plan.
+        if let Some(plan) = in_use.and_then(|key| key.plan.as_ref()).filter(|_| !is_org) {
+            caller.plan = caller.policy_in(policy).plan_or_default(plan).clone();
         }
         Ok(caller)
     }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use twox_hash::XxHash3_64;
 
 use super::breaker::{Breaker, Witnesses};
+use super::cooldown::Limited;
 use super::pacer::Pacer;
 use super::refusal::Refused;
 use super::retry::RetryBudget;
@@ -45,6 +46,8 @@ struct Targets {
 pub(super) struct Deployment {
     pub breaker: Breaker,
     pub retries: RetryBudget,
+    /// Whether it has sent a 429 since it last answered a call.
+    is_rate_limiting: AtomicBool,
 }
 
 /// A deployment under one key.
@@ -94,6 +97,9 @@ impl Health {
             _ if refused > 0 => DeploymentState::KeysRefused(refused),
             Some((why, false)) => DeploymentState::Failing(why),
             None if targets().any(|target| target.pacer.is_paused(now)) => DeploymentState::Paused,
+            None if deployment.is_rate_limiting.load(Ordering::Relaxed) => {
+                DeploymentState::Failing(Unavailable::RateLimited)
+            }
             None => DeploymentState::Answering,
         }
     }
@@ -138,7 +144,16 @@ impl Target {
         standing.set(Some((Instant::now() + KEY_RETRY, witnesses)));
     }
 
-    pub fn note_key_accepted(&self) {
+    pub fn note_rate_limit(&self, limited: Limited) {
+        self.deployment.is_rate_limiting.store(true, Ordering::Relaxed);
+        self.pacer.note_rate_limit(limited);
+    }
+
+    pub fn note_answered(&self) {
+        // The usual call only reads it, so threads share no write.
+        if self.deployment.is_rate_limiting.load(Ordering::Relaxed) {
+            self.deployment.is_rate_limiting.store(false, Ordering::Relaxed);
+        }
         [&*self.key, &self.access].iter().filter(|it| it.refusal().is_some()).for_each(|it| it.set(None));
     }
 }
@@ -169,7 +184,7 @@ mod tests {
         assert!(!is_refused());
         target.note_sending(Instant::now());
         assert!(is_refused());
-        target.note_key_accepted();
+        target.note_answered();
         assert!(!is_refused());
     }
 }

@@ -191,7 +191,7 @@ impl Providers {
                     target.pacer.give_back(ticket);
                 }
                 target.deployment.breaker.note_answer(ticket.at);
-                target.note_key_accepted();
+                target.note_answered();
                 return Attempted::Answered(reply);
             }
             Attempt::Stale => Attempted::StaleConnection { may_be_billed: delivery.may_have_arrived(STALE_WITHIN) },
@@ -220,7 +220,7 @@ impl Providers {
         match why {
             Unavailable::RateLimited => {
                 let tokens = refused.is_for_tokens.then_some(router.size(provider).tokens);
-                target.pacer.note_rate_limit(Limited { sent_at: ticket.at, retry_after, tokens });
+                target.note_rate_limit(Limited { sent_at: ticket.at, retry_after, tokens });
             }
             Unavailable::KeyRefused | Unavailable::NoCredit => {
                 target.note_key_refused(refused, router.user);

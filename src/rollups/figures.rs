@@ -79,7 +79,15 @@ pub fn stand_ins(row: &Row) -> impl Iterator<Item = Row> {
         let (provider, model) = (Some(passed.provider.clone()), Some(passed.model.clone()));
         let (provider_rate_limits, usage_source) = (passed.rate_limits, row.usage_source);
         let stand_in = Row { time, key, user, org, run, plan, task, tags, outcome, usage_source, ..Row::default() };
-        Row { provider, model, provider_rate_limits, parents, policy, ..stand_in }
+        Row {
+            provider,
+            model,
+            deployment: passed.deployment.clone(),
+            provider_rate_limits,
+            parents,
+            policy,
+            ..stand_in
+        }
     })
 }
 

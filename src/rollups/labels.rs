@@ -30,9 +30,15 @@ pub enum Label {
     Policy,
     /// There are too many runs to keep sums of, so this one is read from rows.
     Run,
+    /// Where a model has several on one provider. It too is read from rows.
+    Deployment,
 }
 
 impl Label {
+    pub fn is_summed(self) -> bool {
+        !matches!(self, Self::Run | Self::Deployment)
+    }
+
     /// Empty where the row has none.
     pub fn of(self, row: &Row) -> Cow<'_, str> {
         let name = match self {
@@ -45,6 +51,7 @@ impl Label {
             Self::Provider => &row.provider,
             Self::Limit => &row.limit,
             Self::Run => &row.run,
+            Self::Deployment => &row.deployment,
             Self::Outcome => return row.outcome.as_str().into(),
             Self::UsageSource => return row.usage_source.as_str().into(),
             Self::Policy => return row.policy.as_str().into(),

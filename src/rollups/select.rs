@@ -38,7 +38,7 @@ impl Sum {
 impl Rollups<'_> {
     /// The spans that can answer, longest first. With none, only rows can.
     pub fn spans(self) -> &'static [Span] {
-        if self.needs(Label::Run) {
+        if !self.needed().all(Label::is_summed) {
             &[]
         } else if self.is_by_user() && self.needed().all(|label| QUARTER_LABELS.contains(&label)) {
             &[Span::Month, Span::Day, Span::Quarter]
@@ -49,10 +49,6 @@ impl Rollups<'_> {
 
     fn needed(self) -> impl Iterator<Item = Label> {
         self.labels.iter().copied().chain(self.conditions.iter().map(Condition::label))
-    }
-
-    pub fn needs(self, label: Label) -> bool {
-        self.needed().any(|needed| needed == label)
     }
 
     fn is_by_user(self) -> bool {

@@ -45,7 +45,7 @@ pub(super) const fn kept_spans(by_user: bool) -> &'static [Span] {
     if by_user { &[Span::Month, Span::Day] } else { &[Span::Month, Span::Day, Span::Hour, Span::Quarter] }
 }
 
-/// The label's place in `LABELS`. A run has none.
+/// The label's place in `LABELS`. One that is not summed has none.
 fn position(label: Label) -> Option<usize> {
     LABELS.iter().position(|(kept, ..)| *kept == label)
 }

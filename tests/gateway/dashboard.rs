@@ -177,7 +177,12 @@ async fn calls_that_a_provider_keeps_turning_away_count_as_failed_and_not_as_ref
     let line = &rig.ask("report --view limits").await[0];
     assert_eq!(json!([line["refused"], line["failed"], line["rate_limits"].to_string()]), json!([0, 5, attempts]));
     eventually("the alert", async || browser.read("/providers").await.contains("answered 429 more than")).await;
+    // Later, only its last attempt speaks against it.
+    rig.pass_seconds(3600);
     assert!(!browser.read("/providers").await.contains("healthy"));
+    rig.provider().always(Reply::default());
+    rig.chat().await;
+    eventually("the pause to end", async || browser.read("/providers").await.contains("healthy")).await;
 }
 
 #[tokio::test]
@@ -208,10 +213,16 @@ async fn a_plan_from_a_header_or_a_key_is_shown_in_a_month_with_no_calls() {
     rig.administer("PATCH /admin/users/outranked", json!({ "plan": "free" })).await;
     let app = make_key(json!({ "name": "c", "plan": "pro" })).await;
     rig.chat().key(app["secret"].as_str().unwrap()).user("outranked").await;
-    rig.rows(3).await;
+    // A key that its user doesn't call with changes nothing.
+    make_key(json!({ "name": "d", "user": "upgraded", "plan": "free" })).await;
+    rig.chat().user("upgraded").await;
+    rig.rows(4).await;
+    rig.pass_seconds(1);
+    rig.administer("PATCH /admin/users/upgraded", json!({ "plan": "pro" })).await;
+    make_key(json!({ "name": "e", "user": "upgraded", "plan": "closed", "org": "other" })).await;
     rig.set_time("2027-04-02T00:00:00Z");
     let browser = Browser::signed_in(&rig, ADMIN_TOKEN).await;
-    for user in ["named", "silent", "configured", "outranked", "refused", "former"] {
+    for user in ["named", "silent", "configured", "outranked", "upgraded", "refused", "former"] {
         let plan =
             [("refused", "closed"), ("former", "free")].into_iter().find(|it| it.0 == user).map_or("pro", |it| it.1);
         let page = browser.read(&format!("/user?id={user}")).await;

@@ -64,6 +64,13 @@ async fn every_change_needs_its_role_and_a_form_of_this_session_from_this_site()
     }
     let billing = Browser::signed_in(&rig, "billing-token").await;
     assert!(for_ada(&billing, "/account", &[("above", "acme")]).await.outcome().unwrap_err().contains("needs admin"));
+    let from_older_tab = [&ADA[..], &[("form_token", "older")]].concat();
+    let sent = admin
+        .post("/block", &from_older_tab)
+        .header("origin", "http://here")
+        .header("sec-fetch-site", "same-origin")
+        .await;
+    assert!(admin.follow(sent).await.outcome().unwrap_err().contains("earlier sign-in"));
     // Looking at a confirmation changes nothing.
     admin.read("/block?kind=user&id=ada").await;
     assert_eq!(rig.administer("GET /admin/audit", Value::Null).await.json(), json!([]));
@@ -138,6 +145,8 @@ async fn an_account_form_changes_only_what_was_edited_in_it() {
     let browser = Browser::signed_in(&rig, ADMIN_TOKEN).await;
     let anchor = "2027-01-03T09:30:00.000Z";
     rig.administer("PATCH /admin/users/ada", json!({ "plan": "pro", "seats": 2, "billing_anchor": anchor })).await;
+    let page = browser.read("/user?id=ada").await;
+    assert!(page.matches(" selected>").count() == 1 && page.contains("\"pro\" selected>"), "{page}");
     let days = [("anchor", "2027-01-03"), ("anchor_was", "2027-01-03")];
     let stale = [
         ("plan", "free"),
@@ -172,4 +181,28 @@ async fn an_org_lists_members_who_are_stored_and_those_who_only_called() {
     let members = browser.read("/org?id=acme&csv=members").await;
     assert!(members.lines().count() == 62 && members.contains("caller,named in calls"), "{members}");
     assert!(browser.read("/org?id=acme&members.page=2").await.contains("51 to 61 of 61"));
+}
+
+#[tokio::test]
+async fn a_change_that_will_not_help_says_so_first() {
+    let policy = roomy().and_plan("team", "budgets: { pool: { limit: $9, per: org } }");
+    let rig = Rig::start(policy.and("global: { budgets: { backstop: { limit: $0.01 } } }")).await;
+    rig.chat().await;
+    rig.administer("POST /admin/keys", json!({ "name": "laptop", "user": "ada", "plan": "free" })).await;
+    rig.administer("PATCH /admin/users/bob", json!({ "org": "acme", "plan": "team" })).await;
+    rig.administer("PATCH /admin/orgs/acme", json!({ "parent": "holding" })).await;
+    rig.administer("PATCH /admin/orgs/holding", json!({ "blocked": true })).await;
+    let browser = Browser::signed_in(&rig, ADMIN_TOKEN).await;
+    for (path, words) in [
+        ("/account?kind=user&id=ada&plan=team", "`laptop` has the plan `free`"),
+        ("/override?kind=user&id=ada&limit=pool&size=5", "has no such limit"),
+        ("/top-up?kind=user&id=ada&budget=monthly&amount=5", "no top-up lifts it"),
+        ("/", "no top-up lifts it"),
+        ("/user?id=bob", "<bdi>holding</bdi></a> is blocked"),
+        ("/user?id=bob", "Top up <b>pool</b> on the page of"),
+        ("/calls?field=tag&value=team", "as in team=search"),
+        ("/spend?from=2027-01-09&through=2027-01-02", "ends before it starts"),
+    ] {
+        assert!(browser.read(path).await.contains(words), "{path}");
+    }
 }

@@ -56,7 +56,9 @@ fn random_row(random: &mut Rng, number: u64) -> Row {
     };
     let degraded = Vec::from_iter(model.iter().filter(|model| *model == "cheap").map(|_| "model".into()));
     let (limit, provider) = (degraded.first().map(|_| "monthly".into()), pick(&["openai", "azure"]));
-    let sent = Row { provider, model, degraded, limit, attempts: 1, first_byte_ms: Some(300), ..asked.clone() };
+    let deployment = pick(&["azure/east", "azure/west"]).filter(|_| provider.as_deref() == Some("azure"));
+    let sent =
+        Row { provider, deployment, model, degraded, limit, attempts: 1, first_byte_ms: Some(300), ..asked.clone() };
     let cost_usd = Money::from_nanodollars(random.i64(1..90_000_000));
     let served = Row {
         usage_source: UsageSource::Provider,
@@ -238,6 +240,7 @@ async fn a_search_that_has_done_its_share_of_work_goes_on_from_where_it_stopped(
             time,
             run,
             count: 200_000,
+            org: Some("acme".into()),
             user: Some("ada".into()),
             outcome: Outcome::Refused,
             ..Row::default()
@@ -256,5 +259,23 @@ async fn a_search_that_has_done_its_share_of_work_goes_on_from_where_it_stopped(
         }
         assert_eq!(found, [1, 0, 1]);
     }
-    assert_eq!(lines(&browser.read("/calls?where=run=wanted&csv=calls").await).len(), 2);
+    for (filter, calls) in [("run=wanted", 2), ("org=acme", 6)] {
+        assert_eq!(lines(&browser.read(&format!("/calls?where={filter}&csv=calls")).await).len(), calls);
+    }
+}
+
+#[tokio::test]
+async fn a_download_gets_past_days_that_are_each_more_than_one_search() {
+    let rig = Rig::start(roomy()).await;
+    for hour in 0..72 {
+        let time = time("2027-01-02T00:10:00Z") + Duration::from_hours(hour);
+        let row =
+            Row { id: RowId::new(time, hour, 1), time, count: 1_000_000, org: Some("acme".into()), ..Row::default() };
+        record_row(&rig.running, Row { outcome: Outcome::Refused, usage_source: UsageSource::None, ..row });
+    }
+    rig.ledger().await;
+    let browser = Browser::signed_in(&rig, ADMIN_TOKEN).await;
+    for sort in ["time", "-time"] {
+        assert_eq!(lines(&browser.read(&format!("/calls?where=org=acme&calls.sort={sort}&csv=calls")).await).len(), 72);
+    }
 }

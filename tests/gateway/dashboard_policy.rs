@@ -48,7 +48,7 @@ async fn check_a_draft(rig: Rig) {
     assert!(page.contains("$0.03") && !page.contains("id=ada"), "{page}");
     assert_eq!(publish(&browser, "2", &draft, &[("reason", "cheaper")]).await, Ok(()));
     assert_eq!(text_in_force(&rig).await, draft);
-    assert!(browser.read("/policy").await.contains("Draft, from the policy in force"));
+    assert!(browser.read("/policy").await.contains("Draft, from version 3"));
 }
 
 #[tokio::test]
@@ -70,6 +70,9 @@ async fn publishing_stops_at_a_lost_plan_and_at_someone_elses_change() {
     let (browser, text) = (Browser::signed_in(&rig, ADMIN_TOKEN).await, text_in_force(&rig).await);
     let refusal = publish(&browser, "1", &text.replace("pro", "plus"), &[]).await.unwrap_err();
     assert!(refusal.contains("1 user would lose the plan `pro`"), "{refusal}");
+    rig.administer("POST /admin/users/bob/grants", json!({ "budget": "monthly", "amount": "$5" })).await;
+    let renamed = text.replace("monthly: {", "month: {");
+    assert!(publish(&browser, "1", &renamed, &[]).await.unwrap_err().contains("1 of its grants would stop applying"));
 
     rig.administer("POST /admin/policy/versions", json!({ "text": text.replace("$9", "$8"), "base": 1 })).await;
     let stale = text.replace("$1", "$2");
@@ -91,4 +94,24 @@ async fn a_mistake_is_marked_on_its_line_and_a_refused_file_shows_until_it_is_me
         assert_eq!(rig.running.settings.reload_policy().is_err(), is_refused);
         assert_eq!(browser.read("/policy").await.contains("A reload was refused"), is_refused);
     }
+}
+
+#[tokio::test]
+async fn a_draft_keeps_its_share_and_outlives_a_look_at_someone_elses() {
+    let tokens = json!({ "admin": { "tokens": [{ "name": "product", "secret": "product-token", "role": "read" }] } });
+    let rig = Rig::configured(budget("limit: $1"), tokens).await;
+    let (admin, product) =
+        (Browser::signed_in(&rig, ADMIN_TOKEN).await, Browser::signed_in(&rig, "product-token").await);
+    let own =
+        admin.send("/policy/draft", &[("base", "1"), ("text", "plans: [oops"), ("share", "10"), ("days", "7")]).await;
+    assert!(own.text.contains("name=\"share\" value=\"10%\"") && own.text.contains("value=\"7\" selected"), "{own:?}");
+
+    let text = text_in_force(&rig).await.replace("$1", "$2");
+    let shown = between(&replayed(&product, "1", &text).await, "data-draft=\"", "\"").to_owned();
+    admin.send("/policy/draft", &[("base", "1"), ("text", &text), ("shown", &shown), ("intent", "publish")]).await;
+    admin.send("/policy/discard", &[("draft", &shown)]).await;
+    assert!(
+        admin.read("/policy").await.contains("plans: [oops")
+            && product.read("/policy").await.contains("Draft by product")
+    );
 }

@@ -6,7 +6,7 @@ use crate::accounts::error::AccountError;
 use crate::accounts::input::check_text;
 use crate::accounts::sso_sessions::actor_name;
 use crate::accounts::store::Accounts;
-use crate::db::{self, Connection, DbError, FromRow, SqlRow, to_json};
+use crate::db::{self, Connection, DbError, FromRow, SqlRow};
 use crate::policy::MAX_YAML_BYTES;
 use crate::types::RowId;
 
@@ -51,7 +51,8 @@ pub async fn save_draft(accounts: &Accounts, draft: &Draft) -> Result<(), Accoun
     );
     let oldest = RowId::first_at(id.time() - KEPT_FOR).to_string();
     trim.bind(author.as_str()).bind(MOST_KEPT - 1).bind(oldest).execute(&mut *transaction).await?;
-    close(&mut transaction, author).await?;
+    let close = db::query("UPDATE policy_drafts SET is_closed = 1 WHERE author = $1");
+    close.bind(author.as_str()).execute(&mut *transaction).await?;
     let insert = db::query("INSERT INTO policy_drafts (id, author, text, base, replay) VALUES ($1, $2, $3, $4, $5)");
     let insert = insert.bind(id.to_string()).bind(author.as_str()).bind(text.as_str()).bind(*base);
     insert.bind(replay.as_deref()).execute(&mut *transaction).await?;
@@ -70,29 +71,33 @@ pub async fn open_draft_of(accounts: &Accounts, author: &str) -> Result<Option<D
     query.bind(author).fetch_optional(accounts.db.pool()).await
 }
 
-pub async fn close_drafts_of(accounts: &Accounts, author: &str) -> Result<(), DbError> {
-    let mut transaction = accounts.db.write().await?;
-    close(&mut transaction, author).await?;
-    transaction.commit().await
+/// The ids of all that are kept, newest first.
+pub async fn drafts_of(accounts: &Accounts, author: &str) -> Result<Vec<RowId>, DbError> {
+    let query = db::query_scalar::<String>("SELECT id FROM policy_drafts WHERE author = $1 ORDER BY id DESC");
+    Ok(query.bind(author).fetch_all(accounts.db.pool()).await?.iter().filter_map(|id| id.parse().ok()).collect())
 }
 
-async fn close(sql: &mut Connection, author: &str) -> Result<(), DbError> {
-    db::query("UPDATE policy_drafts SET is_closed = 1 WHERE author = $1").bind(author).execute(sql).await.map(drop)
+/// It changes nothing if the draft is someone else's.
+pub async fn close_draft(accounts: &Accounts, author: &str, id: RowId) -> Result<(), DbError> {
+    let mut transaction = accounts.db.write().await?;
+    let close = db::query("UPDATE policy_drafts SET is_closed = 1 WHERE author = $1 AND id = $2");
+    close.bind(author).bind(id.to_string()).execute(&mut *transaction).await?;
+    transaction.commit().await
 }
 
 /// Stores how far a draft's replay has come, and any new text. Returns whether the draft is still open.
 pub async fn update_draft(accounts: &Accounts, id: RowId, text: Option<&str>, replay: &str) -> Result<bool, DbError> {
     let mut transaction = accounts.db.write().await?;
     let update = db::query_scalar::<i64>(
-        "UPDATE policy_drafts SET text = COALESCE($2, text), replay = $3 WHERE id = $1 RETURNING is_closed",
+        "UPDATE policy_drafts SET text = COALESCE($2, text), replay = $3
+        WHERE id = $1 AND replay IS NOT NULL RETURNING is_closed",
     );
     let is_closed = update.bind(id.to_string()).bind(text).bind(replay).fetch_optional(&mut *transaction).await?;
     transaction.commit().await.map(|()| is_closed == Some(0))
 }
 
-/// Deletes the user's own drafts, and the results of replays that name them.
+/// Deletes the user's own drafts, and every replay. A result may name them, and so would that of one under way.
 pub async fn erase_from_drafts(sql: &mut Connection, user: &str) -> Result<(), DbError> {
     db::query("DELETE FROM policy_drafts WHERE author = $1").bind(actor_name(user).as_str()).execute(&mut *sql).await?;
-    let clear = db::query("UPDATE policy_drafts SET replay = NULL WHERE replay <> replace(replay, $1, '')");
-    clear.bind(to_json(&user)?).execute(sql).await.map(drop)
+    db::query("UPDATE policy_drafts SET replay = NULL").execute(sql).await.map(drop)
 }

@@ -9,7 +9,7 @@ mod publish;
 mod read;
 
 pub(super) use self::drafts::erase_from_drafts;
-pub use self::drafts::{Draft, close_drafts_of, find_draft, open_draft_of, save_draft, update_draft};
+pub use self::drafts::{Draft, close_draft, drafts_of, find_draft, open_draft_of, save_draft, update_draft};
 pub use self::follow::follow_versions;
 pub use self::publish::{NewVersion, Published, Publisher, Rollback, publish, read_share, review_draft, roll_back};
 pub use self::read::{VersionWithText, diff, find_version, list_versions, with_base_line, without_base_line};

@@ -5,6 +5,7 @@ use askama::Template;
 use axum::Router;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::HeaderMap;
+use axum::http::header::ORIGIN;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
 use serde::de::DeserializeOwned;
@@ -50,7 +51,7 @@ pub(super) struct Confirmation {
     pub warnings: Vec<String>,
     /// Warnings that the person must tick a box to go past.
     pub risks: Vec<String>,
-    pub diff: Option<Diff>,
+    pub diffs: Vec<(String, Diff)>,
     /// Whether it offers the field `reason`, for the audit log.
     pub asks_why: bool,
 }
@@ -126,9 +127,13 @@ impl Fields {
         serde_urlencoded::from_str(&text).map_err(|cause| ApiError::invalid(format!("in the form, {cause}")))
     }
 
+    /// Says nothing, but fills the form in again.
+    fn typed(&self) -> Notice {
+        Notice { form: self.0.get("form").map(str::to_owned), typed: self.of_change().pairs, ..Notice::default() }
+    }
+
     fn mistake(&self, error: &ApiError) -> Notice {
-        let (form, typed) = (self.0.get("form").map(str::to_owned), self.of_change().pairs);
-        Notice { text: sentence(error.message()), is_mistake: true, form, typed, secret: None }
+        Notice { text: sentence(error.message()), is_mistake: true, ..self.typed() }
     }
 }
 
@@ -136,6 +141,10 @@ async fn confirm<A: Action>(OwnFrame(frame): OwnFrame, headers: HeaderMap) -> Pa
     A::ROLE.map_or(Ok(()), |role| frame.session.require(role))?;
     let fields = Fields(frame.here.clone());
     let back = fields.back();
+    if fields.0.get("undo").is_some() {
+        let typed = fields.typed();
+        return Ok(typed.send(&frame.state, &frame.session, is_https(&headers), back).await?);
+    }
     if was_form_sent(&frame.state.accounts, &fields.hash(&frame.session)).await? {
         return frame.show(&ConfirmPage { frame: &frame, asked: None, back });
     }
@@ -155,7 +164,15 @@ async fn apply<A: Action>(State(state): State<AdminState>, request: Request) -> 
     let Some(session) = Session::find(&parts, &state).await? else {
         return Ok(Redirect::to(fields.back()).into_response());
     };
-    session.check_form(posted.get("form_token").unwrap_or_default())?;
+    if let Err(stale) = session.check_form(posted.get("form_token").unwrap_or_default()) {
+        // `Posted` has seen to it that a browser's post is from here, so it came from a tab of an earlier sign-in.
+        if !parts.headers.contains_key(ORIGIN) || posted.get("form_token").is_none() {
+            return Err(stale.into());
+        }
+        let stale =
+            ApiError::invalid("nothing was changed, since that form was from an earlier sign-in. Send it again");
+        return Ok(fields.mistake(&stale).send(&state, &session, is_https(&parts.headers), fields.back()).await?);
+    }
     A::ROLE.map_or(Ok(()), |role| session.require(role))?;
     let (frame, is_accepted) = (Frame::read(session, &parts, &state).await?, posted.get("accept").is_some());
 

@@ -4,7 +4,9 @@ use std::convert::identity;
 use std::fmt;
 use std::time::Duration;
 
-use crate::types::{Decimal, Money, Unit};
+use crate::meter::BudgetLeft;
+use crate::policy::Mode;
+use crate::types::{Decimal, Money, Name, Unit};
 
 const CENT: u64 = 10_000_000;
 
@@ -69,6 +71,17 @@ pub(super) fn exact_dollars(amount: Decimal) -> String {
     format!("${whole}.{fraction:0<2}")
 }
 
+/// A warning for each of the global budgets that is about to refuse everyone's calls, or is refusing them.
+pub(super) fn nearly_spent(backstops: &[(Name, BudgetLeft)]) -> Vec<String> {
+    let warning = |(name, budget): &(Name, BudgetLeft)| {
+        let left = Percentage::of(budget.remaining, budget.size);
+        (budget.mode == Mode::Hard.as_str() && left < Percentage::of(1_i64, 20_i64)).then(|| {
+            format!("the global budget `{name}` has {left} left. It refuses anyone's call that doesn't fit, and no top-up lifts it")
+        })
+    };
+    backstops.iter().filter_map(warning).collect()
+}
+
 /// As in "1 call" and "2 calls".
 pub(super) fn counted(count: impl Figure, noun: &str) -> String {
     let count = count.shown();
@@ -104,14 +117,16 @@ impl<T: Quantity> Quantity for &T {
     }
 }
 
-/// A part of a whole, in tenths of a percent. A part above zero is never shown as 0%.
+/// A part of a whole, in millionths. A part above zero is never shown as 0%.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Percentage(i128);
 
 impl Percentage {
+    const WHOLE: i128 = 1_000_000;
+
     pub fn of(part: impl Quantity, whole: impl Quantity) -> Self {
         let (part, whole) = (part.size().max(0), whole.size());
-        Self((part * 1000 + whole / 2).checked_div(whole).unwrap_or(0).max(part.signum()))
+        Self((part * Self::WHOLE + whole / 2).checked_div(whole).unwrap_or(0).max(part.signum()))
     }
 
     /// Formats a relative change, such as `+12%`. Growth from zero has no percentage, and is shown as `new`.
@@ -125,20 +140,22 @@ impl Percentage {
 
     /// As in `12.5`.
     pub fn as_number(self) -> String {
-        Decimal::from_billionths(self.0 * 100_000_000).to_string()
+        Decimal::from_billionths(self.0 * 100_000).to_string()
     }
 
-    /// At most 100%, for the length of a bar.
-    pub fn capped(self) -> Self {
-        self.min(Self(1000))
+    /// As a length in SVG, which is at most 100%.
+    pub fn length(self) -> String {
+        format!("{}%", self.min(Self(Self::WHOLE)).as_number())
     }
 }
 
 impl fmt::Display for Percentage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0 / 10, self.0 % 10) {
+        let tenths = (self.0 + 500) / 1000;
+        match (tenths / 10, tenths % 10) {
+            (0, 0) if self.0 > 0 => out.write_str("<0.1%"),
             (whole @ (0..10 | 99), tenths @ 1..) => write!(out, "{whole}.{tenths}%"),
-            _ => write!(out, "{}%", (self.0 + 5) / 10),
+            _ => write!(out, "{}%", (tenths + 5) / 10),
         }
     }
 }
@@ -155,7 +172,7 @@ mod tests {
         let shares = [(0_i64, 0_i64), (1, 100_000), (125, 1000), (998, 1000), (3, 2)];
         assert_eq!(
             shares.map(|(part, of)| Percentage::of(part, of).to_string()),
-            ["0%", "0.1%", "13%", "99.8%", "150%"]
+            ["0%", "<0.1%", "13%", "99.8%", "150%"]
         );
     }
 }

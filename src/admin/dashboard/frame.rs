@@ -6,8 +6,10 @@ use askama::Template;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::response::Redirect;
+use jiff::tz::TimeZone;
 
-use super::figures::{Figure, exact_dollars};
+use super::cookies::is_https;
+use super::figures::{Figure, exact_dollars, sentence};
 use super::link::Link;
 use super::notice::Notice;
 use super::range::Range;
@@ -18,9 +20,10 @@ use crate::admin::extract::refuse_nul;
 use crate::admin::policies::bind;
 use crate::admin::{AdminState, ApiError};
 use crate::config::{Role, Settings};
-use crate::insight::{Field, Filter, History};
+use crate::insight::{CallKind, Field, Filter, History};
+use crate::meter::BudgetLeft;
 use crate::policy::Measure;
-use crate::types::{Decimal, Money, RowId, Time, Unit};
+use crate::types::{Decimal, Money, Name, RowId, Time, Unit};
 
 /// A part of the dashboard: its name, the pages that it has tabs for, and its other pages.
 pub(super) type Section = (&'static str, &'static [(&'static str, &'static str)], &'static [&'static str]);
@@ -103,12 +106,26 @@ impl Frame {
             bind(state).await;
         }
         let (settings, now, here) = (state.settings.current(), state.clock.now(), Link::of(&parts.uri));
-        let range = Range::read(&here, &settings.policy.timezone, now).map_err(ApiError::invalid)?;
-        if let Some(usual) = usual_address(&here, &range) {
-            return Err(Instead::of(Redirect::to(&usual.to_string())));
-        }
-        let filter = Filter::read(&Vec::from_iter(here.all("where")));
-        let filter = filter.map_err(|cause| ApiError::invalid(format!("in the filter, {cause}")))?;
+        let read = usual_address(&here, &settings.policy.timezone, now).and_then(|usual| {
+            let range = Range::read(&usual, &settings.policy.timezone, now)?;
+            Ok((
+                range,
+                Filter::read(&Vec::from_iter(usual.all("where"))).map_err(|cause| format!("in the filter, {cause}"))?,
+                usual,
+            ))
+        });
+        let (range, filter) = match read {
+            Ok((range, filter, usual)) if usual.pairs == here.pairs => (range, filter),
+            Ok((.., usual)) => return Err(Instead::of(Redirect::to(&usual.to_string()))),
+            // A slip in the range picker or the filter bar is shown on the page that it was made on.
+            Err(cause) if here.all("field").chain(here.all("through")).next().is_some() => {
+                let others = if here.get("field").is_some() { here.clone() } else { Range::left_out_of(&here) };
+                let back = others.without("field").without("value").to_string();
+                let notice = Notice { is_mistake: true, ..Notice::saying(sentence(&cause)) };
+                return Err(Instead::of(notice.send(state, &session, is_https(&parts.headers), &back).await?));
+            }
+            Err(cause) => return Err(ApiError::invalid(cause).into()),
+        };
         let history = History::new(state.db.clone(), settings.clone()).within(range.window);
         let (notice, once) = (Notice::read(state, &session, &parts.headers).await?, state.clock.new_id());
         Ok(Self { state: state.clone(), session, settings, now, here, range, history, filter, notice, once })
@@ -205,6 +222,11 @@ impl Frame {
         self.here.all("where").map(chip).collect()
     }
 
+    /// The global budgets. If the counter store is unreachable there are none, as the rest of a page is still worth showing.
+    pub async fn backstops(&self) -> Vec<(Name, BudgetLeft)> {
+        self.state.meter.allowances.backstops(&self.settings.policy).await.unwrap_or_default()
+    }
+
     /// The mistake to show in this form.
     pub fn mistake_in(&self, form: &str) -> Option<&Notice> {
         self.notice.as_ref().filter(|notice| notice.form.as_deref() == Some(form))
@@ -252,13 +274,21 @@ impl Frame {
     }
 }
 
-/// The address to go on to from one that the range picker or the filter bar has made, so that each view has only one.
-fn usual_address(here: &Link, range: &Range) -> Option<Link> {
-    if let Some(field) = here.get("field") {
-        let value = here.get("value").unwrap_or_default().trim();
-        let test = if field == "tag" { format!("tag:{value}") } else { format!("{field}={value}") };
-        let others = here.keeping(|name, own| !matches!(name, "field" | "value") && (name, own) != ("where", &test));
-        return Some(others.and("where", test));
+/// The range picker and the filter bar have fields of their own. This is the address that says the same without them, so
+/// that each view has only one.
+fn usual_address(here: &Link, zone: &TimeZone, now: Time) -> Result<Link, String> {
+    let mut usual = here.keeping(|name, _| !matches!(name, "field" | "value"));
+    let tests = match (here.get("field"), here.get("value").unwrap_or_default().trim()) {
+        (None, _) => Vec::new(),
+        (Some("tag"), value) if !value.contains('=') => {
+            return Err("write a tag with its value, as in team=search".to_owned());
+        }
+        (Some("tag"), value) => vec![format!("tag:{value}")],
+        (Some("outcome"), "failed") => CallKind::FAILED.map(|outcome| format!("outcome={}", outcome.as_str())).into(),
+        (Some(field), value) => vec![format!("{field}={value}")],
+    };
+    for test in tests {
+        usual = usual.keeping(|name, own| (name, own) != ("where", &test)).and("where", test);
     }
-    here.all("through").next().map(|_| range.put_in(here))
+    Ok(if here.all("through").next().is_some() { Range::read(&usual, zone, now)?.put_in(&usual) } else { usual })
 }

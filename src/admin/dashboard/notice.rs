@@ -22,7 +22,7 @@ const MAX_TEXT_CHARS: usize = 600;
 pub(super) struct Notice {
     pub text: String,
     pub is_mistake: bool,
-    /// The form that a mistake is shown in. With none, it is shown at the top of the page.
+    /// The form that it is about. With none, it is shown at the top of the page.
     pub form: Option<String>,
     /// What had been typed in that form.
     pub typed: Vec<(String, String)>,

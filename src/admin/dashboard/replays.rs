@@ -40,6 +40,8 @@ pub(super) struct DraftReplay {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Stage {
+    /// The draft was saved with its days and its share, and no replay.
+    Unasked,
     /// Calls read, and of how many. With none it is waiting for its turn.
     Proposing(u64, u64),
     Replaying(u64, u64),
@@ -70,7 +72,7 @@ impl DraftReplay {
         match self.stage {
             Stage::Proposing(done, calls) => Some(("Working out a proposal", done, calls)),
             Stage::Replaying(done, calls) => Some(("Replaying", done, calls)),
-            Stage::Done(_) | Stage::Stopped(_) => None,
+            Stage::Unasked | Stage::Done(_) | Stage::Stopped(_) => None,
         }
     }
 

@@ -59,7 +59,7 @@ impl<'a> Browser<'a> {
 
     /// A page's text, with the characters that HTML escapes put back.
     pub async fn read(&self, path: &str) -> String {
-        let page = self.get(path).await;
+        let page = self.follow(self.get(path).await).await;
         assert_eq!(page.status, 200, "{path}: {}", page.text);
         page.unescaped()
     }

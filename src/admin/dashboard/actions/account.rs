@@ -9,7 +9,8 @@ use crate::admin::dashboard::action::{Action, Confirmation, Done};
 use crate::admin::dashboard::frame::Frame;
 use crate::config::Role;
 use crate::insight::read_window;
-use crate::types::Subject;
+use crate::rollups::last_labels;
+use crate::types::{Key, Subject};
 
 /// Each field comes with what it was when the form was shown. Only those that differ are changed, so an old form undoes
 /// nobody's change to the others.
@@ -67,6 +68,12 @@ impl Action for ChangeAccount {
         }
         let (patch, now) = (self.patch(frame)?, self.whose.details(frame).await?.unwrap_or_default().record);
         patch.check(&frame.settings.policy, self.whose.customer()?.kind())?;
+        let overruled = match &patch.plan {
+            Some(plan) if self.whose.customer()?.kind() == CustomerKind::User => {
+                overruling_keys(frame, &self.whose, plan.as_deref()).await?
+            }
+            _ => Vec::new(),
+        };
         let above = patch.org.clone().or(patch.parent.clone()).flatten();
         let mut asked = Confirmation::asking(format!("Change {}?", self.whose.name()), "Make the change")
             .fact("Plan", change(now.plan, patch.plan, String::from))
@@ -74,6 +81,7 @@ impl Action for ChangeAccount {
             .fact("Billed from", change(now.billing_anchor, patch.billing_anchor, |time| frame.time(&time)))
             .fact("Org", change(now.org, patch.org, String::from))
             .fact("Parent", change(now.parent, patch.parent, String::from));
+        asked.warnings = overruled;
         if let Some(org) = above
             && frame.state.accounts.account(&Subject::Org(org.as_str().into())).await?.plan.is_none()
         {
@@ -116,6 +124,18 @@ impl Action for Block {
             .await?;
         Ok(Done::saying(if self.lift.is_some() { "The block is lifted." } else { "It is blocked." }))
     }
+}
+
+/// A warning for each of a user's keys whose own plan would win over this stored one.
+async fn overruling_keys(frame: &Frame, user: &Whose, plan: Option<&str>) -> Result<Vec<String>, ApiError> {
+    let user = user.customer()?.subject();
+    let used = last_labels(&frame.state.db, user.name(), frame.now).await?.key;
+    let keys = accounts::keys_with_terms(&frame.state.accounts, &frame.settings.config, &user, used.as_ref()).await?;
+    let warning = |(_, key): (_, Key)| {
+        let own = key.plan.filter(|own| Some(own.as_str()) != plan)?;
+        Some(format!("the key `{}` has the plan `{own}`, and calls with that key will stay on it", key.name))
+    };
+    Ok(keys.into_iter().filter_map(warning).collect())
 }
 
 async fn update(frame: &Frame, whose: &Whose, patch: CustomerPatch) -> Result<(), ApiError> {

@@ -15,6 +15,7 @@ use crate::admin::dashboard::notice::Notice;
 use crate::admin::dashboard::replays::{DraftReplay, Stage};
 use crate::config::Role;
 use crate::db::to_json;
+use crate::types::RowId;
 
 pub(in crate::admin::dashboard) const USUAL_DAYS: u16 = 30;
 const MAX_DAYS: u16 = 366;
@@ -34,6 +35,8 @@ pub(in crate::admin::dashboard) struct SaveDraft {
     #[serde(default)]
     text: String,
     base: i64,
+    /// The draft that the editor had open.
+    shown: Option<RowId>,
     days: Option<u16>,
     share: Option<String>,
     #[serde(default)]
@@ -58,20 +61,29 @@ impl Action for SaveDraft {
         let share = typed_share.as_deref().map(read_share).transpose().map(Option::flatten);
         let is_valid = frame.settings.with_draft(&draft.text, Path::new("the draft")).is_ok();
         let stage = match self.intent {
-            _ if share.is_err() => None,
-            Intent::Propose => Some(Stage::Proposing(0, 0)),
-            Intent::Replay if is_valid => Some(Stage::Replaying(0, 0)),
-            Intent::Replay | Intent::Publish => None,
+            _ if share.is_err() => Stage::Unasked,
+            Intent::Propose => Stage::Proposing(0, 0),
+            Intent::Replay if is_valid => Stage::Replaying(0, 0),
+            Intent::Replay | Intent::Publish => Stage::Unasked,
         };
-        if let Some(Stage::Proposing(..)) = stage {
+        if let Stage::Proposing(..) = stage {
             (draft.text, draft.base) = (frame.settings.policy.text.to_string(), latest.number);
         }
         let days = self.days.unwrap_or(USUAL_DAYS).clamp(1, MAX_DAYS);
-        let replay = stage.map(|stage| DraftReplay::new(frame, days, *share.as_ref().unwrap_or(&None), stage));
-        draft.replay = replay.as_ref().map(to_json).transpose()?;
-        policies::save_draft(accounts, &draft).await?;
+        let replay = DraftReplay::new(frame, days, *share.as_ref().unwrap_or(&None), stage);
+        draft.replay = Some(to_json(&replay)?);
+        // Publishing a draft just as it was shown makes no new one. So its replay stays, and it may be someone else's.
+        let shown = match self.shown.filter(|_| self.intent == Intent::Publish) {
+            Some(id) => policies::find_draft(accounts, id).await.ok(),
+            None => None,
+        };
+        let has_same_share = |it: &Draft| DraftReplay::of(it, frame.now).is_some_and(|its| its.share == replay.share);
+        match shown.filter(|it| it.text == draft.text && (it.author != draft.author || has_same_share(it))) {
+            Some(shown) => draft = shown,
+            None => policies::save_draft(accounts, &draft).await?,
+        }
 
-        let editor = Link::to("/policy").and("draft", id);
+        let (id, editor) = (draft.id, Link::to("/policy").and("draft", draft.id));
         if share.is_err() {
             let typed =
                 vec![("share".to_owned(), self.share.unwrap_or_default()), ("days".to_owned(), days.to_string())];
@@ -79,7 +91,7 @@ impl Action for SaveDraft {
             let notice = Notice { text, is_mistake: true, form: Some("draft".to_owned()), typed, secret: None };
             return Ok(Done { notice: Some(notice), next: Some(editor) });
         }
-        if let Some(replay) = replay {
+        if replay.progress().is_some() {
             replay.start(frame, draft).await;
         }
         let publish = Link::to(Publish::PATH)
@@ -92,17 +104,19 @@ impl Action for SaveDraft {
 }
 
 #[derive(Deserialize)]
-pub(in crate::admin::dashboard) struct DiscardDraft {}
+pub(in crate::admin::dashboard) struct DiscardDraft {
+    /// With none, there are only edits that the browser keeps.
+    draft: Option<RowId>,
+}
 
 impl Action for DiscardDraft {
     const PATH: &str = "/policy/discard";
     const ROLE: Option<Role> = Some(Role::Read);
 
     async fn apply(self, frame: &Frame) -> Result<Done, ApiError> {
-        policies::close_drafts_of(&frame.state.accounts, &frame.session.name()).await?;
-        Ok(Done {
-            next: Some(Link::to("/policy")),
-            ..Done::saying("The draft is discarded. This is the policy in force.")
-        })
+        if let Some(id) = self.draft {
+            policies::close_draft(&frame.state.accounts, &frame.session.name(), id).await?;
+        }
+        Ok(Done { next: Some(Link::to("/policy")), ..Done::saying("The draft is discarded.") })
     }
 }

@@ -8,7 +8,7 @@ use super::fields::{Whose, describe_expiry, expiry};
 use crate::accounts::{self, AccountError, GrantRecord, NewGrant};
 use crate::admin::ApiError;
 use crate::admin::dashboard::action::{Action, Confirmation, Done};
-use crate::admin::dashboard::figures::Percentage;
+use crate::admin::dashboard::figures::{Percentage, nearly_spent};
 use crate::admin::dashboard::frame::Frame;
 use crate::config::Role;
 use crate::meter::statement::{balance_of, obstacles};
@@ -61,6 +61,7 @@ impl Action for TopUp {
             .fact("Used so far", used)
             .fact("Expires", describe_expiry(frame, new.expires_at));
         asked.warnings = obstacles(&state.meter.allowances, settings, &customer, name).await?;
+        asked.warnings.extend(nearly_spent(&frame.backstops().await));
 
         let limit = budget.map(|it| it.limit).filter(|&limit| unit.to_parts(limit) > 0);
         let is_large = limit.map_or(unit == Unit::Usd && parts >= 1000 * unit.one(), |limit| {

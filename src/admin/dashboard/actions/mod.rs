@@ -16,7 +16,7 @@ pub(super) use self::drafts::{DiscardDraft, SaveDraft, USUAL_DAYS};
 pub(super) use self::grants::{TakeBack, TopUp};
 pub(super) use self::keys::{CreateKey, CreateOwnKey, RevokeKey, RevokeOwnKey};
 pub(super) use self::operations::{CancelBatch, Release};
-pub(super) use self::overrides::{RemoveOverride, SetOverride, describe_override};
+pub(super) use self::overrides::{RemoveOverride, SetOverride, describe_override, is_idle};
 pub(super) use self::publishing::{DraftReview, Publish, RollBack};
 use super::action::route;
 use crate::admin::AdminState;

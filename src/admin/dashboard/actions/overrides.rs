@@ -9,6 +9,7 @@ use crate::admin::ApiError;
 use crate::admin::dashboard::action::{Action, Confirmation, Done};
 use crate::admin::dashboard::frame::Frame;
 use crate::config::Role;
+use crate::meter::Allowance;
 
 pub(in crate::admin::dashboard) fn describe_override(frame: &Frame, record: &OverrideRecord) -> String {
     let amount = |amount| frame.exact_amount_of(amount, &record.name, record.unit);
@@ -19,6 +20,15 @@ pub(in crate::admin::dashboard) fn describe_override(frame: &Frame, record: &Ove
         record.from_plan.as_ref().map(|plan| format!("as on the plan {plan}")),
     ];
     Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
+/// Whether the customer's plan lacks the limit that an override would change.
+pub(in crate::admin::dashboard) fn is_idle(frame: &Frame, allowance: &Allowance, record: &OverrideRecord) -> bool {
+    let (name, limits) = (record.name.as_str(), &frame.settings.policy.plan_or_default(&allowance.plan).limits);
+    let is_known = allowance.budgets.contains_key(name)
+        || allowance.governors.contains_key(name)
+        || limits.measure_of(name).is_some();
+    record.from_plan.is_none() && !is_known && limits.concurrency.iter().all(|cap| cap.name != name)
 }
 
 #[derive(Deserialize)]
@@ -63,6 +73,12 @@ impl Action for SetOverride {
             .fact("Now", now.map(|limit| frame.exact_amount_of(&limit, &self.limit, record.unit)))
             .fact("Set to", describe_override(frame, &record))
             .fact("Expires", describe_expiry(frame, record.expires_at));
+        if is_idle(frame, &allowance, &record) {
+            asked = asked.warning(format!(
+                "the plan `{}` has no such limit, so this will do nothing while it is on that",
+                allowance.plan
+            ));
+        }
         let [now, new] = [now, record.limit].map(|limit| limit.map_or(0, |limit| record.unit.to_parts(limit)));
         asked.risks.extend(
             (now > 0 && new / LIKELY_TOO_MANY > now)
@@ -76,7 +92,7 @@ impl Action for SetOverride {
         let record =
             accounts::set_override(&frame.state.accounts, &actor, &frame.settings.policy, &customer, &self.limit, new)
                 .await?;
-        Ok(Done::saying(format!("The limit {} is now {}.", self.limit, describe_override(frame, &record))))
+        Ok(Done::saying(format!("The override of {} is set: {}.", self.limit, describe_override(frame, &record))))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::accounts::policies::{self, NewVersion, PolicyVersion, Publisher, Rollback, read_share};
-use crate::accounts::removed_plan_warnings;
+use crate::accounts::{removed_limit_warnings, removed_plan_warnings};
 use crate::admin::ApiError;
 use crate::admin::dashboard::action::{Action, Confirmation, Done};
 use crate::admin::dashboard::diff::Diff;
@@ -38,16 +38,27 @@ impl DraftReview {
         latest: &PolicyVersion,
     ) -> Result<Self, ApiError> {
         let Review { problems, warnings } = policies::review_draft(&frame.state.accounts, draft, share).await?;
-        let PolicyVersion { number, author, time, text, .. } = latest;
+        let (PolicyVersion { number, time, text, .. }, author) = (latest, maker(latest));
         let is_behind = base != *number && *draft.policy.text != **text;
         let behind = is_behind.then(|| {
             format!("it was made from version {base}, but {author} put version {number} in force at {}. The diff shows what it would undo", frame.time(time))
         });
+        let lost_limits = removed_limit_warnings(&frame.state.accounts, &frame.settings.policy, &draft.policy).await?;
         Ok(Self {
-            risks: lost_plans(frame, draft).await?.into_iter().chain(behind).chain(problems).collect(),
+            risks: lost_plans(frame, draft)
+                .await?
+                .into_iter()
+                .chain(lost_limits)
+                .chain(behind)
+                .chain(problems)
+                .collect(),
             warnings,
         })
     }
+}
+
+fn maker(version: &PolicyVersion) -> &str {
+    if version.action == <_>::default() { "a change of the file" } else { &version.author }
 }
 
 /// A warning for each plan in force that the draft lacks, and that is stored for anyone or has been called on lately.
@@ -86,7 +97,8 @@ async fn still_in_force(frame: &Frame, base: i64) -> Result<PolicyVersion, ApiEr
     let overtaken = || {
         format!(
             "nothing was changed, since {} has put version {} in force meanwhile. Look at that, and try again",
-            latest.author, latest.number
+            maker(&latest),
+            latest.number
         )
     };
     if latest.number == base { Ok(latest) } else { Err(ApiError::invalid(overtaken())) }
@@ -102,7 +114,7 @@ async fn ask(
 ) -> Result<Option<Confirmation>, ApiError> {
     let [made_from, seen] = bases;
     let latest = still_in_force(frame, seen).await?;
-    let diff = Diff::between(&frame.settings.policy.text, text);
+    let diffs = Diff::from_in_force(&frame.settings.policy, &latest, text);
     if Diff::between(&latest.text, text).is_empty() && share == latest.share {
         return Err(ApiError::invalid("that is the policy in force already"));
     }
@@ -111,7 +123,7 @@ async fn ask(
         .with_draft(text, Path::new("the policy"))
         .map_err(|error| ApiError::invalid(error.to_string()))?;
     let DraftReview { risks, warnings } = DraftReview::of(frame, &draft, share, made_from, &latest).await?;
-    Ok(Some(Confirmation { risks, warnings, diff: Some(diff), asks_why: true, ..asked }))
+    Ok(Some(Confirmation { risks, warnings, diffs, asks_why: true, ..asked }))
 }
 
 #[derive(Deserialize)]
@@ -144,9 +156,7 @@ impl Action for Publish {
             NewVersion { text: draft.text, base: Some(self.base), to: self.share, note: self.reason, force: true };
         let version =
             policies::publish(Publisher { accounts, name, files }, new, Path::new("the draft")).await?.version;
-        if draft.author == name && !draft.is_closed {
-            policies::close_drafts_of(accounts, name).await?;
-        }
+        policies::close_draft(accounts, &draft.author, draft.id).await?;
         Ok(in_force(frame, &version).await)
     }
 }

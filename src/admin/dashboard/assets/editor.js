@@ -30,7 +30,9 @@ const text = part("#text", HTMLTextAreaElement);
 const gutter = part(".editor pre", HTMLElement);
 const base = part("#editor [name=base]", HTMLInputElement);
 const discard = part("#discard", HTMLElement);
-const [key, draft, saved] = [`spendgate draft of ${editor.dataset.author}`, editor.dataset.draft ?? "", text.defaultValue];
+const [draft, saved] = [editor.dataset.draft ?? "", text.defaultValue];
+// Edits to a draft that is someone else's, or closed, are kept apart from those to this person's open one.
+const key = `spendgate edits by ${editor.dataset.author}${discard.hidden ? draft : ""}`;
 
 /** @param {Edits | null} edits */
 function keep(edits) {
@@ -57,7 +59,6 @@ function restoreEdits() {
   const edits = JSON.parse(localStorage.getItem(key) ?? "null");
   if (!edits) return;
   if (edits.text === saved || (edits.wasSent && edits.draft !== draft)) return keep(null);
-  if (edits.draft !== draft) return;
   [text.value, base.value] = [edits.text, edits.base];
   showEdits();
 }

@@ -1,6 +1,7 @@
 //! What providers may have billed beyond the known cost, and releasing it.
 
 use askama::Template;
+use axum::response::Redirect;
 
 use super::call_table::call_table;
 use super::sums::{Group, groups, total};
@@ -10,7 +11,7 @@ use crate::admin::dashboard::figures::Figure;
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::link::Link;
 use crate::admin::dashboard::listing::Listing;
-use crate::admin::dashboard::render::PageResult;
+use crate::admin::dashboard::render::{Instead, PageResult};
 use crate::admin::dashboard::table::Table;
 use crate::config::Role;
 use crate::insight::{CallKind, Field, aside};
@@ -31,6 +32,10 @@ struct AtRiskPage<'a> {
 }
 
 pub(super) async fn show(frame: Frame) -> PageResult {
+    // A release takes no filter, so this page mustn't look as if it had one.
+    if frame.here.all("where").next().is_some() {
+        return Err(Instead::of(Redirect::to(&frame.here.without("where").to_string())));
+    }
     let history = frame.history.summing(Figures { at_risk_nanodollars: 1, at_risk_tokens: 1, ..Figures::NONE });
     let read = async move {
         let ever = history.within(Window::ALL_TIME);

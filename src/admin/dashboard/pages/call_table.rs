@@ -15,7 +15,7 @@ use crate::admin::dashboard::table::Table;
 use crate::admin::dashboard::value::Value;
 use crate::db::DbError;
 use crate::events::{Outcome, Row};
-use crate::insight::{CallKind, CallSearch, FoundCalls, History, aside};
+use crate::insight::{CallKind, CallSearch, FoundCalls, History, aside, describe_ending};
 use crate::ledger::Order;
 use crate::types::RowId;
 
@@ -44,11 +44,15 @@ pub(super) fn verdict(row: &Row) -> (&'static str, &'static str) {
 
 /// What the caller was told, or else why the call wasn't served as it was asked.
 pub(super) fn reason(row: &Row) -> Option<String> {
-    let steps = (!row.degraded.is_empty()).then(|| format!("By {}", row.degraded.join(", ").replace('_', " ")));
-    match (&row.error_message, &row.error_code) {
-        (Some(message), _) => Some(format!("“{message}”")),
-        (None, Some(_)) => Some(crate::insight::describe_ending(row)),
-        (None, None) => steps.or_else(|| row.reason.clone()),
+    let steps = (!row.degraded.is_empty()).then(|| format!("By {}.", row.degraded.join(", ").replace('_', " ")));
+    let moves = row.passed_over.iter().map(|passed| {
+        let place = passed.deployment.as_ref().unwrap_or(&passed.provider);
+        format!("Moved on from {place}: {}.", passed.cause.replace('_', " "))
+    });
+    match &row.error_message {
+        Some(message) => Some(format!("“{message}”")),
+        None if row.error_code.is_some() || row.outcome == Outcome::ProviderError => Some(describe_ending(row)),
+        None => steps.into_iter().chain(moves).chain(row.reason.clone()).reduce(|one, other| format!("{one} {other}")),
     }
 }
 

@@ -8,8 +8,8 @@ use crate::admin::dashboard::figures::{Figure, counted};
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::render::PageResult;
 use crate::admin::dashboard::table::Table;
-use crate::insight::{CallKind, Field, aside};
-use crate::rollups::{Figures, Label};
+use crate::insight::{CallKind, aside};
+use crate::rollups::{Figures, OTHER_TAGS};
 
 const TABS: [(CallKind, &str); 9] = [
     (CallKind::Degraded, "Degraded"),
@@ -30,15 +30,18 @@ struct CallsPage<'a> {
     kind: Option<CallKind>,
     /// How many there are in all, where the sums can tell.
     summary: Option<String>,
+    asks_for_lumped: bool,
     table: Table,
 }
 
 pub(super) async fn show(frame: Frame) -> PageResult {
     let (kind, history) = (kind_asked(&frame)?, frame.filtered());
-    let weights =
-        kind.map_or(Some(SHOWN), CallKind::weights).filter(|_| !history.filter.tests_field(&Field::Label(Label::Run)));
+    let weights = kind.map_or(Some(SHOWN), CallKind::weights).filter(|_| history.filter.is_summed());
     let sum = async move {
         let Some(weights) = weights else { return Ok(None) };
+        if history.may_miss_lumped_tags().await? {
+            return Ok(None);
+        }
         // A weight of -1 picks its figure too.
         history.summing(weights.weighted(&weights)).total().await.map(|sum| Some((sum, weights)))
     };
@@ -49,5 +52,6 @@ pub(super) async fn show(frame: Frame) -> PageResult {
         Some(CallKind::AtRisk) => format!("{} at risk", sum.at_risk().shown()),
         Some(_) => counted(sum.count(&weights), "call"),
     });
-    frame.show(&CallsPage { frame: &frame, kind, summary, table: table? })
+    let asks_for_lumped = frame.here.all("where").any(|test| test.starts_with("tag:") && test.ends_with(OTHER_TAGS));
+    frame.show(&CallsPage { frame: &frame, kind, summary, asks_for_lumped, table: table? })
 }

@@ -22,7 +22,7 @@ use crate::events::{Outcome, Row};
 use crate::meter::statement::balances;
 use crate::meter::{Allowance, BudgetLeft};
 use crate::policy::Mode;
-use crate::types::{Name, Scope};
+use crate::types::{Account, Name, Scope, Subject};
 
 #[derive(Template)]
 #[template(path = "customer.html")]
@@ -31,6 +31,8 @@ struct CustomerPage<'a> {
     customer: &'a Customer,
     record: CustomerRecord,
     is_unseen: bool,
+    /// The orgs above it whose block stops its calls.
+    blocked_above: Vec<Name>,
     allowance: Allowance,
     backstops: Vec<(Name, BudgetLeft)>,
     spend: CustomerSpend,
@@ -51,14 +53,24 @@ pub(super) async fn show(frame: Frame, Extension(kind): Extension<CustomerKind>)
     let is_unseen = details.is_none() && spend.totals.sum.calls == 0;
     let CustomerDetails { record, grants, overrides } = details.unwrap_or_default();
     let (allowance, grants) = balances(&state.meter.allowances, &frame.settings, &customer, grants).await?;
-    let mut backstops = state.meter.allowances.backstops(&frame.settings.policy).await?;
+    let mut backstops = frame.backstops().await;
     backstops.retain(|(name, _)| !allowance.budgets.contains_key(name));
+    let mut blocked_above = Vec::new();
+    let mut above =
+        if kind == CustomerKind::Org { record.parent.as_deref().map(Name::from) } else { allowance.org.clone() };
+    for _ in 0..Account::MAX_ORG_LEVELS {
+        let Some(org) = above else { break };
+        let account = state.accounts.account(&Subject::Org(org.clone())).await?;
+        blocked_above.extend(account.blocked.then_some(org));
+        above = account.parent.clone();
+    }
     frame.show(&CustomerPage {
         frame: &frame,
+        blocked_above,
         customer: &customer,
         keys: key_table(&frame, Some(&customer)).await?,
-        grants: grant_table(&frame, &customer, grants)?,
-        overrides: override_table(&frame, &customer, overrides)?,
+        grants: grant_table(&frame, &customer, &allowance, grants)?,
+        overrides: override_table(&frame, &customer, &allowance, overrides)?,
         limits: accounts::overridable_limits(&frame.settings.policy, kind),
         record,
         is_unseen,
@@ -97,18 +109,24 @@ impl CustomerPage<'_> {
         self.spend.recent.first().filter(|row| row.outcome == Outcome::Refused)
     }
 
-    /// The budgets that can be topped up here, the one that binds first: that which refused the latest call, or else the
-    /// fullest. An org's pooled budget is topped up on the org's page, and not on a member's.
-    fn liftable_budgets(&self) -> Vec<(&Name, &BudgetLeft)> {
-        let is_own = |scope| scope == Scope::User || self.is_org() || self.allowance.org.is_none();
+    /// The one that binds comes first: that which refused the latest call, or else the fullest.
+    fn budgets(&self) -> Vec<(&Name, &BudgetLeft)> {
         let mut budgets = Vec::from_iter(self.allowance.budgets.iter());
-        budgets.retain(|(_, budget)| budget.takes_grants && budget.parent.is_none() && is_own(budget.scope));
         budgets.sort_by_key(|&(name, budget)| {
             let has_refused = self.refusal().is_some_and(|row| row.limit.as_ref() == Some(name));
             let (binds, share) = (budget.mode != Mode::Observe.as_str(), Percentage::of(budget.used, budget.size));
             std::cmp::Reverse((has_refused, binds, share, budget.is_dollars, budget.size))
         });
         budgets
+    }
+
+    /// The org on whose page a budget is topped up, if that isn't this page.
+    fn pooled_by<'a>(&'a self, budget: &'a BudgetLeft) -> Option<&'a Name> {
+        budget.parent.as_ref().or(self.allowance.org.as_ref().filter(|_| budget.scope == Scope::Org && !self.is_org()))
+    }
+
+    fn liftable_budgets(&self) -> Vec<(&Name, &BudgetLeft)> {
+        self.budgets().into_iter().filter(|(_, it)| it.takes_grants && self.pooled_by(it).is_none()).collect()
     }
 
     /// The plans to choose from, with the stored one even if the policy has lost it.

@@ -2,7 +2,7 @@
 
 use crate::accounts::{Customer, OverrideRecord};
 use crate::admin::dashboard::action::Action;
-use crate::admin::dashboard::actions::{RemoveOverride, TakeBack, describe_override};
+use crate::admin::dashboard::actions::{RemoveOverride, TakeBack, describe_override, is_idle};
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::link::Link;
 use crate::admin::dashboard::listing::Listing;
@@ -10,6 +10,7 @@ use crate::admin::dashboard::render::PageResult;
 use crate::admin::dashboard::table::Table;
 use crate::admin::dashboard::value::Value;
 use crate::config::Role;
+use crate::meter::Allowance;
 use crate::meter::statement::GrantBalance;
 use crate::types::{Decimal, Time};
 
@@ -21,7 +22,12 @@ fn has_expired(frame: &Frame, expiry: Option<Time>) -> bool {
     expiry.is_some_and(|time| time <= frame.now)
 }
 
-pub(super) fn grant_table(frame: &Frame, customer: &Customer, mut grants: Vec<GrantBalance>) -> PageResult<Table> {
+pub(super) fn grant_table(
+    frame: &Frame,
+    customer: &Customer,
+    allowance: &Allowance,
+    mut grants: Vec<GrantBalance>,
+) -> PageResult<Table> {
     grants.sort_by_key(|it| std::cmp::Reverse((it.grant.created_at, it.grant.id.clone())));
     let amount = |amount: Decimal, it: &GrantBalance| {
         Value::Amount(amount, frame.amount_of(&amount, &it.grant.budget, it.grant.unit))
@@ -30,6 +36,7 @@ pub(super) fn grant_table(frame: &Frame, customer: &Customer, mut grants: Vec<Gr
         Some(_) => Value::badge("taken back", "muted"),
         None if has_expired(frame, it.grant.expires_at) => Value::badge("expired", "muted"),
         None if it.balance == Decimal::default() => Value::badge("spent", "muted"),
+        None if !allowance.budgets.contains_key(it.grant.budget.as_str()) => Value::badge("no such budget now", "warn"),
         None => Value::badge("open", "good"),
     };
     let take_back = |it: &GrantBalance| {
@@ -58,10 +65,18 @@ pub(super) fn grant_table(frame: &Frame, customer: &Customer, mut grants: Vec<Gr
         .build(grants)
 }
 
-pub(super) fn override_table(frame: &Frame, customer: &Customer, overrides: Vec<OverrideRecord>) -> PageResult<Table> {
+pub(super) fn override_table(
+    frame: &Frame,
+    customer: &Customer,
+    allowance: &Allowance,
+    overrides: Vec<OverrideRecord>,
+) -> PageResult<Table> {
     Listing::new(frame, "overrides", "Overrides", "name")
         .column("name", "Limit", |it: &OverrideRecord| it.name.clone())
         .column("value", "Set to", |it| describe_override(frame, it))
+        .noting(|it| {
+            is_idle(frame, allowance, it).then(|| "Its plan has no such limit, so this does nothing".to_owned())
+        })
         .column("expires_at", "Expires", |it| it.expires_at)
         .noting(|it| has_expired(frame, it.expires_at).then(|| "Expired".to_owned()))
         .action(frame.can(Role::Admin), "Remove", |it| {

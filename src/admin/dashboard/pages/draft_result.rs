@@ -12,6 +12,7 @@ use crate::admin::dashboard::render::PageResult;
 use crate::admin::dashboard::replays::{DraftReplay, Stage};
 use crate::admin::dashboard::table::Table;
 use crate::insight::{DayChange, Field, Replay, Totals, UserChange};
+use crate::policy::Percent;
 use crate::types::Money;
 
 #[derive(Template)]
@@ -19,6 +20,7 @@ use crate::types::Money;
 pub(super) struct DraftResult<'a> {
     replay: &'a Replay,
     range: Range,
+    share: Option<Percent>,
     chart: Chart,
     affected: Table,
 }
@@ -35,7 +37,7 @@ impl<'a> DraftResult<'a> {
         let listed = replay.most_affected.len();
         affected.caveat =
             (listed < replay.users_affected).then(|| format!("These are the {} who are hit hardest.", listed.shown()));
-        Ok(Some(Self { replay, chart: chart(&range, &replay.days), range, affected }))
+        Ok(Some(Self { replay, chart: chart(&range, &replay.days), range, share: asked.share, affected }))
     }
 
     fn saved(&self) -> Money {

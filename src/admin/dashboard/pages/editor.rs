@@ -19,14 +19,10 @@ use crate::alerts::recent_alerts;
 use crate::config::Role;
 use crate::policy::PolicyError;
 use crate::telemetry::AlertType;
+use crate::types::RowId;
 
-const SPANS: [(u16, &str); 5] = [
-    (1, "The last 24 hours"),
-    (7, "The last 7 days"),
-    (30, "The last 30 days"),
-    (90, "The last 90 days"),
-    (366, "The last year"),
-];
+const SPANS: [(u16, &str); 5] =
+    [(1, "Last 24 hours"), (7, "Last 7 days"), (30, "Last 30 days"), (90, "Last 90 days"), (366, "Last year")];
 
 #[derive(Template)]
 #[template(path = "editor.html")]
@@ -38,7 +34,9 @@ struct EditorPage<'a> {
     draft: Option<&'a Draft>,
     text: &'a str,
     mistake: Option<PolicyError>,
-    diff: Diff,
+    diffs: Vec<(String, Diff)>,
+    /// The person's own.
+    earlier: Vec<RowId>,
     review: DraftReview,
     replay: Option<&'a DraftReplay>,
     result: Option<DraftResult<'a>>,
@@ -68,7 +66,8 @@ pub(super) async fn show(frame: Frame) -> PageResult {
         refusals: refusals(&frame, &latest).await?,
         draft: draft.as_ref(),
         text,
-        diff: Diff::between(settings.policy.text.trim_start_matches('\u{feff}'), text),
+        diffs: Diff::from_in_force(&settings.policy, &latest, text),
+        earlier: policies::drafts_of(accounts, &frame.session.name()).await?,
         review,
         result: replay.as_ref().map(|replay| DraftResult::of(&frame, replay)).transpose()?.flatten(),
         replay: replay.as_ref(),
@@ -111,13 +110,23 @@ impl EditorPage<'_> {
         self.draft.map_or(self.latest.number, |draft| draft.base)
     }
 
+    /// Empty for the policy in force.
+    fn draft_id(&self) -> String {
+        self.draft.map(|draft| draft.id.to_string()).unwrap_or_default()
+    }
+
+    fn is_replayed(&self) -> bool {
+        self.replay.is_some_and(|replay| !matches!(replay.stage, Stage::Unasked))
+    }
+
     fn is_own(&self) -> bool {
         self.draft.is_some_and(|draft| !draft.is_closed && draft.author == self.frame.session.name())
     }
 
     /// Whether the policy in force has changed since the replay began.
     fn is_outdated(&self) -> bool {
-        self.replay.is_some_and(|replay| replay.beside != versions_of(&self.frame.settings.policy))
+        self.is_replayed()
+            && self.replay.is_some_and(|replay| replay.beside != versions_of(&self.frame.settings.policy))
     }
 
     fn days(&self) -> String {
@@ -128,7 +137,7 @@ impl EditorPage<'_> {
         self.frame.typed(
             "draft",
             "share",
-            self.replay.and_then(|replay| replay.share).map(|it| it.to_string()).unwrap_or_default(),
+            self.replay.map_or(self.latest.share, |replay| replay.share).map(|it| it.to_string()).unwrap_or_default(),
         )
     }
 }

@@ -105,7 +105,8 @@ fn fired_table(frame: &Frame, fired: Vec<LimitFired>) -> PageResult<Table> {
         .opens(refused)
         .column("degraded", "Degraded", |line| line.degraded)
         .opens(|line| calls(line).only(CallKind::Degraded))
-        .column("users", "Users", |line| line.users);
+        .column("users", "Users", |line| line.users)
+        .opens(|line| calls(line).at("/spend"));
     let shown = |title| if fired.iter().any(is_provider) { title } else { "" };
     listing = listing
         .column("rate_limits", shown("429s"), |line| line.rate_limits)
@@ -119,12 +120,15 @@ fn fired_table(frame: &Frame, fired: Vec<LimitFired>) -> PageResult<Table> {
 }
 
 fn rate_table(frame: &Frame, rates: Vec<HitRate>) -> PageResult<Table> {
+    let users = |rate: &HitRate, sort| frame.drill("/spend").matching(&Field::PLAN, &rate.plan).and("spend.sort", sort);
     Listing::new(frame, "rates", "Hit rate by plan", "plan")
         .column("plan", "Plan", |rate: &HitRate| rate.plan.clone())
-        .opens(|rate| frame.drill("/spend").matching(&Field::PLAN, &rate.plan).and("spend.sort", "-refused"))
+        .opens(|rate| users(rate, "-cost_usd"))
         .column("users", "Users", |rate| rate.users)
         .column("users_degraded", "Users degraded", |rate| rate.users_degraded)
+        .opens(|rate| users(rate, "-degraded"))
         .column("users_at_ceiling", "Users refused", |rate| rate.users_at_ceiling)
+        .opens(|rate| users(rate, "-refused"))
         .column("hit_percent", "Hit rate", |rate| Value::Amount(rate.hit_percent, format!("{}%", rate.hit_percent)))
         .empty("No call had a plan.")
         .command(frame.command("report --view hit-rate", &frame.here))

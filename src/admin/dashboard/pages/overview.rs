@@ -5,7 +5,7 @@ use askama::Template;
 use super::forecast::Pace;
 use super::sums::{NoCalls, Ranking, SHOWN, Totals, groups, total};
 use crate::admin::dashboard::chart::{Chart, ChartSeries, Periods, Shape, running_total};
-use crate::admin::dashboard::figures::{Figure, Percentage};
+use crate::admin::dashboard::figures::{Figure, Percentage, nearly_spent};
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::range::Range;
 use crate::admin::dashboard::render::PageResult;
@@ -64,8 +64,7 @@ pub(super) async fn show(frame: Frame) -> PageResult {
         forecast: forecast.zip(pace),
         by_period,
         so_far,
-        // If the counter store is unreachable, the history is still worth showing.
-        backstops: frame.state.meter.allowances.backstops(&frame.settings.policy).await.unwrap_or_default(),
+        backstops: frame.backstops().await,
         rankings,
     })
 }

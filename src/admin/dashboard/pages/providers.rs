@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::Extension;
+use axum::response::Redirect;
 
 use super::sums::SHOWN;
 use crate::admin::dashboard::figures::{Figure, Percentage, counted};
@@ -13,7 +14,7 @@ use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::link::Link;
 use crate::admin::dashboard::listing::Listing;
 use crate::admin::dashboard::range::Range;
-use crate::admin::dashboard::render::PageResult;
+use crate::admin::dashboard::render::{Instead, PageResult};
 use crate::admin::dashboard::table::Table;
 use crate::admin::dashboard::value::Value;
 use crate::alerts::{RecentAlert, recent_alerts};
@@ -21,7 +22,7 @@ use crate::gateway::Gateway;
 use crate::insight::{CallKind, Field, aside};
 use crate::policy::Schedule;
 use crate::provider::DeploymentState;
-use crate::rollups::{DeploymentFigures, DeploymentName, Figures, deployment_sums};
+use crate::rollups::{DeploymentFigures, DeploymentName, Figures, Label, Span, deployment_sums};
 use crate::telemetry::{AlertType, Severity};
 use crate::types::{Name, Scope, Time, Window};
 
@@ -48,6 +49,15 @@ struct Deployment {
 }
 
 pub(super) async fn show(frame: Frame, Extension(gateway): Extension<Arc<Gateway>>) -> PageResult {
+    // Deployments are summed by quarter of an hour, so the page widens any other range to say what it shows.
+    let Window { start, end } = frame.range.window;
+    let summed = Window {
+        start: Span::Quarter.around(start).start,
+        end: Span::Quarter.around(end - Duration::from_millis(1)).end,
+    };
+    if summed.start < start || (summed.end > end && end < frame.now) {
+        return Err(Instead::of(Redirect::to(&frame.range.over(summed).put_in(&frame.here).to_string())));
+    }
     let (history, lately) = (frame.history.clone(), Window { start: frame.now - LATELY, end: Time::FAR_FUTURE });
     let read = async move {
         let shown =
@@ -93,7 +103,9 @@ fn health(
 ) -> (&'static str, &'static str, Option<String>) {
     let config = &frame.settings.config;
     let model = config.catalogue.get(&name.model).map(|model| model.deployment_named(place(name)));
-    let found = model.filter(|model| model.provider == name.provider).zip(config.providers.get(&name.provider));
+    let found = model
+        .filter(|model| model.provider == name.provider && model.deployment_name() == place(name))
+        .zip(config.providers.get(&name.provider));
     let Some((model, provider)) = found else {
         return ("removed", "muted", Some("It is no longer in the config".into()));
     };
@@ -120,8 +132,10 @@ fn health(
 }
 
 fn deployment_table(frame: &Frame, deployments: Vec<Deployment>) -> PageResult<Table> {
-    let calls = |it: &Deployment| {
-        frame.link("/calls").matching(&Field::PROVIDER, &it.name.provider).matching(&Field::MODEL, &it.name.model)
+    let has_labels = deployments.iter().any(|it| !it.name.label.is_empty());
+    let calls = |Deployment { name, .. }: &Deployment| {
+        let link = frame.link("/calls").matching(&Field::PROVIDER, &name.provider).matching(&Field::MODEL, &name.model);
+        if has_labels { link.matching(&Field::Label(Label::Deployment), &name.label) } else { link }
     };
     let most_delays = |it: &Deployment| match it.figures.mean_delay().map(|_| it.figures.most_delays_under())? {
         Some(bound) => Some(format!("95% under {}", bound.shown())),
@@ -133,9 +147,9 @@ fn deployment_table(frame: &Frame, deployments: Vec<Deployment>) -> PageResult<T
     let sent = providers.into_iter().fold(frame.link(""), |link, test| link.and("where", test));
     Listing::new(frame, "deployments", "Deployments", "-calls")
         .column("model", "Model", |it: &Deployment| it.name.model.clone())
-        .opens(|it| calls(it).at("/spend"))
-        .column("deployment", "Deployment", |it| place(&it.name).clone())
-        .extra("provider", |it| it.name.provider.clone())
+        .opens(|it| if has_labels { calls(it) } else { calls(it).at("/spend") })
+        .column("provider", "Provider", |it| it.name.provider.clone())
+        .column("deployment", if has_labels { "Deployment" } else { "" }, |it| it.name.label.clone())
         .column("health", "Health now", |it| Value::badge(it.health.0, it.health.1))
         .noting(|it| it.health.2.clone())
         .column("calls", "Calls", |it| it.figures.calls)
@@ -152,7 +166,9 @@ fn deployment_table(frame: &Frame, deployments: Vec<Deployment>) -> PageResult<T
         .extra("input_tokens", |it| it.figures.input_tokens)
         .extra("cached_input_tokens", |it| it.figures.cached_input_tokens)
         .empty("No call went to a provider.")
-        .command(frame.command("report --by provider,model", &sent))
+        .command(
+            frame.command(&format!("report --by provider,model{}", if has_labels { ",deployment" } else { "" }), &sent),
+        )
         .build(deployments)
 }
 

@@ -12,7 +12,7 @@ use crate::admin::dashboard::listing::Listing;
 use crate::admin::dashboard::render::PageResult;
 use crate::admin::dashboard::table::Table;
 use crate::insight::{Field, aside, read_window};
-use crate::rollups::{Figures, Label, OTHER_TAGS};
+use crate::rollups::{Figures, OTHER_TAGS};
 
 /// `by` also takes `tag:NAME`, and a report's other fields.
 const TABS: [&str; 10] = ["user", "org", "model", "provider", "plan", "task", "key", "outcome", "policy", "day"];
@@ -34,7 +34,9 @@ pub(super) async fn show(frame: Frame) -> PageResult {
     let field = match by.parse().map_err(ApiError::invalid)? {
         // Each call counts in its own org alone, so that the rows add up.
         Field::RolledUpOrg => Field::ORG,
-        Field::Label(Label::Run) => return Err(ApiError::invalid("to group by run, use `spendgate report`").into()),
+        Field::Label(label) if !label.is_summed() => {
+            return Err(ApiError::invalid(format!("to group by {by}, use `spendgate report`")).into());
+        }
         field => field,
     };
     let (history, range, now, fields) = (frame.filtered(), frame.range.clone(), frame.now, [field.clone()]);
