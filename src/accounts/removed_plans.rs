@@ -39,29 +39,37 @@ pub async fn removed_plan_warnings(Settings { config, policy }: &Settings, now: 
     removed.into_iter().map(warning).collect()
 }
 
-/// A warning for each limit that the policy in force has and the draft lacks, if grants or overrides of it still stand.
+/// A warning for each limit that a plan has now and would lose, if grants or overrides of it still stand.
 pub async fn removed_limit_warnings(
     accounts: &Accounts,
     in_force: &Policy,
     draft: &Policy,
 ) -> Result<Vec<String>, DbError> {
-    let query = db::query_as::<(String, String, Option<String>, i64)>(
-        "SELECT limit_name, what, plan, COUNT(*) FROM (
-            SELECT kind, name, budget AS limit_name, 'grants' AS what, expires_at FROM grants WHERE revoked_at IS NULL
-            UNION ALL SELECT kind, name, limit_name, 'overrides', expires_at FROM overrides
+    let query = db::query_as::<(String, Option<String>, i64)>(
+        "SELECT limit_name, plan, COUNT(*) FROM (
+            SELECT kind, name, budget AS limit_name, expires_at FROM grants WHERE revoked_at IS NULL
+            UNION ALL SELECT kind, name, limit_name, expires_at FROM overrides
         ) AS terms JOIN subjects ON subjects.kind = terms.kind AND subjects.name = terms.name AND run = ''
-        WHERE expires_at IS NULL OR expires_at > $1 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
+        WHERE expires_at IS NULL OR expires_at > $1 GROUP BY 1, 2",
     );
-    // With no stored plan, a call may name any.
-    let has = |policy: &Policy, plan: &Option<String>, name: &str| {
-        let mut plans = policy.plans.values().filter(|it| plan.as_ref().is_none_or(|plan| it.name == plan));
-        plans.any(|plan| limits_in(&plan.limits).any(|limit| limit.name == name))
-    };
-    let counts = query.bind(accounts.now()).fetch_all(accounts.db.pool()).await?.into_iter();
-    let lost = counts.filter(|(name, _, plan, _)| has(in_force, plan, name) && !has(draft, plan, name));
-    let warning = |(name, what, plan, count): (String, String, Option<String>, i64)| {
-        let whose = plan.map(|plan| format!(" on the plan `{plan}`")).unwrap_or_default();
-        format!("the limit `{name}` would be gone, so {count} of its {what}{whose} would stop applying")
-    };
-    Ok(lost.map(warning).collect())
+    let counts = query.bind(accounts.now()).fetch_all(accounts.db.pool()).await?;
+    let mut warnings = Vec::new();
+    for plan in in_force.plans.values() {
+        let is_kept = |name: &str| {
+            draft.plans.get(&plan.name).is_some_and(|kept| limits_in(&kept.limits).any(|limit| limit.name == name))
+        };
+        // Someone with no stored plan may have this one from an org, a key, a header or the default.
+        let may_be_on = |stored: Option<&str>| stored.is_none_or(|it| plan.name == it || !in_force.has_plan(it));
+        for limit in limits_in(&plan.limits).filter(|limit| !is_kept(limit.name)) {
+            let terms = counts.iter().filter(|(name, stored, _)| limit.name == name && may_be_on(stored.as_deref()));
+            let count: i64 = terms.map(|(.., count)| count).sum();
+            warnings.extend((count > 0).then(|| {
+                format!(
+                    "the plan `{}` would lose its limit `{}`, so up to {count} of that limit's grants and overrides would stop applying",
+                    plan.name, limit.name
+                )
+            }));
+        }
+    }
+    Ok(warnings)
 }

@@ -329,6 +329,30 @@ def tuning(page: Page) -> None:
     inspect(page, "Policy", "refused-reload")
 
 
+def editing_in_two_tabs(page: Page) -> None:
+    other = page.context.new_page()
+    for tab in (page, other):
+        tab.goto(f"{URL}/policy")
+    edit(page, "limit: $6", "limit: $61")
+    edit(other, "limit: $6", "limit: $62")
+    page.reload()
+    expect(page.locator("#text")).to_have_value(re.compile(r"\$61"))
+    # The other tab's draft is now the open one. This tab's form is turned away, as the session has ended.
+    press(other, "Check and replay")
+    expect(other.locator("#offers p")).to_have_count(1)
+    press(other, "Sign out")
+    press(page, "Check and replay")
+    sign_in(page)
+    expect(page.locator("#text")).to_have_value(re.compile(r"\$62"))
+    inspect(page, "Policy", "other-edits")
+    press(page, "Open them")
+    expect(page.locator("#text")).to_have_value(re.compile(r"\$61"))
+    press(page, "Discard the draft")
+    says(page, "discarded")
+    expect(page.locator("#offers p")).to_have_count(0)
+    other.close()
+
+
 def on_a_phone(browser: Browser) -> None:
     page = browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True)
     assert [call(page, user) for user in [*LONG_NAMES, MARKUP]] == [200] * 3
@@ -367,7 +391,7 @@ with sync_playwright() as playwright:
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error.message))
     page.on("console", lambda said: errors.append(said.text) if "Content Security Policy" in said.text else None)
-    for part in [signing_in_and_out, drilling_down, topping_up, managing, tuning]:
+    for part in [signing_in_and_out, drilling_down, topping_up, managing, editing_in_two_tabs, tuning]:
         part(page)
     on_a_phone(chromium)
     assert all(url.startswith((URL, "data:")) for url in requests), requests

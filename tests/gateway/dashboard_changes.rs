@@ -192,8 +192,10 @@ async fn a_change_that_will_not_help_says_so_first() {
     rig.administer("PATCH /admin/users/bob", json!({ "org": "acme", "plan": "team" })).await;
     rig.administer("PATCH /admin/orgs/acme", json!({ "parent": "holding" })).await;
     rig.administer("PATCH /admin/orgs/holding", json!({ "blocked": true })).await;
+    rig.administer("PUT /admin/users/ada/limits/monthly", json!({ "limit": "$77" })).await;
     let browser = Browser::signed_in(&rig, ADMIN_TOKEN).await;
     for (path, words) in [
+        ("/override?kind=user&id=ada&limit=monthly&size=5", "$77.00. Expires: Never"),
         ("/account?kind=user&id=ada&plan=team", "`laptop` has the plan `free`"),
         ("/override?kind=user&id=ada&limit=pool&size=5", "has no such limit"),
         ("/top-up?kind=user&id=ada&budget=monthly&amount=5", "no top-up lifts it"),

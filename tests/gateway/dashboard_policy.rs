@@ -71,8 +71,9 @@ async fn publishing_stops_at_a_lost_plan_and_at_someone_elses_change() {
     let refusal = publish(&browser, "1", &text.replace("pro", "plus"), &[]).await.unwrap_err();
     assert!(refusal.contains("1 user would lose the plan `pro`"), "{refusal}");
     rig.administer("POST /admin/users/bob/grants", json!({ "budget": "monthly", "amount": "$5" })).await;
-    let renamed = text.replace("monthly: {", "month: {");
-    assert!(publish(&browser, "1", &renamed, &[]).await.unwrap_err().contains("1 of its grants would stop applying"));
+    // Bob's plan isn't stored, and the other plan keeps its limit of that name.
+    let renamed = text.replacen("monthly: {", "month: {", 1);
+    assert!(publish(&browser, "1", &renamed, &[]).await.unwrap_err().contains("up to 1 of that limit"));
 
     rig.administer("POST /admin/policy/versions", json!({ "text": text.replace("$9", "$8"), "base": 1 })).await;
     let stale = text.replace("$1", "$2");

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::meter::BudgetLeft;
 use crate::policy::Mode;
+use crate::rollups::Figures;
 use crate::types::{Decimal, Money, Name, Unit};
 
 const CENT: u64 = 10_000_000;
@@ -80,6 +81,14 @@ pub(super) fn nearly_spent(backstops: &[(Name, BudgetLeft)]) -> Vec<String> {
         })
     };
     backstops.iter().filter_map(warning).collect()
+}
+
+/// In dollars, or in tokens for calls that have no price.
+pub(super) fn amount_at_risk(figures: &Figures) -> String {
+    match (figures.at_risk_nanodollars, figures.at_risk_tokens) {
+        (0, tokens @ 1..) => counted(tokens, "token"),
+        _ => figures.at_risk().shown(),
+    }
 }
 
 /// As in "1 call" and "2 calls".

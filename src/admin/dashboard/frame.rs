@@ -16,6 +16,7 @@ use super::range::Range;
 use super::render::{Instead, PageResult, render};
 use super::session::{OWN_PAGE, Session};
 use super::sign_in::ask_to_sign_in;
+use crate::accounts::{AccountError, Customer, CustomerDetails, customer_details};
 use crate::admin::extract::refuse_nul;
 use crate::admin::policies::bind;
 use crate::admin::{AdminState, ApiError};
@@ -241,6 +242,20 @@ impl Frame {
     /// Whether a form's list starts on this choice.
     pub fn is_chosen(&self, form: &str, field: &str, usual: &str, choice: &str) -> bool {
         self.typed(form, field, usual) == choice
+    }
+
+    /// None for a user or org that nothing is stored about.
+    pub async fn details_of(&self, customer: &Customer) -> Result<Option<CustomerDetails>, AccountError> {
+        match customer_details(&self.state.accounts, customer).await {
+            Err(AccountError::NotFound(_)) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// For how many days rows are kept, if the range begins before that.
+    pub fn retention_passed(&self) -> Option<u64> {
+        let kept = self.settings.config.retention.filter(|kept| self.now.since(self.range.window.start) > *kept);
+        kept.map(|kept| kept.as_secs() / 86_400)
     }
 
     pub fn time(&self, time: &Time) -> String {

@@ -147,6 +147,12 @@ impl Range {
             _ if self.window.start == Time::EPOCH => format!("Up to {last}"),
             (true, true) => start.strftime("%a %-d %b %Y").to_string(),
             (true, false) => format!("{} to {last}", start.strftime("%-d %b %Y")),
+            (false, true) if self.window.end.since(self.window.start).as_secs() < 60 => {
+                start.strftime("%-d %b %Y, %H:%M:%S").to_string()
+            }
+            (false, true) if start.offset() != end.offset() => {
+                format!("{last}, {} to {}", start.strftime("%H:%M %Z"), end.strftime("%H:%M %Z"))
+            }
             (false, true) => format!("{last}, {} to {}", start.strftime("%H:%M"), end.strftime("%H:%M")),
             (false, false) => [start, end].map(|time| time.strftime("%-d %b %Y, %H:%M").to_string()).join(" to "),
         }
@@ -206,6 +212,13 @@ mod tests {
         for query in ["month=13", "from=soon", "from=2027-02-02&through=2027-02-01", "through=never"] {
             assert!(read(query).is_err(), "{query}");
         }
+    }
+
+    #[test]
+    fn no_range_is_named_as_if_it_ended_when_it_began() {
+        let name = |query| read(query).unwrap().name();
+        assert_eq!(name("from=2026-10-25T00:00Z&to=2026-10-25T01:00Z"), "25 Oct 2026, 02:00 CEST to 02:00 CET");
+        assert_eq!(name("from=2027-01-02T09:54:07Z&to=2027-01-02T09:54:07.001Z"), "2 Jan 2027, 10:54:07");
     }
 
     #[test]

@@ -6,13 +6,13 @@ use crate::accounts::{self, AdjustmentStatus};
 use crate::admin::ApiError;
 use crate::admin::at_risk::release_and_wait;
 use crate::admin::dashboard::action::{Action, Confirmation, Done};
-use crate::admin::dashboard::figures::{Figure, counted};
+use crate::admin::dashboard::figures::{Figure, amount_at_risk, counted};
 use crate::admin::dashboard::frame::Frame;
 use crate::config::Role;
 use crate::insight::{Filter, History, aside};
 use crate::ledger::RiskQuery;
 use crate::rollups::Figures;
-use crate::types::Name;
+use crate::types::{Money, Name};
 
 #[derive(Deserialize)]
 pub(in crate::admin::dashboard) struct CancelBatch {
@@ -65,7 +65,7 @@ impl Action for Release {
         if sum == Figures::NONE {
             return Err(ApiError::invalid("those calls have nothing at risk"));
         }
-        let asked = Confirmation::asking(format!("Release {} at risk?", sum.at_risk().shown()), "Release")
+        let asked = Confirmation::asking(format!("Release {} at risk?", amount_at_risk(&sum)), "Release")
             .fact("Calls of", frame.range.name())
             .fact("User", self.user.as_ref().map(Name::to_string))
             .fact("Provider", self.provider.as_ref().map(Name::to_string))
@@ -80,6 +80,7 @@ impl Action for Release {
         let release = release_and_wait(&frame.state, &frame.session.name(), &calls, self.reason.as_deref()).await?;
         Ok(Done::saying(
             match release.released_usd.zip(release.calls).filter(|_| release.status == AdjustmentStatus::Applied) {
+                Some((Money::ZERO, calls)) => format!("The tokens of {} are released.", counted(calls, "call")),
                 Some((usd, calls)) => format!("{} is released, from {}.", usd.shown(), counted(calls, "call")),
                 None => "The release is under way. Reload this page to see how far it has come.".to_owned(),
             },

@@ -68,9 +68,14 @@ impl Action for SetOverride {
                 .await?;
         let allowance = state.meter.allowances.of_customer(settings, &customer.subject()).await?;
         let now = allowance.budgets.get(self.limit.as_str()).map(|budget| budget.limit);
+        let mut overrides = frame.details_of(&customer).await?.unwrap_or_default().overrides.into_iter();
+        let replaced = overrides
+            .find(|it| it.name == record.name)
+            .map(|it| format!("{}. Expires: {}", describe_override(frame, &it), describe_expiry(frame, it.expires_at)));
         let mut asked = Confirmation::asking(format!("Override {}?", self.limit), "Set the override")
             .fact("For", self.whose.name())
             .fact("Now", now.map(|limit| frame.exact_amount_of(&limit, &self.limit, record.unit)))
+            .fact("Replaces the whole of", replaced)
             .fact("Set to", describe_override(frame, &record))
             .fact("Expires", describe_expiry(frame, record.expires_at));
         if is_idle(frame, &allowance, &record) {

@@ -174,7 +174,8 @@ impl Action for RollBack {
 
     async fn confirmation(&self, frame: &Frame) -> Result<Option<Confirmation>, ApiError> {
         let earlier = policies::find_version(&frame.state.accounts, Some(self.version)).await?;
-        let asked = Confirmation::asking(format!("Bring version {} back for everyone?", self.version), "Roll back");
+        let asked = Confirmation::asking(format!("Bring version {} back for everyone?", self.version), "Roll back")
+            .fact("It was in force for", earlier.share.map(|share| format!("only {share} of users, as a trial")));
         ask(frame, asked, &earlier.text, None, [self.base; 2]).await
     }
 

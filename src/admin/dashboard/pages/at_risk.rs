@@ -7,7 +7,7 @@ use super::call_table::call_table;
 use super::sums::{Group, groups, total};
 use crate::admin::dashboard::action::Action;
 use crate::admin::dashboard::actions::Release;
-use crate::admin::dashboard::figures::Figure;
+use crate::admin::dashboard::figures::amount_at_risk;
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::link::Link;
 use crate::admin::dashboard::listing::Listing;
@@ -16,7 +16,7 @@ use crate::admin::dashboard::table::Table;
 use crate::config::Role;
 use crate::insight::{CallKind, Field, aside};
 use crate::rollups::Figures;
-use crate::types::{Money, Window};
+use crate::types::Window;
 
 #[derive(Template)]
 #[template(path = "at_risk.html")]
@@ -24,7 +24,7 @@ struct AtRiskPage<'a> {
     frame: &'a Frame,
     sum: Figures,
     /// In any range.
-    ever: Money,
+    ever: Figures,
     release: Link,
     by_provider: Table,
     by_user: Table,
@@ -52,7 +52,7 @@ pub(super) async fn show(frame: Frame) -> PageResult {
         by_provider: table(&frame, "providers", &Field::PROVIDER, groups(&lines, 0), &release)?,
         by_user: table(&frame, "users", &Field::USER, groups(&lines, 1), &release)?,
         sum,
-        ever: ever.at_risk(),
+        ever,
         release,
     })
 }
@@ -64,7 +64,7 @@ fn table(frame: &Frame, id: &'static str, field: &Field, mut groups: Vec<Group>,
         .column(&name, &name, |(name, _): &Group| name.clone())
         .opens(|(value, _)| frame.link("/calls").matching(field, value).only(CallKind::AtRisk))
         .column("at_risk_usd", "At risk", |(_, figures)| figures.at_risk())
-        .extra("at_risk_tokens", |(_, figures)| figures.at_risk_tokens)
+        .column("at_risk_tokens", "Tokens", |(_, figures)| figures.at_risk_tokens)
         .action(frame.can(Role::Admin), "Release", |(value, _)| (!value.is_empty()).then(|| release.with(&name, value)))
         .command(frame.command(&format!("report --by {name}"), &frame.link("")))
         .short()

@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::call_table::{call_table, kind_asked};
 use super::sums::SHOWN;
-use crate::admin::dashboard::figures::{Figure, counted};
+use crate::admin::dashboard::figures::{Figure, amount_at_risk, counted};
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::render::PageResult;
 use crate::admin::dashboard::table::Table;
@@ -49,7 +49,7 @@ pub(super) async fn show(frame: Frame) -> PageResult {
     let summary = sum?.map(|(sum, weights): (Figures, Figures)| match kind {
         None => format!("{}, for {}", counted(sum.calls, "call"), sum.cost().shown()),
         Some(CallKind::RateLimited) => format!("{} answered with a 429", counted(sum.provider_rate_limits, "attempt")),
-        Some(CallKind::AtRisk) => format!("{} at risk", sum.at_risk().shown()),
+        Some(CallKind::AtRisk) => format!("{} at risk", amount_at_risk(&sum)),
         Some(_) => counted(sum.count(&weights), "call"),
     });
     let asks_for_lumped = frame.here.all("where").any(|test| test.starts_with("tag:") && test.ends_with(OTHER_TAGS));

@@ -9,7 +9,7 @@ use super::call_table::{link_to_call, reason, verdict};
 use super::customer_spend::CustomerSpend;
 use super::customer_terms::{grant_table, override_table};
 use super::keys::key_table;
-use crate::accounts::{self, AccountError, Customer, CustomerDetails, CustomerKind, CustomerRecord};
+use crate::accounts::{self, Customer, CustomerDetails, CustomerKind, CustomerRecord};
 use crate::admin::dashboard::action::Action;
 use crate::admin::dashboard::actions::{Block, ChangeAccount, SetOverride, TopUp};
 use crate::admin::dashboard::figures::{Figure, Percentage};
@@ -45,10 +45,7 @@ struct CustomerPage<'a> {
 
 pub(super) async fn show(frame: Frame, Extension(kind): Extension<CustomerKind>) -> PageResult {
     let (state, customer) = (&frame.state, Customer::new(kind, &frame.parameter::<String>("id")?)?);
-    let details = match accounts::customer_details(&state.accounts, &customer).await {
-        Err(AccountError::NotFound(_)) => None,
-        found => Some(found?),
-    };
+    let details = frame.details_of(&customer).await?;
     let spend = CustomerSpend::read(&frame, &customer).await?;
     let is_unseen = details.is_none() && spend.totals.sum.calls == 0;
     let CustomerDetails { record, grants, overrides } = details.unwrap_or_default();
