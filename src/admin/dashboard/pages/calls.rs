@@ -39,11 +39,10 @@ pub(super) async fn show(frame: Frame) -> PageResult {
     let weights = kind.map_or(Some(SHOWN), CallKind::weights).filter(|_| history.filter.is_summed());
     let sum = async move {
         let Some(weights) = weights else { return Ok(None) };
-        if history.may_miss_lumped_tags().await? {
-            return Ok(None);
-        }
         // A weight of -1 picks its figure too.
-        history.summing(weights.weighted(&weights)).total().await.map(|sum| Some((sum, weights)))
+        let counted = history.summing(weights.weighted(&weights));
+        let read = tokio::try_join!(counted.total(), history.may_miss_lumped_tags());
+        read.map(|(sum, may_miss)| (!may_miss).then_some((sum, weights)))
     };
     let (sum, table) = tokio::join!(aside(sum), call_table(&frame, kind));
     let summary = sum?.map(|(sum, weights): (Figures, Figures)| match kind {
