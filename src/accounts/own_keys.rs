@@ -65,8 +65,8 @@ async fn given_key(accounts: &Accounts, config: &Config, person: &Person) -> Res
         .await?;
     let (unrevoked, revoked): (Vec<_>, Vec<_>) = stored.into_iter().partition(|key| key.revoked_at.is_none());
     let configured = config.keys.iter().map(|it| &*it.key).filter(|key| key.user.as_ref() == Some(&person.user));
-    let has_expired = |key: &Key| key.expires_at.is_some_and(|expiry| expiry <= accounts.now());
-    let standing = unrevoked.into_iter().map(Key::from).chain(configured.cloned()).min_by_key(has_expired);
+    let standing =
+        unrevoked.into_iter().map(Key::from).chain(configured.cloned()).min_by_key(|key| accounts.has_expired(key));
     let last_revoked = || revoked.into_iter().next().map(Key::from);
     Ok(standing.or_else(last_revoked).unwrap_or_default())
 }

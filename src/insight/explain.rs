@@ -177,9 +177,11 @@ impl RowExplainer<'_> {
             Outcome::Served if row.degraded.is_empty() => "It was served.".to_owned(),
             Outcome::Served => "It was served, but degraded.".to_owned(),
             Outcome::ProviderError if row.status.is_none() => {
-"No limit refused it. The provider gave no usable answer to this attempt, and any further attempt has a row of its own.".to_owned()
-}
-Outcome::ProviderError => format!(
+                "No limit refused it. The provider gave no usable answer to this attempt, \
+                 and any further attempt has a row of its own."
+                    .to_owned()
+            }
+            Outcome::ProviderError => format!(
                 "No limit refused it. The provider failed or turned it down, and the caller was answered{answer}."
             ),
             Outcome::Cancelled if row.request.as_ref().is_some_and(|request| request.batching.is_line()) => {

@@ -66,10 +66,11 @@ impl Action for ChangeAccount {
         fn change<T>(old: Option<T>, new: Option<Option<T>>, show: impl Fn(T) -> String) -> Option<String> {
             Some([old, new?].map(|value| value.map_or_else(|| "none".to_owned(), &show)).join(" → "))
         }
-        let (patch, now) = (self.patch(frame)?, self.whose.details(frame).await?.unwrap_or_default().record);
-        patch.check(&frame.settings.policy, self.whose.customer()?.kind())?;
+        let (patch, customer) = (self.patch(frame)?, self.whose.customer()?);
+        let now = frame.details_of(&customer).await?.unwrap_or_default().record;
+        patch.check(&frame.settings.policy, customer.kind())?;
         let overruled = match &patch.plan {
-            Some(plan) if self.whose.customer()?.kind() == CustomerKind::User => {
+            Some(plan) if customer.kind() == CustomerKind::User => {
                 overruling_keys(frame, &self.whose, plan.as_deref()).await?
             }
             _ => Vec::new(),

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::accounts::{self, AccountError, Customer, CustomerDetails, CustomerKind};
+use crate::accounts::{AccountError, Customer, CustomerKind};
 use crate::admin::ApiError;
 use crate::admin::dashboard::frame::Frame;
 use crate::insight::read_window;
@@ -23,14 +23,6 @@ impl Whose {
     /// As in "user ada".
     pub fn name(&self) -> String {
         format!("{} {}", self.kind.as_str(), self.id)
-    }
-
-    /// `None` if it has never been seen.
-    pub async fn details(&self, frame: &Frame) -> Result<Option<CustomerDetails>, AccountError> {
-        match accounts::customer_details(&frame.state.accounts, &self.customer()?).await {
-            Err(AccountError::NotFound(_)) => Ok(None),
-            found => found.map(Some),
-        }
     }
 }
 

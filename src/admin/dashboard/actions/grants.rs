@@ -74,7 +74,7 @@ impl Action for TopUp {
             ),
             None => "this is a large amount".to_owned(),
         }));
-        let Some(details) = self.whose.details(frame).await? else {
+        let Some(details) = frame.details_of(&customer).await? else {
             return Ok(Some(asked.warning(format!("{customer} has never been seen, so check that the id is right"))));
         };
         let is_same =
@@ -114,12 +114,13 @@ impl Action for TakeBack {
     const ROLE: Option<Role> = Some(Role::Billing);
 
     async fn confirmation(&self, frame: &Frame) -> Result<Option<Confirmation>, ApiError> {
-        let grants = self.whose.details(frame).await?.unwrap_or_default().grants;
+        let customer = self.whose.customer()?;
+        let grants = frame.details_of(&customer).await?.unwrap_or_default().grants;
         let grant = grants.into_iter().find(|it| it.id == self.grant && it.revoked_at.is_none());
         let grant = grant.ok_or_else(|| {
             AccountError::NotFound("there is no such grant, or it has been taken back already".into())
         })?;
-        let found = balance_of(&frame.state.meter.allowances, &frame.settings, &self.whose.customer()?, grant).await?;
+        let found = balance_of(&frame.state.meter.allowances, &frame.settings, &customer, grant).await?;
         let shown = |amount| frame.exact_amount_of(amount, &found.grant.budget, found.grant.unit);
         let asked = Confirmation::asking(
             format!("Take back the {} that is left of this grant?", shown(&found.balance)),

@@ -7,7 +7,7 @@ use axum::Extension;
 
 use super::call_table::{link_to_call, reason, verdict};
 use super::customer_spend::CustomerSpend;
-use super::customer_terms::{grant_table, override_table};
+use super::customer_terms::{self, grant_table, override_table};
 use super::keys::key_table;
 use crate::accounts::{self, Customer, CustomerDetails, CustomerKind, CustomerRecord};
 use crate::admin::dashboard::action::Action;
@@ -87,7 +87,7 @@ impl CustomerPage<'_> {
     }
 
     fn action(&self, path: &str) -> Link {
-        self.frame.action(path).and("kind", self.kind()).and("id", self.customer.id())
+        customer_terms::action(self.frame, self.customer, path)
     }
 
     /// The org that a user is stored in, or that an org is under.

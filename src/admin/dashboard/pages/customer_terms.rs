@@ -14,7 +14,7 @@ use crate::meter::Allowance;
 use crate::meter::statement::GrantBalance;
 use crate::types::{Decimal, Time};
 
-fn action(frame: &Frame, customer: &Customer, path: &str) -> Link {
+pub(super) fn action(frame: &Frame, customer: &Customer, path: &str) -> Link {
     frame.action(path).and("kind", customer.kind().as_str()).and("id", customer.id())
 }
 

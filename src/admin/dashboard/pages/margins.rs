@@ -2,6 +2,7 @@
 
 use askama::Template;
 
+use super::sums::at_risk_note;
 use crate::admin::dashboard::figures::{Figure, Percentage};
 use crate::admin::dashboard::frame::Frame;
 use crate::admin::dashboard::link::Link;
@@ -48,7 +49,7 @@ fn thin_table(frame: &Frame, thin: Vec<ThinMargin>) -> PageResult<Table> {
         .column("plan", "Plan", |line| line.plan.clone())
         .column("pays_usd", "Pays", |line| line.pays_usd)
         .column("cost_usd", "Costs", |line| line.cost_usd)
-        .noting(|line| (line.at_risk_usd > Money::ZERO).then(|| format!("{} at risk", line.at_risk_usd.shown())))
+        .noting(|line| at_risk_note(line.at_risk_usd))
         .column("cost_percent", "Share", |line| Value::Amount(line.cost_percent, format!("{}%", line.cost_percent)))
         .extra("at_risk_usd", |line| line.at_risk_usd)
         .empty("Nobody's did. Only plans with a price or a markup are looked at.")
@@ -57,11 +58,11 @@ fn thin_table(frame: &Frame, thin: Vec<ThinMargin>) -> PageResult<Table> {
 }
 
 fn saving_table(frame: &Frame, savings: Vec<Saving>) -> PageResult<Table> {
-    let calls =
-        |line: &Saving| frame.link("/calls").matching(&Field::PLAN, &line.plan).matching(&Field::MODEL, &line.model);
     let calls = |line: &Saving| {
-        let exactly = calls(line).matching(&Field::MODEL_ASKED, &line.model_asked).matching(&Field::STEPS, &line.steps);
-        exactly.only(CallKind::Degraded)
+        let link = frame.link("/calls").matching(&Field::PLAN, &line.plan).matching(&Field::MODEL, &line.model);
+        link.matching(&Field::MODEL_ASKED, &line.model_asked)
+            .matching(&Field::STEPS, &line.steps)
+            .only(CallKind::Degraded)
     };
     Listing::new(frame, "savings", "What degrading saved", "-saved_usd")
         .column("plan", "Plan", |line: &Saving| line.plan.clone())

@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::sums::{Group, NoCalls, SHOWN, Totals, groups, open_group, total, with_figures};
+use super::sums::{Group, NoCalls, SHOWN, Totals, groups, noun_for, open_group, total, with_figures};
 use crate::admin::ApiError;
 use crate::admin::dashboard::chart::{Chart, Periods};
 use crate::admin::dashboard::figures::{Figure, Percentage};
@@ -64,7 +64,7 @@ fn table(frame: &Frame, field: &Field, mut groups: Vec<Group>, sum: &Figures) ->
     let (search, spend) = (frame.search().to_lowercase(), frame.drill("/spend"));
     groups.retain(|(name, _)| search.is_empty() || name.to_lowercase().contains(&search));
     let within = |name: &str| narrowed(frame, &spend, field, name);
-    let noun = if *field == Field::ORG { "org".to_owned() } else { field.to_string() };
+    let noun = noun_for(field);
     let listing = Listing::new(frame, "spend", format!("Spend by {noun}"), "-cost_usd")
         .column(&field.to_string(), &noun, |(name, _): &Group| name.clone())
         .opens(|(name, _)| if field.label().is_some() { open_group(frame, &spend, field, name) } else { within(name) });

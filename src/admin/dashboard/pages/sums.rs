@@ -13,7 +13,7 @@ use crate::admin::dashboard::range::Range;
 use crate::db::DbError;
 use crate::insight::{CallKind, Field, Line};
 use crate::rollups::{Figures, Rollups};
-use crate::types::Name;
+use crate::types::{Money, Name};
 
 /// What `Totals` and `with_figures` need summed.
 pub(super) const SHOWN: Figures = Figures {
@@ -64,7 +64,7 @@ pub(super) fn with_figures<'a, T: 'a>(
 ) -> Listing<'a, T> {
     listing
         .column("cost_usd", "Cost", move |it| figures(it).cost())
-        .noting(move |it| at_risk_note(figures(it)))
+        .noting(move |it| at_risk_note(figures(it).at_risk()))
         .extra("at_risk_usd", move |it| figures(it).at_risk())
         .column("calls", "Calls", move |it| figures(it).calls)
         .opens(calls)
@@ -76,8 +76,13 @@ pub(super) fn with_figures<'a, T: 'a>(
         .opens(move |it| calls(it).only(CallKind::Failed))
 }
 
-pub(super) fn at_risk_note(figures: &Figures) -> Option<String> {
-    (figures.at_risk_nanodollars > 0).then(|| format!("{} at risk", figures.at_risk().shown()))
+pub(super) fn at_risk_note(usd: Money) -> Option<String> {
+    (usd > Money::ZERO).then(|| format!("{} at risk", usd.shown()))
+}
+
+/// What a page calls a field. To its reader, a call's own org is just its org.
+pub(super) fn noun_for(field: &Field) -> String {
+    if *field == Field::ORG { "org".to_owned() } else { field.to_string() }
 }
 
 /// What a group of the Spend page opens: a customer's own page, or else the group by its users.
@@ -105,7 +110,7 @@ pub(super) struct Ranking {
 impl Ranking {
     /// `spend` is the Spend page with the groups' filter.
     pub fn of(frame: &Frame, spend: &Link, field: &Field, groups: Vec<Group>) -> Self {
-        let noun = if *field == Field::ORG { "org".to_owned() } else { field.to_string() };
+        let noun = noun_for(field);
         let (all, open) = (spend.with("by", &noun), |name: &str| open_group(frame, spend, field, name));
         let (mut top, unnamed): (Vec<_>, Vec<_>) = groups.into_iter().partition(|(name, _)| !name.is_empty());
         let rest = top.split_off(TOP.min(top.len()));
